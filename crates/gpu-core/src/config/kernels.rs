@@ -1,0 +1,168 @@
+//! `[package.metadata.gpu]`: what a kernel crate compiles.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::Deserialize;
+
+use super::{ByteSize, Define, List, read_key};
+use crate::{
+    Error, Result,
+    arch::{Arch, Sm},
+    did_you_mean,
+    gate::Gate,
+};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Output {
+    #[default]
+    Fatbin,
+    Ptx,
+    Static,
+}
+
+impl Output {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Fatbin => "fatbin",
+            Self::Ptx => "ptx",
+            Self::Static => "static",
+        }
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Output {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let all = [Self::Fatbin, Self::Ptx, Self::Static];
+        all.into_iter().find(|it| it.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+            Error::input(format!("`{text}` is not an output"))
+                .hint(did_you_mean(text, all.map(Self::name)))
+        })
+    }
+}
+
+serde_as_text!(Output);
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Kernels {
+    pub sources: Option<List<String>>,
+    pub exclude: List<String>,
+    pub include: List<String>,
+    pub defines: BTreeMap<String, Define>,
+    pub flags: List<String>,
+    pub output: Output,
+    pub require: List<String>,
+    pub optional: bool,
+    /// What one compiler process may need, for deciding how many run at once.
+    pub job_memory: Option<ByteSize>,
+    pub groups: BTreeMap<String, Group>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Group {
+    pub sources: List<String>,
+    #[serde(default)]
+    pub exclude: List<String>,
+    #[serde(default)]
+    pub include: List<String>,
+    #[serde(default)]
+    pub defines: BTreeMap<String, Define>,
+    #[serde(default)]
+    pub flags: List<String>,
+    pub output: Option<Output>,
+    #[serde(default)]
+    pub require: List<String>,
+    #[serde(default)]
+    pub only: List<Arch>,
+    pub min_arch: Option<Sm>,
+    pub max_arch: Option<Sm>,
+    #[serde(default)]
+    pub features: List<String>,
+}
+
+impl Group {
+    pub fn gate(&self) -> Gate {
+        Gate { only: self.only.to_vec(), min: self.min_arch, max: self.max_arch }
+    }
+}
+
+impl Kernels {
+    /// `None` if the manifest does not mark a kernel crate.
+    pub fn from_manifest(text: &str, file: &str) -> Result<Option<Self>> {
+        let Some(kernels) = read_key::<Self>(text, file, "package.metadata.gpu")? else {
+            return Ok(None);
+        };
+        for (name, group) in &kernels.groups {
+            check_group(name, group).map_err(|error| error.note(format!("in {file}")))?;
+        }
+        Ok(Some(kernels))
+    }
+}
+
+fn check_group(name: &str, group: &Group) -> Result<()> {
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_') {
+        return Err(Error::input(format!("{name:?} cannot name a group"))
+            .hint("use letters, digits, `-` and `_`, since the name goes into a cfg"));
+    }
+    match (group.min_arch, group.max_arch) {
+        (Some(min), Some(max)) if min > max => {
+            Err(Error::input(format!("group `{name}` has min-arch {min} above max-arch {max}"))
+                .hint("swap them"))
+        }
+        (Some(_), _) | (_, Some(_)) if !group.only.is_empty() => {
+            Err(Error::input(format!("group `{name}` has both `only` and an arch range"))
+                .hint("keep `only`, or keep `min-arch` and `max-arch`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(table: &str) -> Result<Kernels> {
+        let text = format!("\u{feff}[package.metadata.gpu]\r\n{table}\r\n");
+        Kernels::from_manifest(&text, "Cargo.toml").map(Option::unwrap)
+    }
+
+    #[test]
+    fn a_mistyped_key_gets_its_line_and_the_nearest_key() {
+        insta::assert_snapshot!(read("soruces = []").unwrap_err(), @r"
+        unknown key `soruces`
+          Cargo.toml:2: soruces = []
+          hint: did you mean `sources`?
+        ");
+    }
+
+    #[test]
+    fn numbers_in_defines_keep_their_spelling() {
+        let defines = read("defines = { A = 1.50, B = 0xFF, C = 1_000 }").unwrap().defines;
+        let expected = ["1.50", "0xFF", "1000"].map(|text| Define::Text(text.to_owned()));
+        assert_eq!(defines.into_values().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn values_may_be_loose() {
+        let kernels =
+            read("output = ' PTX '\ngroups.g = { sources = 'a.cu', min-arch = 8.0 }").unwrap();
+        assert_eq!(kernels.output, Output::Ptx);
+        assert_eq!(*kernels.groups["g"].sources, ["a.cu"]);
+        assert_eq!(kernels.groups["g"].min_arch, Some(Sm(80)));
+    }
+
+    #[test]
+    fn a_bad_value_keeps_its_own_hint() {
+        let error = read("output = 'fatbn'").unwrap_err();
+        assert_eq!(error.hint.unwrap(), "did you mean `fatbin`?");
+    }
+}

@@ -1,0 +1,142 @@
+//! `[workspace.metadata.gpu]`: the toolkits, archs and libraries that a project uses.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{List, read_key};
+use crate::{
+    Error, Result,
+    library::{Library, Requirement},
+    target::{self, Target},
+    version::Version,
+};
+
+/// A platform, by its conda name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Platform {
+    #[serde(rename = "linux-64")]
+    Linux64,
+    #[serde(rename = "linux-aarch64")]
+    LinuxAarch64,
+}
+
+impl Platform {
+    pub fn host() -> Result<Self> {
+        match (std::env::consts::OS, std::env::consts::ARCH) {
+            ("linux", "x86_64") => Ok(Self::Linux64),
+            ("linux", "aarch64") => Ok(Self::LinuxAarch64),
+            (os, arch) => Err(Error::machine(format!("CUDA cannot be used on {os} {arch}"))
+                .hint("use Linux on x86_64 or aarch64")),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Linux64 => "linux-64",
+            Self::LinuxAarch64 => "linux-aarch64",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Policy {
+    toolkit: List<Toolkit>,
+    archs: List<Archs>,
+    pub platforms: List<Platform>,
+    pub libraries: BTreeMap<Library, Requirement>,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Version")]
+struct Toolkit(Version);
+
+impl TryFrom<Version> for Toolkit {
+    type Error = Error;
+
+    fn try_from(release: Version) -> Result<Self> {
+        if release < Version::OLDEST_TOOLKIT {
+            return Err(Error::input(format!("CUDA {release} is too old"))
+                .hint(format!("use {} or newer", Version::OLDEST_TOOLKIT)));
+        }
+        Ok(Self(release))
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+struct Archs(Vec<Target>);
+
+impl TryFrom<String> for Archs {
+    type Error = Error;
+
+    fn try_from(list: String) -> Result<Self> {
+        target::parse_fixed(&list).map(Self)
+    }
+}
+
+impl Policy {
+    pub fn from_manifest(text: &str, file: &str) -> Result<Self> {
+        let policy: Self = read_key(text, file, "workspace.metadata.gpu")?.unwrap_or_default();
+        for (name, value) in &policy.env {
+            if !crate::flags::is_identifier(name) || value.contains('\0') {
+                return Err(Error::input(format!("{name:?} = {value:?} cannot be a variable"))
+                    .note(format!("in `env` of {file}"))
+                    .hint("use letters, digits and `_` in the name, and no NUL in the value"));
+            }
+        }
+        Ok(policy)
+    }
+
+    /// Never empty. The first is the default.
+    pub fn toolkits(&self) -> Vec<Version> {
+        let mut releases = Vec::new();
+        for Toolkit(release) in self.toolkit.iter() {
+            if !releases.contains(release) {
+                releases.push(*release);
+            }
+        }
+        if releases.is_empty() { vec![Version::DEFAULT_TOOLKIT] } else { releases }
+    }
+
+    /// Sorted.
+    pub fn archs(&self) -> Vec<Target> {
+        let mut targets: Vec<_> = self.archs.iter().flat_map(|archs| archs.0.clone()).collect();
+        targets.sort();
+        targets.dedup();
+        targets
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::join;
+
+    fn read(table: &str) -> Result<Policy> {
+        Policy::from_manifest(&format!("[workspace.metadata.gpu]\n{table}"), "Cargo.toml")
+    }
+
+    #[test]
+    fn unquoted_numbers_mean_what_they_say() {
+        let policy = read("toolkit = 13.0\narchs = [80, 8.6, 10.0, '90a; 75']").unwrap();
+        assert_eq!(policy.toolkits(), [Version::new(13, 0)]);
+        assert_eq!(join(policy.archs(), " "), "sm_75 sm_80 sm_86 sm_90a sm_100");
+    }
+
+    #[test]
+    fn a_number_that_toml_would_shorten_is_refused() {
+        insta::assert_snapshot!(read("toolkit = 12.10").unwrap_err(), @r#"
+        TOML reads 12.10 as the number 12.1
+          Cargo.toml:2: toolkit = 12.10
+          hint: quote the one that you mean: "12.10" or "12.1"
+        "#);
+    }
+
+    #[test]
+    fn archs_cannot_depend_on_the_machine() {
+        assert!(read("archs = 'native'").unwrap_err().message.contains("depends on the machine"));
+    }
+}

@@ -1,0 +1,81 @@
+//! Reads one table of a manifest, and says on which line it is wrong.
+
+use serde::de::DeserializeOwned;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, ValueDeserializer},
+};
+
+use crate::{Error, ErrorKind, Result, did_you_mean};
+
+/// Reads the value under the dotted `key`, if the manifest has it. `file` names it in errors.
+pub(crate) fn read_key<T: DeserializeOwned>(
+    text: &str,
+    file: &str,
+    key: &str,
+) -> Result<Option<T>> {
+    let root = DeTable::parse(text).map_err(|error| locate(&error, text, file))?;
+    let root = Spanned::new(root.span(), DeValue::Table(root.into_inner()));
+    let found = key.split('.').try_fold(&root, |table, part| table.get_ref().get(part));
+    let Some(mut table) = found.cloned() else {
+        return Ok(None);
+    };
+    numbers_to_text(&mut table, text, file, false)?;
+    let value = T::deserialize(ValueDeserializer::from(table));
+    value.map(Some).map_err(|error| locate(&error, text, file))
+}
+
+/// Turns each number into the text that was typed, so that `archs = [80, 8.6]` works and
+/// `EPS = 1.0` stays a float. In `verbatim` tables any number is fine.
+fn numbers_to_text(
+    value: &mut Spanned<DeValue<'_>>,
+    text: &str,
+    file: &str,
+    verbatim: bool,
+) -> Result<()> {
+    let span = value.span();
+    match value.get_mut() {
+        DeValue::Table(table) => table.iter_mut().try_for_each(|(key, value)| {
+            let verbatim = verbatim || matches!(key.get_ref().as_ref(), "defines" | "env");
+            numbers_to_text(value, text, file, verbatim)
+        }),
+        DeValue::Array(items) => {
+            items.iter_mut().try_for_each(|item| numbers_to_text(item, text, file, verbatim))
+        }
+        number @ (DeValue::Integer(_) | DeValue::Float(_)) => {
+            let typed = text[span.clone()].replace('_', "");
+            let fraction = typed.split_once('.').map_or("", |(_, fraction)| fraction);
+            if !verbatim && fraction.len() > 1 && fraction.ends_with('0') {
+                let read_as = typed.parse::<f64>().unwrap_or_default();
+                return Err(Error::input(format!("TOML reads {typed} as the number {read_as:?}"))
+                    .note(position(text, span.start, file))
+                    .hint(format!("quote the one that you mean: \"{typed}\" or \"{read_as:?}\"")));
+            }
+            *number = DeValue::String(typed.into());
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Gives a TOML error its line, and the nearest key if it is about an unknown one.
+pub(crate) fn locate(error: &toml::de::Error, text: &str, file: &str) -> Error {
+    let message = error.message().trim();
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let unknown = [("unknown field", "key"), ("unknown variant", "value")];
+    let mut located = match (unknown.iter().find(|it| message.starts_with(it.0)), quoted.next()) {
+        (Some((_, noun)), Some(typed)) => {
+            Error::input(format!("unknown {noun} `{typed}`")).hint(did_you_mean(typed, quoted))
+        }
+        _ => Error::from_text(ErrorKind::Input, message),
+    };
+    located.hint.get_or_insert_with(|| "correct that line".to_owned());
+    located.note(error.span().map_or(format!("in {file}"), |at| position(text, at.start, file)))
+}
+
+fn position(text: &str, offset: usize, file: &str) -> String {
+    let before = &text.as_bytes()[..offset.min(text.len())];
+    let index = before.iter().filter(|byte| **byte == b'\n').count();
+    let line = text.lines().nth(index).unwrap_or_default();
+    format!("{file}:{}: {}", index + 1, line.trim())
+}

@@ -1,0 +1,30 @@
+//! The rules and formats of `cargo gpu`: archs, config, the lock, plans, parsers and verdicts.
+//!
+//! This crate does no IO: it reads no file, variable or clock, and starts no process.
+//! It serves the sibling crates only, and promises nothing to others.
+#![doc(hidden)]
+
+#[macro_use]
+mod text;
+
+pub mod arch;
+pub mod config;
+pub mod digest;
+pub mod dump;
+pub mod error;
+pub mod flags;
+pub mod gate;
+pub mod image;
+pub mod library;
+pub mod lock;
+pub mod machine;
+pub mod plan;
+pub mod receipt;
+pub mod selection;
+pub mod target;
+pub mod vars;
+pub mod verify;
+pub mod version;
+
+pub use error::{Error, ErrorKind, Result};
+pub use text::{count, did_you_mean, join};

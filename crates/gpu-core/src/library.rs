@@ -1,0 +1,130 @@
+//! The CUDA libraries that can be pinned and watched. A new one is one row of the table.
+
+use std::{fmt, str::FromStr};
+
+use crate::{Error, Result, did_you_mean};
+
+/// How to ask a loaded library for its version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum VersionCall {
+    /// `size_t f(void)`, which returns a code.
+    Returns(&'static str),
+    /// `int f(int *code)`.
+    WritesCode(&'static str),
+    /// `int f(int *major, int *minor)`.
+    WritesPair(&'static str),
+    /// `int f(int part, int *value)`, for the parts 0, 1 and 2.
+    WritesParts(&'static str),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Library {
+    /// Its key in `libraries`.
+    pub key: &'static str,
+    pub title: &'static str,
+    /// Its file is `lib{stem}.so.{major}`.
+    pub stem: &'static str,
+    /// Files `lib{stem}{part}.so.{major}` that it loads, and that must be of its own version.
+    pub parts: &'static [&'static str],
+    /// The conda package that holds its headers and brings the rest along.
+    pub package: &'static str,
+    pub call: VersionCall,
+}
+
+pub const LIBRARIES: &[Library] = &[
+    Library {
+        key: "cublas",
+        title: "cuBLAS",
+        stem: "cublas",
+        parts: &["Lt"],
+        package: "libcublas-dev",
+        call: VersionCall::WritesParts("cublasGetProperty"),
+    },
+    Library {
+        key: "cudnn",
+        title: "cuDNN",
+        stem: "cudnn",
+        parts: &[
+            "_graph",
+            "_ops",
+            "_cnn",
+            "_adv",
+            "_heuristic",
+            "_engines_precompiled",
+            "_engines_runtime_compiled",
+            "_engines_tensor_ir",
+            "_ext",
+        ],
+        package: "cudnn",
+        call: VersionCall::Returns("cudnnGetVersion"),
+    },
+    Library {
+        key: "nccl",
+        title: "NCCL",
+        stem: "nccl",
+        parts: &[],
+        package: "nccl",
+        call: VersionCall::WritesCode("ncclGetVersion"),
+    },
+    Library {
+        key: "nvrtc",
+        title: "NVRTC",
+        stem: "nvrtc",
+        parts: &[],
+        package: "cuda-nvrtc-dev",
+        call: VersionCall::WritesPair("nvrtcVersion"),
+    },
+];
+
+impl fmt::Display for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.key)
+    }
+}
+
+impl FromStr for Library {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = LIBRARIES.iter().find(|library| library.key.eq_ignore_ascii_case(text.trim()));
+        found.copied().ok_or_else(|| {
+            Error::input(format!("`{text}` is not a library that can be pinned"))
+                .hint(did_you_mean(text, LIBRARIES.iter().map(|library| library.key)))
+        })
+    }
+}
+
+serde_as_text!(Library);
+
+/// The leading parts of a version: `2` is met by any 2.x, `9.10` by any 9.10.x.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Requirement(String);
+
+impl Requirement {
+    pub fn is_met_by(&self, version: &str) -> bool {
+        version.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl FromStr for Requirement {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let version = text.trim().trim_end_matches(".*");
+        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+        if version.split('.').all(is_number) {
+            Ok(Self(version.to_owned()))
+        } else {
+            Err(Error::input(format!("`{text}` is not a library version"))
+                .hint("write its leading numbers, such as \"2\" or \"9.10\""))
+        }
+    }
+}
+
+serde_as_text!(Requirement);

@@ -1,0 +1,252 @@
+//! Which targets a build gets, and where they came from.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Result,
+    arch::{Arch, Sm, Variant},
+    image::Code,
+    join,
+    target::{self, Target, Word},
+    vars,
+    version::Version,
+};
+
+/// The oldest arch that both CUDA 12 and 13 compile for.
+const FALLBACK: Arch = Arch::plain(75);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    /// A flag or variable, by name.
+    Named(String),
+    Gpus,
+    Lock,
+    Fallback,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Named(name) => name,
+            Self::Gpus => "the visible GPUs",
+            Self::Lock => "gpu.lock",
+            Self::Fallback => "the default",
+        })
+    }
+}
+
+/// The archs that one toolkit compiles for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Support {
+    pub release: Version,
+    pub archs: BTreeSet<Arch>,
+}
+
+/// Everything that can name targets.
+pub struct Sources<'a> {
+    /// The first flag or variable that is set, as name and value.
+    pub named: Option<(String, String)>,
+    /// Called only if the answer matters, since it starts the driver.
+    pub gpus: &'a dyn Fn() -> Vec<Sm>,
+    pub locked: &'a [Target],
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Selection {
+    /// Sorted, and never empty.
+    pub targets: Vec<Target>,
+    pub origin: Origin,
+    /// What each name such as `Ampere` became.
+    pub expansions: Vec<String>,
+    /// Whether the targets are those of this machine's GPUs.
+    pub is_local: bool,
+}
+
+impl Selection {
+    pub fn choose(sources: &Sources<'_>, support: &Support) -> Result<Self> {
+        let (origin, words) = match &sources.named {
+            Some((name, list)) => {
+                let words = target::parse_words(list).map_err(|e| e.note(format!("in {name}")))?;
+                (Origin::Named(name.clone()), words)
+            }
+            None if !(sources.gpus)().is_empty() => (Origin::Gpus, vec![Word::Native]),
+            None if !sources.locked.is_empty() => (Origin::Lock, vec![Word::Locked]),
+            None => (Origin::Fallback, vec![Word::Target(FALLBACK.into())]),
+        };
+        let mut targets = BTreeSet::new();
+        let mut expansions = Vec::new();
+        for word in &words {
+            let (name, members) = expand(word, sources, support)?;
+            if let (Some(name), Origin::Named(_)) = (name, &origin) {
+                expansions.push(format!("{name} = {}", join(&members, " ")));
+            }
+            targets.extend(members);
+        }
+        let targets: Vec<_> = targets.into_iter().collect();
+        support
+            .check(&targets)
+            .map_err(|error| error.note(format!("targets come from {origin}")))?;
+        Ok(Self { targets, origin, expansions, is_local: words.contains(&Word::Native) })
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        (self.origin == Origin::Fallback).then(|| {
+            format!(
+                "no GPU is visible and no arch is named, so kernels are built for {FALLBACK}; \
+                 set `archs` in [workspace.metadata.gpu], or {}",
+                vars::ARCH
+            )
+        })
+    }
+
+    /// The locked archs whose GPUs these targets give no SASS.
+    pub fn left_out(&self, locked: &[Target]) -> Vec<Arch> {
+        let mut sass = target::images(&self.targets);
+        sass.retain(|image| image.code == Code::Sass);
+        let archs = locked.iter().map(|target| target.arch);
+        archs.filter(|arch| !sass.iter().any(|image| image.suits(arch.sm))).collect()
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (from {}", join(&self.targets, " "), self.origin)?;
+        self.expansions.iter().try_for_each(|expansion| write!(f, "; {expansion}"))?;
+        f.write_str(")")
+    }
+}
+
+fn expand(
+    word: &Word,
+    sources: &Sources<'_>,
+    support: &Support,
+) -> Result<(Option<&'static str>, Vec<Target>)> {
+    let plain = || support.archs.iter().filter(|arch| arch.is_plain()).copied();
+    Ok(match word {
+        Word::Target(target) => (None, vec![*target]),
+        Word::Generation(name, members) => (Some(name), members.clone()),
+        Word::Native => {
+            let gpus = (sources.gpus)();
+            if gpus.is_empty() {
+                return Err(Error::machine("`native` needs a GPU, and none is visible")
+                    .hint("name the arch, such as `--arch 86`; `cargo gpu detect` says why"));
+            }
+            (Some("native"), gpus.into_iter().map(|sm| Arch::from(sm).into()).collect())
+        }
+        Word::Locked if sources.locked.is_empty() => {
+            return Err(Error::input("`locked` names the lock's archs, and it has none")
+                .hint("set `archs` in [workspace.metadata.gpu], or pass `--arch`"));
+        }
+        Word::Locked => (Some("locked"), sources.locked.to_vec()),
+        Word::All => (Some("all"), plain().map(Target::from).collect()),
+        Word::AllMajor => {
+            let majors = plain().enumerate().filter(|(i, arch)| *i == 0 || arch.sm.minor() == 0);
+            (Some("all-major"), majors.map(|(_, arch)| arch.into()).collect())
+        }
+    })
+}
+
+impl Support {
+    /// Refuses targets that this toolkit lacks, or that cannot share a fatbin.
+    pub fn check(&self, targets: &[Target]) -> Result<()> {
+        if let Some(target) = targets.iter().find(|it| !self.archs.contains(&it.arch)) {
+            return Err(self.lacks(target.arch));
+        }
+        let mut sass = target::images(targets);
+        sass.retain(|image| image.code == Code::Sass);
+        for family in sass.iter().map(|it| it.arch).filter(|it| it.variant == Variant::Family) {
+            let plain = Arch::from(family.sm);
+            if sass.iter().any(|image| image.arch == plain) {
+                return Err(Error::input(format!("{plain} and {family} cannot be in one fatbin"))
+                    .hint(format!("keep {family}: its SASS runs wherever that of {plain} does")));
+            }
+        }
+        Ok(())
+    }
+
+    fn lacks(&self, arch: Arch) -> Error {
+        let as_release = Version::new(arch.sm.major(), arch.sm.minor());
+        let set = |release| format!("`toolkit = \"{release}\"` in [workspace.metadata.gpu]");
+        let hint = match arch.releases() {
+            Some((_, Some(last))) if self.release > last => {
+                format!("CUDA {last} is the last that has it: set {}", set(last))
+            }
+            Some((first, _)) => {
+                format!("CUDA {first} is the first that has it: set {}", set(first))
+            }
+            None if !arch.is_plain() && arch.sm.first_release().is_some() => {
+                format!("{} has no `{}` variant: drop the suffix", arch.sm, arch.suffix())
+            }
+            None if Version::releases().any(|release| release == as_release) => {
+                format!("{as_release} is a CUDA release, and an arch is a GPU's, such as 8.6")
+            }
+            None => "check the arch, or lock a newer toolkit".to_owned(),
+        };
+        let plain = self.archs.iter().filter(|arch| arch.is_plain()).map(|arch| arch.bare());
+        Error::input(format!("CUDA {} cannot compile for {arch}", self.release))
+            .note(format!("it has: {}", join(plain, " ")))
+            .hint(hint)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    fn choose(named: Option<&str>, gpus: &[u32], locked: &str) -> Result<Selection> {
+        let archs = "75 80 86 89 90 90a 100 100f 120".split(' ').map(|it| it.parse().unwrap());
+        let support = Support { release: Version::new(13, 1), archs: archs.collect() };
+        let sources = Sources {
+            named: named.map(|list| ("--arch".to_owned(), list.to_owned())),
+            gpus: &|| gpus.iter().copied().map(Sm).collect(),
+            locked: &target::parse_fixed(locked).unwrap_or_default(),
+        };
+        Selection::choose(&sources, &support)
+    }
+
+    #[test]
+    fn the_first_source_that_applies_wins_and_is_named() {
+        let shown = |named, gpus, locked| choose(named, gpus, locked).unwrap().to_string();
+        assert_eq!(shown(Some("89"), &[86], "80"), "sm_89 (from --arch)");
+        assert_eq!(shown(None, &[90, 86, 90], "80"), "sm_86 sm_90 (from the visible GPUs)");
+        assert_eq!(shown(None, &[], "80"), "sm_80 (from gpu.lock)");
+        assert_eq!(shown(None, &[], ""), "sm_75 (from the default)");
+        assert_eq!(
+            shown(Some("ampere"), &[], ""),
+            "sm_80 sm_86 (from --arch; Ampere = sm_80 sm_86)"
+        );
+    }
+
+    #[test]
+    fn all_major_keeps_the_oldest_arch() {
+        let targets = choose(Some("all-major"), &[], "").unwrap().targets;
+        assert_eq!(join(targets, " "), "sm_75 sm_80 sm_90 sm_100 sm_120");
+    }
+
+    #[test]
+    fn a_refused_arch_comes_with_its_own_way_out() {
+        for (list, hint) in [
+            ("70", "CUDA 12.9 is the last"),
+            ("107", "CUDA 13.4 is the first"),
+            ("80a", "no `a` variant"),
+            ("12.4", "is a CUDA release"),
+            ("100,100f", "keep sm_100f"),
+            ("locked", "set `archs`"),
+        ] {
+            let error = choose(Some(list), &[], "").unwrap_err();
+            assert_eq!(error.kind, ErrorKind::Input);
+            assert!(error.hint.as_ref().unwrap().contains(hint), "{error}");
+        }
+        assert_eq!(choose(Some("native"), &[], "80").unwrap_err().kind, ErrorKind::Machine);
+    }
+
+    #[test]
+    fn a_local_build_knows_which_locked_archs_it_leaves_out() {
+        let locked = target::parse_fixed("80 89 90").unwrap();
+        let left_out = choose(None, &[86], "").unwrap().left_out(&locked);
+        assert_eq!(join(left_out, " "), "sm_80 sm_90");
+    }
+}

@@ -1,0 +1,45 @@
+//! The environment variables that the command and a build script share.
+
+pub const ARCH: &str = "CARGO_GPU_ARCH";
+pub const TOOLKIT: &str = "CARGO_GPU_TOOLKIT";
+pub const HOME: &str = "CARGO_GPU_HOME";
+pub const CACHE: &str = "CARGO_GPU_CACHE";
+pub const REQUIRE: &str = "CARGO_GPU_REQUIRE";
+/// The URL that conda channels are found under.
+pub const MIRROR: &str = "CARGO_GPU_MIRROR";
+/// Seconds that a driver or library may take to answer.
+pub const PROBE_TIMEOUT: &str = "CARGO_GPU_PROBE_TIMEOUT";
+/// `1` compiles every kernel with `-lineinfo`.
+pub const LINEINFO: &str = "CARGO_GPU_LINEINFO";
+
+/// From the command to build scripts, which do not track it: the top workspace's lock.
+pub const LOCK: &str = "CARGO_GPU_INTERNAL_LOCK";
+/// From the command to build scripts, which do not track it: the file to append events to.
+pub const EVENTS: &str = "CARGO_GPU_INTERNAL_EVENTS";
+
+/// Name targets. The first that is set wins.
+pub const TARGET_LISTS: [&str; 3] = [ARCH, "CUDA_COMPUTE_CAP", "CUDAARCHS"];
+/// Name a toolkit's folder.
+pub const TOOLKIT_ROOTS: [&str; 4] =
+    ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_TOOLKIT_ROOT_DIR"];
+/// Name the host compiler. The first that is set wins.
+pub const HOST_COMPILERS: [&str; 2] = ["NVCC_CCBIN", "CUDAHOSTCXX"];
+pub const PREPEND_FLAGS: &str = "NVCC_PREPEND_FLAGS";
+pub const APPEND_FLAGS: &str = "NVCC_APPEND_FLAGS";
+/// Add to the host preprocessor's search path.
+pub const INCLUDE_PATHS: [&str; 2] = ["CPATH", "CPLUS_INCLUDE_PATH"];
+/// Read by the host compiler on its own, and able to change what it makes.
+pub const HOST_COMPILER_INPUTS: [&str; 3] =
+    ["GCC_EXEC_PREFIX", "COMPILER_PATH", "SOURCE_DATE_EPOCH"];
+/// nvcc.profile appends to these and pastes them into shell commands unchecked. The names are
+/// common in makefiles for other uses, so nvcc does not get them.
+pub const WITHHELD_FROM_NVCC: [&str; 8] = [
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+    "LIBRARIES",
+    "CUDAFE_FLAGS",
+    "PTXAS_FLAGS",
+    "OPENCC_FLAGS",
+    "CICC_PATH",
+    "NVVMIR_LIBRARY_DIR",
+];

@@ -1,0 +1,98 @@
+//! The compile cache on disk: blobs named by their content, and entries named by a key.
+//!
+//! Every file is replaced in one step and checked when read, and a missing or damaged one is a
+//! miss. So builds and pruning can run side by side with no lock.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use gpu_core::{Error, Result, digest::Digest, vars};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{env, files, store::Store};
+
+#[derive(Debug)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+impl Cache {
+    /// `None` if the user turned it off.
+    pub fn locate(store: &Store) -> Option<Self> {
+        match env::path(vars::CACHE) {
+            Some(_) if !env::is_on(vars::CACHE) => None,
+            Some(folder) => Some(Self::at(&folder)),
+            None => Some(Self::at(&store.root().join("cache"))),
+        }
+    }
+
+    pub fn at(folder: &Path) -> Self {
+        // A subfolder of our own, so that pruning never meets a file of the user's.
+        Self { root: folder.join("kernels-v1") }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        Ok(files::write_atomically(
+            &self.root.join("README"),
+            b"The compile cache of cargo gpu.\n",
+        )?)
+    }
+
+    pub fn put_blob(&self, content: &[u8]) -> Result<Digest> {
+        let digest = Digest::of(content);
+        files::write_atomically(&self.path("blobs", &digest), content)?;
+        Ok(digest)
+    }
+
+    /// Whether the blob is there, without reading it.
+    pub fn has_blob(&self, digest: &Digest) -> bool {
+        open(&self.path("blobs", digest)).is_some()
+    }
+
+    pub fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {
+        read(&self.path("blobs", digest)).filter(|content| Digest::of(content) == *digest)
+    }
+
+    pub fn put_entry(&self, key: &Digest, entry: &impl Serialize) -> Result<()> {
+        let json = to_json(entry)?;
+        let content = format!("{}\n{json}", Digest::of(&json));
+        Ok(files::write_atomically(&self.path("entries", key), content.as_bytes())?)
+    }
+
+    pub fn entry<T: DeserializeOwned>(&self, key: &Digest) -> Option<T> {
+        let content = String::from_utf8(read(&self.path("entries", key))?).ok()?;
+        let (checksum, json) = content.split_once('\n')?;
+        (Digest::of(json).as_str() == checksum).then(|| serde_json::from_str(json).ok())?
+    }
+
+    fn path(&self, kind: &str, name: &Digest) -> PathBuf {
+        self.root.join(kind).join(&name.as_str()[..2]).join(name.as_str())
+    }
+}
+
+/// JSON has no way to hold a path that is not UTF-8.
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| {
+        Error::input(format!("cannot record the build: {error}")).hint("use UTF-8 in file names")
+    })
+}
+
+/// Marks the file as used, which is what pruning goes by.
+fn open(path: &Path) -> Option<File> {
+    let file = File::open(path).ok()?;
+    let _ = file.set_modified(SystemTime::now());
+    Some(file)
+}
+
+fn read(path: &Path) -> Option<Vec<u8>> {
+    let mut content = Vec::new();
+    std::io::Read::read_to_end(&mut open(path)?, &mut content).ok()?;
+    Some(content)
+}

@@ -1,0 +1,141 @@
+//! Lists the visible GPUs by asking `libcuda.so.1`, since not every machine has nvidia-smi.
+
+use std::{
+    ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use gpu_core::{
+    arch::Sm,
+    machine::{Driver, DriverState, Gpu},
+    version::Version,
+};
+use libloading::{Library, Symbol};
+
+use crate::{env, isolate};
+
+const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+const COMPUTE_CAPABILITY_MINOR: c_int = 76;
+
+/// The driver, asked once and in a child process.
+pub fn probe() -> &'static Driver {
+    static DRIVER: OnceLock<Driver> = OnceLock::new();
+    DRIVER.get_or_init(|| {
+        isolate::in_child(env::probe_timeout(), query)
+            .unwrap_or_else(|how| Driver::unusable(DriverState::Failed(how)))
+    })
+}
+
+fn query() -> Driver {
+    let cuda = match Cuda::open() {
+        Ok(cuda) => cuda,
+        Err(state) => return Driver::unusable(state),
+    };
+    let (state, gpus) = match cuda.init().and_then(|()| cuda.gpus()) {
+        Ok(gpus) if gpus.is_empty() => (DriverState::NoDevice, gpus),
+        Ok(gpus) => (DriverState::Ready, gpus),
+        Err(state) => (state, Vec::new()),
+    };
+    Driver { state, library: file_of(cuda.0, "cuInit"), cuda: cuda.version().ok(), gpus }
+}
+
+/// The driver library, loaded into this process for good.
+#[derive(Debug, Clone, Copy)]
+pub struct Cuda(&'static Library);
+
+/// Calls a driver function with the given C signature, and turns its result into a `Result`.
+macro_rules! call {
+    ($cuda:expr, $name:literal($($argument:expr => $type:ty),*)) => {{
+        // SAFETY: each use gives the signature that cuda.h has for that name, and passes
+        // pointers to locals of the size that the function writes.
+        let code = unsafe {
+            let function: Result<Symbol<'_, unsafe extern "C" fn($($type),*) -> c_int>, _> =
+                $cuda.0.get($name);
+            function.map(|function| function($($argument),*))
+        };
+        match code {
+            Ok(0) => Ok(()),
+            Ok(code) => Err(DriverState::of_code(code)),
+            Err(_) => Err(DriverState::Failed(format!("lacks {}", $name))),
+        }
+    }};
+}
+
+impl Cuda {
+    pub fn open() -> Result<Self, DriverState> {
+        // SAFETY: loading runs the driver's initialisers, which any CUDA program relies on.
+        match unsafe { Library::new("libcuda.so.1") } {
+            // The driver starts threads, so it must never be unloaded.
+            Ok(library) => Ok(Self(Box::leak(Box::new(library)))),
+            Err(error) => Err(DriverState::Missing(loader_message(&error))),
+        }
+    }
+
+    pub fn init(self) -> Result<(), DriverState> {
+        call!(self, "cuInit"(0 => c_uint))
+    }
+
+    fn version(self) -> Result<Version, DriverState> {
+        let mut code = 0;
+        call!(self, "cuDriverGetVersion"(&mut code => *mut c_uint))?;
+        Ok(Version::from_code(code))
+    }
+
+    fn gpus(self) -> Result<Vec<Gpu>, DriverState> {
+        let mut count = 0;
+        call!(self, "cuDeviceGetCount"(&mut count => *mut c_int))?;
+        (0..count).map(|ordinal| self.gpu(ordinal)).collect()
+    }
+
+    fn device(self, ordinal: c_int) -> Result<c_int, DriverState> {
+        let mut device = 0;
+        call!(self, "cuDeviceGet"(&mut device => *mut c_int, ordinal => c_int))?;
+        Ok(device)
+    }
+
+    fn gpu(self, ordinal: c_int) -> Result<Gpu, DriverState> {
+        let device = self.device(ordinal)?;
+        let attribute = |which| {
+            let mut value = 0;
+            call!(self, "cuDeviceGetAttribute"(&mut value => *mut c_uint, which => c_int, device => c_int))
+                .map(|()| value)
+        };
+        let arch =
+            Sm::new(attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?);
+        let (mut name, mut uuid, mut memory) = ([0u8; 256], [0u8; 16], 0);
+        call!(self, "cuDeviceGetName"(name.as_mut_ptr().cast() => *mut c_char, 255 => c_int, device => c_int))?;
+        // Only the second version gives a MIG instance its own UUID.
+        call!(self, "cuDeviceGetUuid_v2"(&mut uuid => *mut [u8; 16], device => c_int)).or_else(
+            |_| call!(self, "cuDeviceGetUuid"(&mut uuid => *mut [u8; 16], device => c_int)),
+        )?;
+        let sized = call!(self, "cuDeviceTotalMem_v2"(&mut memory => *mut usize, device => c_int));
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        Ok(Gpu {
+            index: ordinal as usize,
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            uuid: [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"),
+            arch,
+            memory: sized.ok().map(|()| memory as u64),
+        })
+    }
+}
+
+/// What the dynamic loader said, which libloading keeps as the error's source.
+pub fn loader_message(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or(error.to_string(), ToString::to_string)
+}
+
+/// The file that a loaded library's `symbol` came from, with links resolved.
+pub fn file_of(library: &Library, symbol: &str) -> Option<PathBuf> {
+    // SAFETY: the symbol is used only as an address. `Dl_info` holds plain pointers, for which
+    // zero is valid, and `dli_fname` is a C string that lives as long as the library.
+    let name = unsafe {
+        let address = *library.get::<*const c_void>(symbol).ok()?;
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())
+            .then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
+}

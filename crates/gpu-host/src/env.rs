@@ -1,0 +1,57 @@
+//! The process's environment: variables, `PATH`, and the Python installations that they imply.
+
+use std::{
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use gpu_core::vars;
+
+use crate::files;
+
+/// An empty variable counts as unset, since CI templates leave many of those.
+pub fn text(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+pub fn path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The folders of a list such as `PATH`.
+pub fn paths(name: &str) -> Vec<PathBuf> {
+    let list = std::env::var_os(name).unwrap_or_default();
+    std::env::split_paths(&list).filter(|folder| !folder.as_os_str().is_empty()).collect()
+}
+
+pub fn is_on(name: &str) -> bool {
+    text(name).is_some_and(|value| !["0", "false", "no", "off"].contains(&&*value.to_lowercase()))
+}
+
+/// How long a foreign library may take to answer. Starting eight cold GPUs takes many seconds.
+pub fn probe_timeout() -> Duration {
+    let seconds = text(vars::PROBE_TIMEOUT).and_then(|text| text.parse::<u32>().ok());
+    Duration::from_secs(seconds.unwrap_or(30).into())
+}
+
+pub fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+}
+
+/// Every program of this name on `PATH`, in order.
+pub fn programs(name: &str) -> impl Iterator<Item = PathBuf> {
+    paths("PATH").into_iter().map(move |folder| folder.join(name)).filter(|it| is_program(it))
+}
+
+/// The folders where pip installs, most specific first, found without starting Python.
+pub fn site_packages() -> Vec<PathBuf> {
+    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(path);
+    let on_path = programs("python3").filter_map(|it| Some(it.parent()?.parent()?.to_owned()));
+    let user = std::env::home_dir().map(|home| home.join(".local"));
+    let prefixes = active.chain(on_path).chain(user).chain(["/usr/local".into()]);
+    let pythons = prefixes.flat_map(|prefix| files::children(&prefix.join("lib"), "python3"));
+    let folders = pythons.flat_map(|it| [it.join("site-packages"), it.join("dist-packages")]);
+    files::distinct(paths("PYTHONPATH").into_iter().chain(folders))
+}

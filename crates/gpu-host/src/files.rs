@@ -1,0 +1,67 @@
+//! File operations that leave nothing half done.
+
+use std::{
+    collections::HashSet,
+    fs::Permissions,
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+/// Replaces `path` in one step, creating its folder. Readers see the old file or the new.
+pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    // Renaming over a link would replace the link, and not the file that the user keeps.
+    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs_err::create_dir_all(folder)?;
+    let write = || {
+        let mut file = tempfile::Builder::new()
+            .prefix(".partial-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        file.as_file_mut().write_all(content)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().map_err(|error: io::Error| {
+        io::Error::new(error.kind(), format!("failed to write `{}`: {error}", path.display()))
+    })
+}
+
+/// Leaves an equal file alone, so that its mtime triggers nothing.
+pub fn write_if_changed(path: &Path, content: &[u8]) -> io::Result<()> {
+    if std::fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    write_atomically(path, content)
+}
+
+/// Removes a file or a folder, if there is one.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(metadata) if metadata.is_dir() => fs_err::remove_dir_all(path),
+        Ok(_) => fs_err::remove_file(path),
+        Err(_) => Ok(()),
+    }
+}
+
+/// The entries of `folder` whose names start with `prefix`, sorted. None if it cannot be read.
+pub fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// The paths that exist, without those that lead to an earlier one.
+pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut seen = HashSet::new();
+    paths.into_iter().filter(|path| path.canonicalize().is_ok_and(|it| seen.insert(it))).collect()
+}
+
+/// Metadata that changes whenever the file does. Unlike the mtime, the ctime cannot be set.
+pub fn stamp(metadata: &std::fs::Metadata) -> String {
+    let (inode, size) = (metadata.ino(), metadata.size());
+    format!("{inode}-{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec())
+}

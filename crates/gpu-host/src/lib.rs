@@ -1,0 +1,18 @@
+//! What this machine has: toolkits, a host compiler, visible GPUs and the per-user store.
+//!
+//! This crate never uses the network, never prints, and writes only inside the store or where
+//! its caller says. It serves the sibling crates only, and promises nothing to others.
+#![doc(hidden)]
+
+pub mod cache;
+pub mod compiler;
+pub mod driver;
+pub mod env;
+pub mod files;
+pub mod inputs;
+mod isolate;
+pub mod lockfile;
+pub mod memory;
+pub mod setup;
+pub mod store;
+pub mod toolkit;

@@ -1,0 +1,99 @@
+//! The per-user store: installed packages, remembered probes and the compile cache.
+
+use std::path::{Path, PathBuf};
+
+use gpu_core::{
+    Error, Result,
+    digest::Digest,
+    lock::{self, LockedToolkit, Package},
+    vars,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{env, files};
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+/// A folder that one set of packages is installed into.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Prefix(pub PathBuf);
+
+impl Prefix {
+    /// Written last, so an install that was cut short is never used.
+    pub fn marker(&self) -> PathBuf {
+        self.0.join(".complete")
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.marker().is_file()
+    }
+}
+
+impl Store {
+    /// Creates nothing.
+    pub fn locate() -> Result<Self> {
+        let user_cache =
+            || env::path("XDG_CACHE_HOME").or(Some(std::env::home_dir()?.join(".cache")));
+        let root = env::path(vars::HOME).or_else(|| Some(user_cache()?.join("cargo-gpu")));
+        let root = root.ok_or_else(|| {
+            Error::machine("there is no home folder for the store")
+                .hint(format!("set {}", vars::HOME))
+        })?;
+        Ok(Self { root: std::path::absolute(root)? })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn toolkits(&self) -> PathBuf {
+        self.root.join("toolkits")
+    }
+
+    pub fn toolkit(&self, locked: &LockedToolkit) -> Prefix {
+        self.prefix("toolkits", &locked.release.to_string(), &locked.packages)
+    }
+
+    /// `None` if no library is pinned.
+    pub fn libraries(&self, locked: &LockedToolkit) -> Option<Prefix> {
+        let prefix = || self.prefix("libraries", &locked.release.to_string(), &locked.libraries);
+        (!locked.libraries.is_empty()).then(prefix)
+    }
+
+    /// Named by content, so two locks share a prefix exactly when they pin the same files.
+    pub fn prefix(&self, kind: &str, label: &str, packages: &[Package]) -> Prefix {
+        Prefix(self.root.join(kind).join(format!("{label}-{}", lock::identity(packages).short())))
+    }
+
+    /// The channel's index, as the solver keeps it.
+    pub fn index(&self) -> PathBuf {
+        self.root.join("index")
+    }
+
+    /// Calls `probe`, or repeats its answer from a time when `files` were as they are now.
+    pub(crate) fn remembered<T: Serialize + DeserializeOwned>(
+        &self,
+        files: &[PathBuf],
+        probe: impl FnOnce() -> Result<T, String>,
+    ) -> Result<T, String> {
+        let stamp =
+            |file: &PathBuf| file.metadata().map(|it| files::stamp(&it)).unwrap_or_default();
+        let facts = files.iter().map(|file| format!("{} {}", file.display(), stamp(file)));
+        let key = Digest::of_all(facts.chain([env!("CARGO_PKG_VERSION").to_owned()]));
+        let memo = self.root.join("probes").join(key.short());
+        if let Some(answer) =
+            std::fs::read(&memo).ok().and_then(|it| serde_json::from_slice(&it).ok())
+        {
+            return Ok(answer);
+        }
+        let answer = probe()?;
+        if let Ok(json) = serde_json::to_vec(&answer) {
+            // A store that cannot be written only makes the next run probe again.
+            let _ = files::write_atomically(&memo, &json);
+        }
+        Ok(answer)
+    }
+}

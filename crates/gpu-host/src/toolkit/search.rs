@@ -1,0 +1,162 @@
+//! Looks for the toolkit to use, and remembers why each other one was passed over.
+
+use std::path::PathBuf;
+
+use gpu_core::{
+    Error, Result, config::Platform, lock::Lock, lock::LockedToolkit, vars, version::Version,
+};
+
+use super::Toolkit;
+use crate::{
+    env, files,
+    store::{Prefix, Store},
+};
+
+const STORE: &str = "the store";
+
+/// What `--toolkit` or `CARGO_GPU_TOOLKIT` asks for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Request {
+    #[default]
+    Default,
+    Release(Version),
+    Folder(PathBuf),
+}
+
+impl Request {
+    /// `flag` wins over the variable.
+    pub fn new(flag: Option<&str>) -> Result<Self> {
+        match flag.map(str::to_owned).or_else(|| env::text(vars::TOOLKIT)) {
+            None => Ok(Self::Default),
+            Some(text) if text.contains('/') => Ok(Self::Folder(std::path::absolute(text)?)),
+            Some(text) => text.parse().map(Self::Release),
+        }
+    }
+
+    /// The lock's entry that this asks for.
+    pub fn entry<'a>(&self, lock: &'a Lock, store: &Store) -> Result<&'a LockedToolkit> {
+        let release = match self {
+            Self::Default => None,
+            Self::Release(release) => Some(*release),
+            Self::Folder(folder) => Toolkit::open(folder, store)
+                .ok()
+                .map(|toolkit| toolkit.release())
+                .filter(|release| lock.requirements.toolkit.contains(release)),
+        };
+        lock.toolkit(release, Platform::host()?)
+    }
+}
+
+/// A folder that might hold a toolkit.
+#[derive(Debug, Clone)]
+pub struct Candidate {
+    pub folder: PathBuf,
+    /// Where it was heard of, such as `CUDA_HOME`.
+    pub origin: &'static str,
+    pub toolkit: Option<Toolkit>,
+    /// Why it will not do. `None` if it will.
+    pub objection: Option<String>,
+}
+
+pub struct Search<'a> {
+    pub store: &'a Store,
+    pub request: &'a Request,
+    pub locked: Option<&'a LockedToolkit>,
+}
+
+impl Search<'_> {
+    /// Every candidate in the order of preference, each examined when it is reached.
+    pub fn candidates(&self) -> impl Iterator<Item = Candidate> {
+        let mut seen = Vec::new();
+        let places = self.places().into_iter().filter(move |(_, folder)| {
+            let nvcc = folder.join("bin/nvcc").canonicalize().unwrap_or_else(|_| folder.clone());
+            let is_new = !seen.contains(&nvcc);
+            seen.push(nvcc);
+            is_new
+        });
+        places.map(|(origin, folder)| self.examine(origin, folder))
+    }
+
+    /// The first that will do.
+    pub fn find(&self) -> Result<Toolkit> {
+        let mut notes = Vec::new();
+        for Candidate { folder, origin, toolkit, objection } in self.candidates() {
+            match (toolkit, objection) {
+                (Some(toolkit), None) => return Ok(toolkit),
+                (_, why) => {
+                    notes.push(format!(
+                        "{} ({origin}): {}",
+                        folder.display(),
+                        why.unwrap_or_default()
+                    ));
+                }
+            }
+        }
+        let (message, hint) = match (self.request, self.locked) {
+            (Request::Folder(_), _) => (
+                "the toolkit that was asked for cannot be used".to_owned(),
+                "name a locked version in place of the folder, or change the lock",
+            ),
+            (_, Some(locked)) => (
+                format!("the locked toolkit, CUDA {}, is not on this machine", locked.nvcc),
+                "run `cargo gpu sync` to install it",
+            ),
+            (_, None) => (
+                "no CUDA toolkit was found".to_owned(),
+                "run `cargo gpu build`, which installs one, or set CUDA_HOME",
+            ),
+        };
+        Err(Error::machine(message).notes(notes).hint(hint))
+    }
+
+    /// One line if `CUDA_HOME` or its kin names a toolkit other than the one in use.
+    pub fn passed_over(&self, used: &Toolkit) -> Option<String> {
+        let (name, folder) =
+            vars::TOOLKIT_ROOTS.iter().find_map(|it| Some((*it, env::path(it)?)))?;
+        let named = self.examine(name, folder);
+        let why = named.objection.filter(|_| named.toolkit.as_ref() != Some(used))?;
+        Some(format!("passing over {name} ({}): {why}", named.folder.display()))
+    }
+
+    fn examine(&self, origin: &'static str, folder: PathBuf) -> Candidate {
+        let opened = Toolkit::open(&folder, self.store);
+        let objection = match (&opened, self.request) {
+            (Err(why), _) => Some(why.clone()),
+            (Ok(toolkit), Request::Release(wanted)) if toolkit.release() != *wanted => {
+                Some(format!("it is CUDA {}, and {wanted} was asked for", toolkit.release()))
+            }
+            (Ok(toolkit), _) => toolkit.mismatch(self.locked),
+        };
+        Candidate { folder, origin, toolkit: opened.ok(), objection }
+    }
+
+    fn places(&self) -> Vec<(&'static str, PathBuf)> {
+        if let Request::Folder(folder) = self.request {
+            return vec![(vars::TOOLKIT, folder.clone())];
+        }
+        let mut places = Vec::new();
+        let mut add = |origin, folders: Vec<PathBuf>| {
+            let is_named = vars::TOOLKIT_ROOTS.contains(&origin);
+            let folders = folders.into_iter().filter(|it| is_named || it.join("bin/nvcc").exists());
+            places.extend(folders.map(|folder| (origin, folder)));
+        };
+        let complete = |prefix: Prefix| prefix.is_complete().then_some(prefix.0);
+        add(STORE, Vec::from_iter(self.locked.and_then(|it| complete(self.store.toolkit(it)))));
+        for name in vars::TOOLKIT_ROOTS {
+            add(name, Vec::from_iter(env::path(name)));
+        }
+        let on_path = env::programs("nvcc").filter_map(|nvcc| nvcc.canonicalize().ok());
+        add("PATH", on_path.filter_map(|nvcc| Some(nvcc.ancestors().nth(2)?.to_owned())).collect());
+        add("conda", Vec::from_iter(env::path("CONDA_PREFIX")));
+        let wheels = env::site_packages().into_iter();
+        add("pip", wheels.flat_map(|it| files::children(&it.join("nvidia"), "cu")).collect());
+        let system = ["/usr/local", "/opt"].map(|it| files::children(it.as_ref(), "cuda"));
+        add("the system", system.concat());
+        if self.locked.is_none() {
+            // These were installed for other projects, so the user's own toolkits come first.
+            let installed = files::children(&self.store.toolkits(), "").into_iter();
+            add(STORE, installed.map(Prefix).filter_map(complete).collect());
+        }
+        places
+    }
+}
