@@ -87,6 +87,16 @@ impl Flags {
         Ok(flags)
     }
 
+    /// Reads flags that ship with a crate, and so may name nothing of one machine.
+    pub fn of_crate<'a>(items: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let flags = Self::parse(items)?;
+        if flags.host_compiler.is_some() {
+            return Err(Error::input("`flags` names the host compiler, which belongs to a machine")
+                .hint("remove `-ccbin`, and set NVCC_CCBIN where it is needed"));
+        }
+        Ok(flags)
+    }
+
     fn add(&mut self, name: &str, value: Option<&str>, role: Role) -> Result<()> {
         let text = value.unwrap_or_default();
         let inner = || text.split([',', ' ']).map(|word| split_value(word).0);
@@ -197,6 +207,13 @@ pub fn is_plain_path(path: &std::path::Path) -> bool {
 pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+pub fn check_macro_name(name: &str) -> Result<()> {
+    if is_identifier(name) {
+        return Ok(());
+    }
+    Err(Error::input(format!("{name:?} cannot name a macro")).hint("use letters, digits and `_`"))
 }
 
 /// Arguments as gcc and clang read them from `@file`.

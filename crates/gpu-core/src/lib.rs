@@ -8,10 +8,12 @@
 mod text;
 
 pub mod arch;
+pub mod bindings;
 pub mod config;
 pub mod digest;
 pub mod dump;
 pub mod error;
+pub mod failure;
 pub mod flags;
 pub mod gate;
 pub mod image;
@@ -19,6 +21,7 @@ pub mod library;
 pub mod lock;
 pub mod machine;
 pub mod plan;
+pub mod preprocessed;
 pub mod receipt;
 pub mod selection;
 pub mod target;

@@ -75,6 +75,16 @@ impl LockedToolkit {
         let mut all = self.packages.iter().chain(&self.libraries);
         all.find(|it| it.name == package).map(|it| it.version.as_str())
     }
+
+    /// The requirements that its libraries do not meet.
+    pub fn unmet<'a>(
+        &self,
+        wanted: &'a BTreeMap<Library, Requirement>,
+    ) -> impl Iterator<Item = (&'a Library, &'a Requirement)> {
+        wanted.iter().filter(|(library, requirement)| {
+            !self.version_of(library.package).is_some_and(|it| requirement.is_met_by(it))
+        })
+    }
 }
 
 impl Lock {
@@ -186,10 +196,8 @@ impl Lock {
         compare("packages", join(solved, ", "), join(wanted, ", "));
 
         for toolkit in &self.toolkits {
-            for (library, wanted) in &self.requirements.libraries {
-                if !toolkit.version_of(library.package).is_some_and(|it| wanted.is_met_by(it)) {
-                    found.push(format!("CUDA {} lacks {library} {wanted}", toolkit.release));
-                }
+            for (library, wanted) in toolkit.unmet(&self.requirements.libraries) {
+                found.push(format!("CUDA {} lacks {library} {wanted}", toolkit.release));
             }
         }
         found

@@ -119,13 +119,13 @@ impl Plan {
     }
 }
 
-/// The name and output of every module that any build of the crate could have.
-pub fn possible_modules(config: &Kernels, files: &[String]) -> Result<Vec<(String, Output)>> {
-    let sets = assign(config, files)?.into_iter().flat_map(|(name, sources)| {
-        let output = name.and_then(|name| config.groups[name].output).unwrap_or(config.output);
-        sources.into_iter().map(move |source| (stem(source).to_owned(), output))
-    });
-    Ok(sets.collect())
+/// The name and output of the modules outside any group, which every build of the crate has.
+pub fn ungrouped_modules(config: &Kernels, files: &[String]) -> Result<Vec<(String, Output)>> {
+    let own = assign(config, files)?.swap_remove(0).1;
+    let mut names: Vec<_> = own.into_iter().map(stem).collect();
+    names.sort_by_key(|name| item_name(name));
+    names.dedup_by_key(|name| item_name(name));
+    Ok(names.into_iter().map(|name| (name.to_owned(), config.output)).collect())
 }
 
 /// The files and folders that the crate's patterns can match in.
@@ -250,11 +250,7 @@ fn name_uniquely(modules: &mut [Module]) -> Result<()> {
 
 fn flags_of(config: &Kernels, group: Option<&Group>, context: &Context<'_>) -> Result<Flags> {
     let listed = config.flags.iter().chain(group.iter().flat_map(|it| it.flags.iter()));
-    let listed = Flags::parse(listed.map(String::as_str))?;
-    if listed.host_compiler.is_some() {
-        return Err(Error::input("`flags` names the host compiler, which belongs to a machine")
-            .hint("remove `-ccbin`, and set NVCC_CCBIN where it is needed"));
-    }
+    let listed = Flags::of_crate(listed.map(String::as_str))?;
     let mut flags = context.prepend.clone();
     for folder in group.iter().flat_map(|it| it.include.iter()).chain(config.include.iter()) {
         flags.preprocess("-I", folder)?;
@@ -262,10 +258,7 @@ fn flags_of(config: &Kernels, group: Option<&Group>, context: &Context<'_>) -> R
     let mut defines: BTreeMap<_, _> = config.defines.iter().collect();
     defines.extend(group.iter().flat_map(|it| &it.defines));
     for (name, value) in defines {
-        if !flags::is_identifier(name) {
-            return Err(Error::input(format!("{name:?} in `defines` cannot name a macro"))
-                .hint("use letters, digits and `_`"));
-        }
+        flags::check_macro_name(name)?;
         match value {
             Define::Switch(false) => {}
             Define::Switch(true) => flags.preprocess("-D", name)?,

@@ -108,6 +108,18 @@ pub struct Input {
     pub stamp: Option<String>,
 }
 
+impl Input {
+    /// What to tell people when it is no longer as it was.
+    pub fn describe_change(&self) -> String {
+        let path = if self.path.is_empty() { "." } else { &self.path };
+        match self.kind {
+            InputKind::File => format!("{path} changed"),
+            InputKind::Headers => format!("a header came or went under {path}"),
+            InputKind::Sources => format!("a source came or went under {path}"),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum InputKind {

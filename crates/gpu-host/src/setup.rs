@@ -107,6 +107,12 @@ impl Setup {
     }
 }
 
+/// The toolkit alone, for a caller that can do without one.
+pub fn find_toolkit(store: &Store, lock: Option<&LockFile>, request: &Request) -> Result<Toolkit> {
+    let locked = lock.map(|file| request.entry(&file.lock, store)).transpose()?;
+    Search { store, request, locked }.find()
+}
+
 /// Chooses the targets on this machine.
 pub fn select(
     overrides: &Overrides,

@@ -30,6 +30,11 @@ impl Prefix {
     pub fn is_complete(&self) -> bool {
         self.marker().is_file()
     }
+
+    /// In a prefix of pinned libraries: links to those alone, without conda's libstdc++ or stubs.
+    pub fn library_folder(&self) -> PathBuf {
+        self.0.join("pinned")
+    }
 }
 
 impl Store {

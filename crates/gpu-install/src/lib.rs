@@ -1,1 +1,38 @@
-//! x
+//! Solves and installs CUDA toolkits and libraries from conda-forge, with the rattler crates.
+//!
+//! This is the only crate that uses the network or async code. It never prints, and writes only
+//! inside the store. It serves the sibling crates only, and promises nothing to others.
+#![doc(hidden)]
+
+mod channel;
+mod install;
+mod pins;
+mod reporter;
+mod solve;
+
+use gpu_core::Result;
+use gpu_host::store::Store;
+pub use reporter::Progress;
+
+use crate::channel::Mirror;
+
+pub struct Installer {
+    store: Store,
+    is_offline: bool,
+    mirror: Mirror,
+    client: reqwest::Client,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Installer {
+    /// Offline, it solves from the index that it fetched before, and installs nothing.
+    pub fn new(store: &Store, is_offline: bool) -> Result<Self> {
+        Ok(Self {
+            store: store.clone(),
+            is_offline,
+            mirror: Mirror::of_user()?,
+            client: channel::client()?,
+            runtime: tokio::runtime::Runtime::new()?,
+        })
+    }
+}

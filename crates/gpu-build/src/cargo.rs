@@ -1,0 +1,73 @@
+//! What cargo tells a build script, and what the script tells cargo.
+
+use std::{fmt::Display, path::{Path, PathBuf}};
+
+use gpu_core::{Error, Result, receipt::Event};
+use gpu_host::{env, files, inputs};
+
+use crate::events;
+
+/// The package whose build script this is.
+#[derive(Debug)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+    /// Has no links in it, like the paths that compilers report.
+    pub(crate) root: PathBuf,
+    pub(crate) out_dir: PathBuf,
+}
+
+impl Package {
+    pub(crate) fn from_environment() -> Result<Self> {
+        let variable = |name| {
+            env::path(name).ok_or_else(|| {
+                Error::input(format!("{name} is not set")).hint("call gpu-build from build.rs")
+            })
+        };
+        Ok(Self {
+            name: variable("CARGO_PKG_NAME")?.to_string_lossy().into_owned(),
+            root: fs_err::canonicalize(variable("CARGO_MANIFEST_DIR")?)?,
+            out_dir: fs_err::canonicalize(variable("OUT_DIR")?)?,
+        })
+    }
+
+    /// Has cargo run the script again when this file, or anything in this folder, changes.
+    pub(crate) fn watch(&self, path: impl AsRef<Path>) {
+        let path = self.root.join(path);
+        // Cargo would rerun the script every time for a missing path, or one that a build writes.
+        let Ok(real) = path.canonicalize() else { return };
+        if self.out_dir.starts_with(&real) {
+            let children = files::children(&path, "").into_iter();
+            children.filter(|it| inputs::is_searched(it)).for_each(|child| self.watch(child));
+        } else if !real.starts_with(&self.out_dir) {
+            tell("rerun-if-changed", path.display());
+        }
+    }
+}
+
+/// Gives cargo one instruction for each line of `value`, so that no text can pose as another.
+pub(crate) fn tell(key: &str, value: impl Display) {
+    for line in value.to_string().lines().filter(|line| !line.trim().is_empty()) {
+        println!("cargo::{key}={line}");
+    }
+}
+
+pub(crate) fn watch_variables<'a>(names: impl IntoIterator<Item = &'a str>) {
+    names.into_iter().for_each(|name| tell("rerun-if-env-changed", name));
+}
+
+pub(crate) fn has_feature(name: &str) -> bool {
+    let enabled = env::text("CARGO_CFG_FEATURE").unwrap_or_default();
+    enabled.split(',').any(|feature| feature == name.trim())
+}
+
+/// Fails the build.
+pub(crate) fn fail(error: &Error) -> ! {
+    let package = env::text("CARGO_PKG_NAME").unwrap_or_default();
+    if events::send(&Event::Failed { package, error: error.clone() }) {
+        tell("error", "its kernels were not built");
+    } else {
+        tell("error", error);
+    }
+    // `cargo::error` fails the build. A failing status would bury it under all else that we said.
+    std::process::exit(0)
+}

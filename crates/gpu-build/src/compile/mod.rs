@@ -1,0 +1,71 @@
+//! Turns modules into artifacts, running only the compilers that the cache cannot stand in for.
+//!
+//! A fatbin is made in stages, so that they run side by side and are cached apart: a source
+//! becomes PTX for each arch, PTX becomes SASS, and the images are packed. A static library's
+//! object, or anything with flags that we do not know, is one plain nvcc call.
+
+mod history;
+mod memo;
+mod nvcc;
+mod pipeline;
+mod pool;
+mod scratch;
+mod stages;
+
+use gpu_core::{Error, Result, dump::Held, plan::Module, receipt::Input};
+use gpu_host::{cache::Cache, inputs::Inputs, memory, setup::Setup};
+
+use self::{history::History, memo::Memo, nvcc::Nvcc, scratch::Scratch, stages::Stages};
+use crate::{Build, cargo};
+
+/// Enough for all but the heaviest templates.
+const JOB_MEMORY: u64 = 1 << 30;
+
+pub(crate) struct Compiled {
+    pub(crate) artifact: Vec<u8>,
+    /// What cuobjdump found in it.
+    pub(crate) held: Vec<Held>,
+    pub(crate) diagnostics: Vec<String>,
+}
+
+pub(crate) struct Results {
+    /// In the plan's order.
+    pub(crate) modules: Vec<Compiled>,
+    /// All that the compilers read, or would have.
+    pub(crate) inputs: Vec<Input>,
+}
+
+pub(crate) fn all(build: &Build, setup: &Setup, modules: &[Module], seen: &Inputs) -> Result<Results> {
+    let Build { package, situation, .. } = build;
+    let scratch = Scratch::new(&package.out_dir)?;
+    let cache = match situation.store.as_ref().and_then(Cache::locate) {
+        Some(cache) => cache.check_writable().map(|()| cache).map_err(|error| {
+            cargo::tell("warning", format!("building without the cache: {}", error.message));
+        }).ok(),
+        None => None,
+    };
+    // Stages hand their products on through the cache, so there has to be one.
+    let cache = cache.unwrap_or_else(|| Cache::at(scratch.path()));
+
+    let nvcc = Nvcc::new(&package.root, setup, &scratch)?;
+    let history = History::load(&cache, &package.name);
+    let job_memory = situation.config.job_memory.map_or(JOB_MEMORY, |size| size.0.max(1));
+    let most_jobs = memory::available().map_or(usize::MAX, |free| (free / job_memory).max(1) as usize);
+
+    // The first round takes the cache's files on trust until it needs them. If one turns out
+    // damaged, the second checks each as it goes, and makes the bad ones again.
+    let mut outcome = Ok(None);
+    for is_wary in [false, true] {
+        let memo = Memo::new(&cache, seen, is_wary);
+        let stages = Stages { package, setup, nvcc: &nvcc, memo: &memo, history: &history };
+        outcome = pipeline::run(&stages, modules, most_jobs);
+        if !matches!(outcome, Ok(None)) {
+            break;
+        }
+    }
+    history.save(&cache);
+    outcome?.ok_or_else(|| {
+        Error::machine(format!("files vanish from {}", cache.root().display()))
+            .hint("build again, or set CARGO_GPU_CACHE=off")
+    })
+}

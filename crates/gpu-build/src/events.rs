@@ -1,0 +1,16 @@
+//! Tells `cargo gpu` what happens, since cargo holds a script's output back until it ends.
+
+use std::{fs::File, io::Write};
+
+use gpu_core::{receipt::Event, vars};
+use gpu_host::env;
+
+/// Whether anyone listens. Under plain cargo nobody does.
+pub(crate) fn send(event: &Event) -> bool {
+    let append = || {
+        let mut file = File::options().append(true).open(env::path(vars::EVENTS)?).ok()?;
+        // One write, so that the lines of several scripts do not mix.
+        file.write_all((serde_json::to_string(event).ok()? + "\n").as_bytes()).ok()
+    };
+    append().is_some()
+}

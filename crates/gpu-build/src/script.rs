@@ -1,0 +1,163 @@
+//! One run of the build script: plan, compile, verify, and hand the result to cargo.
+
+use std::{collections::BTreeSet, fs::File, path::Path, time::{Duration, UNIX_EPOCH}};
+
+use gpu_core::{
+    Error, Result,
+    bindings::{self, Item},
+    config::Output,
+    plan::{self, Context, Module, Plan},
+    receipt::{self, Built, BuiltModule, Input, InputKind, Outcome, Receipt},
+    verify,
+    version::Version,
+};
+use gpu_host::{cache, env, files, inputs::Inputs, setup::Setup};
+
+use crate::{Build, archive, cargo, cargo::Package, compile::{self, Compiled}};
+
+/// The oldest driver that reads what `--compress-mode` makes.
+const COMPRESS_MODE_DRIVER: Version = Version::new(12, 4);
+
+pub(crate) fn run(build: &Build) -> Result<()> {
+    let Build { package, situation, .. } = build;
+    let receipt_path = package.out_dir.join(receipt::FILE_NAME);
+    files::remove(&receipt_path)?;
+
+    let seen = Inputs::new(&package.root);
+    let roots = plan::source_roots(&situation.config);
+    let sources: Vec<_> = roots.iter().flat_map(|root| seen.sources(root)).collect();
+    let mut inputs: BTreeSet<_> = roots.iter().map(|it| seen.observe(InputKind::Sources, it)).collect();
+    inputs.insert(seen.observe(InputKind::File, "Cargo.toml"));
+
+    let (outcome, code) = match &situation.setup {
+        Ok(setup) => {
+            let built = with_kernels(build, setup, &sources, &seen, &mut inputs)?;
+            let code = bindings::render(built.modules.iter().map(|module| Item {
+                module: &module.name,
+                output: module.output,
+                size: Some(module.size),
+            }));
+            (Outcome::Built(Box::new(built)), code)
+        }
+        Err(reason) => {
+            let modules = plan::ungrouped_modules(&situation.config, &sources)?;
+            let items = modules.iter().map(|(module, output)| Item { module, output: *output, size: None });
+            (Outcome::NoKernels(reason.clone()), bindings::render(items))
+        }
+    };
+    files::write_if_changed(&package.out_dir.join(&build.bindings), code.as_bytes())?;
+    announce(build, &outcome);
+
+    inputs.iter().for_each(|input| package.watch(&input.path));
+    watch_stamp(&package.out_dir)?;
+    let (root, inputs) = (package.root.clone(), inputs.into_iter().collect());
+    let receipt = Receipt { format: receipt::FORMAT, root, inputs, outcome };
+    Ok(files::write_atomically(&receipt_path, cache::to_json(&receipt)?.as_bytes())?)
+}
+
+fn with_kernels(
+    build: &Build,
+    setup: &Setup,
+    sources: &[String],
+    seen: &Inputs,
+    inputs: &mut BTreeSet<Input>,
+) -> Result<Built> {
+    let plan = plan(build, setup, sources)?;
+    let results = compile::all(build, setup, &plan.modules, seen)?;
+    inputs.extend(results.inputs);
+
+    let mut warnings = Vec::from_iter(setup.selection.warning());
+    let mut modules = Vec::new();
+    for (module, compiled) in plan.modules.iter().zip(results.modules) {
+        verify::images(&module.name, &module.images, &compiled.held)?;
+        let built = place(&build.package, setup, module, &compiled)?;
+        warnings.extend(compiled.diagnostics.into_iter().chain(verify::empty_targets(&built)));
+        inputs.insert(seen.observe(InputKind::File, &built.artifact.to_string_lossy()));
+        modules.push(built);
+    }
+    plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
+    archive::link(&build.package, setup, &modules)?;
+
+    let mut said = BTreeSet::new();
+    warnings.retain(|warning| said.insert(warning.clone()));
+    Ok(Built { conditions: setup.conditions.clone(), modules, skipped: plan.skipped, warnings })
+}
+
+/// The plan, once it is known that this machine can carry it out.
+fn plan(build: &Build, setup: &Setup, sources: &[String]) -> Result<Plan> {
+    let mut append = build.flags.clone();
+    append.extend(&setup.append);
+    let context = Context {
+        files: sources,
+        targets: &setup.selection.targets,
+        support: &setup.toolkit.facts.support,
+        has_feature: &cargo::has_feature,
+        prepend: &setup.prepend,
+        append: &append,
+    };
+    let plan = Plan::new(&build.situation.config, &context)?;
+    for module in &plan.modules {
+        if !module.flags.has("allow-unsupported-compiler") {
+            setup.host_compiler.check(&setup.toolkit)?;
+        }
+        let mut folders = module.flags.search_path.iter();
+        if let Some(folder) = folders.find(|it| !build.package.root.join(it).is_dir()) {
+            return Err(Error::input(format!("the include folder `{folder}` does not exist"))
+                .hint("`include` is relative to the package's folder"));
+        }
+        if module.output == Output::Static && env::text("TARGET") != env::text("HOST") {
+            return Err(Error::input("a static library cannot be cross-compiled")
+                .hint("build on the target's platform, or use `output = \"fatbin\"`"));
+        }
+    }
+    Ok(plan)
+}
+
+fn place(package: &Package, setup: &Setup, module: &Module, compiled: &Compiled) -> Result<BuiltModule> {
+    let name = bindings::file_name(&module.name, module.output);
+    let artifact = package.out_dir.join(bindings::FOLDER).join(name);
+    files::write_if_changed(&artifact, &compiled.artifact)?;
+    let toolkit = setup.toolkit.release();
+    let compression = module.flags.has("compress-mode").then_some(COMPRESS_MODE_DRIVER);
+    Ok(BuiltModule {
+        name: module.name.clone(),
+        source: module.source.clone(),
+        group: module.group.clone(),
+        gate: module.gate.clone(),
+        output: module.output,
+        artifact,
+        size: compiled.artifact.len() as u64,
+        toolkit,
+        min_driver: compression.into_iter().fold(toolkit.first_of_major(), Version::max),
+        held: compiled.held.clone(),
+    })
+}
+
+fn announce(build: &Build, outcome: &Outcome) {
+    let groups = build.situation.config.groups.keys().map(|name| format!("{name:?}"));
+    cargo::tell("rustc-check-cfg", "cfg(gpu_kernels)");
+    cargo::tell("rustc-check-cfg", format!("cfg(gpu_group, values({}))", gpu_core::join(groups, ", ")));
+    match outcome {
+        Outcome::NoKernels(reason) => cargo::tell(
+            "warning",
+            format!("built without its CUDA kernels, since {reason}; `cargo gpu build` builds them"),
+        ),
+        Outcome::Built(built) => {
+            cargo::tell("rustc-cfg", "gpu_kernels");
+            for group in BTreeSet::from_iter(built.modules.iter().flat_map(|it| &it.group)) {
+                cargo::tell("rustc-cfg", format!("gpu_group={group:?}"));
+            }
+            built.warnings.iter().for_each(|warning| cargo::tell("warning", warning));
+        }
+    }
+}
+
+/// The command deletes the stamp to have cargo run this script again. It is back-dated, since a
+/// watched file that is newer than the script's start would do the same.
+fn watch_stamp(out_dir: &Path) -> Result<()> {
+    let stamp = out_dir.join(receipt::STAMP_NAME);
+    fs_err::write(&stamp, "")?;
+    File::open(&stamp)?.set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))?;
+    cargo::tell("rerun-if-changed", stamp.display());
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Installs exact packages into a prefix of the store, solving nothing.
+
+use std::{
+    fs::{File, TryLockError},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use gpu_core::{
+    Error, Result,
+    config::Platform,
+    library::LIBRARIES,
+    lock::Package,
+};
+use gpu_host::{files, store::Prefix, toolkit};
+use rattler::package_cache::PackageCache;
+use rattler_conda_types::{PackageRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier};
+
+use crate::{Installer, Progress, channel, reporter::Reporter, solve};
+
+impl Installer {
+    /// Makes `prefix` hold the packages, which `what` names for people. A complete prefix is
+    /// left alone if it `is_sound`. One that was cut short, in any way, is never taken as complete.
+    pub fn install(
+        &self,
+        what: &str,
+        (prefix, packages): (&Prefix, &[Package]),
+        is_sound: impl Fn() -> bool,
+        progress: Arc<dyn Progress>,
+    ) -> Result<()> {
+        if self.is_offline {
+            return Err(Error::machine(format!("{what} is not installed, and the network is off"))
+                .hint("run `cargo gpu sync` once without `--offline` or `--frozen`"));
+        }
+        let records: Vec<_> = packages.iter().map(|it| self.record(it)).collect::<Result<_>>()?;
+        let _turn = take_turn(prefix, &*progress)?;
+        if prefix.is_complete() && is_sound() {
+            return Ok(());
+        }
+        files::remove(&prefix.marker())?;
+        files::remove(&prefix.0)?;
+
+        // Downloads outlive a failed install, so that the next one goes on from there.
+        let downloads = beside(prefix, "packages");
+        let installer = rattler::install::Installer::new()
+            .with_package_cache(PackageCache::new(&downloads))
+            .with_download_client(self.client.clone())
+            .with_target_platform(solve::subdir(Platform::host()?))
+            .with_execute_link_scripts(false)
+            .with_reporter(Reporter::new(progress));
+        self.runtime
+            .block_on(installer.install(&prefix.0, records))
+            .map_err(|error| channel::explain(&format!("cannot install {what}"), &error))?;
+        link_libraries(prefix)?;
+        files::write_atomically(&prefix.marker(), b"")?;
+        Ok(files::remove(&downloads)?)
+    }
+
+    fn record(&self, package: &Package) -> Result<RepoDataRecord> {
+        let channel = self.mirror.channel(&package.channel);
+        let make = || {
+            let identifier = DistArchiveIdentifier::try_from_filename(&package.file)?;
+            let version: VersionWithSource = package.version.parse().ok()?;
+            let build = identifier.identifier.build_string.parse().ok()?;
+            let mut record = PackageRecord::new(package.name.parse().ok()?, version, build);
+            record.subdir.clone_from(&package.subdir);
+            record.size = Some(package.size);
+            record.sha256 = Some(rattler_digest::parse_digest_from_hex::<rattler_digest::Sha256>(package.sha256.as_str())?);
+            let url = channel.platform_url(package.subdir.parse().ok()?).join(&package.file).ok()?;
+            Some(RepoDataRecord { package_record: record, identifier, url, channel: Some(package.channel.clone()) })
+        };
+        make().ok_or_else(|| {
+            Error::input(format!("gpu.lock is damaged: `{}` is not a conda package", package.file))
+                .hint("restore it from version control, or delete it and run `cargo gpu lock`")
+        })
+    }
+}
+
+/// The lock ends with the process, however that ends.
+fn take_turn(prefix: &Prefix, progress: &dyn Progress) -> Result<File> {
+    let path = beside(prefix, "lock");
+    fs_err::create_dir_all(path.parent().unwrap_or(&path))?;
+    let file: File = fs_err::OpenOptions::new().create(true).append(true).open(path)?.into();
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            progress.waiting();
+            file.lock()?;
+        }
+        Err(TryLockError::Error(error)) => return Err(error.into()),
+    }
+    Ok(file)
+}
+
+fn beside(prefix: &Prefix, ending: &str) -> PathBuf {
+    prefix.0.with_added_extension(ending)
+}
+
+/// Gathers the libraries that can be pinned, so that one folder can go on the loader's path.
+fn link_libraries(prefix: &Prefix) -> Result<()> {
+    let folder = prefix.library_folder();
+    for place in toolkit::layouts("lib", &["lib"]) {
+        let of = |stem| files::children(&prefix.0.join(&place), &format!("lib{stem}"));
+        for file in LIBRARIES.iter().flat_map(|library| of(library.stem)) {
+            let name = file.file_name().unwrap_or_default();
+            if !folder.join(name).exists() {
+                fs_err::create_dir_all(&folder)?;
+                let target = PathBuf::from("..").join(&place).join(name);
+                fs_err::os::unix::fs::symlink(target, folder.join(name))?;
+            }
+        }
+    }
+    Ok(())
+}
