@@ -1,0 +1,67 @@
+//! `y = a * x + y`.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
+
+use crate::{
+    Result, fatbins,
+    launch::{self, Kernel},
+    shape,
+};
+
+/// The launcher of `axpy`.
+#[derive(Debug)]
+pub struct Axpy(Kernel);
+
+impl Axpy {
+    /// Loads the kernel, to run on `stream`.
+    pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
+        Kernel::load(stream, fatbins::AXPY, "axpy").map(Self)
+    }
+
+    /// Adds `a * x` to `y`, which must be as long as `x`.
+    pub fn launch(&self, a: f32, x: &CudaView<f32>, y: &mut CudaViewMut<f32>) -> Result<()> {
+        let n = x.len();
+        shape::check_len("y", y.len(), n)?;
+        self.0.check_context(&[x.stream(), y.stream()])?;
+        // The driver refuses an empty grid.
+        if n == 0 {
+            return Ok(());
+        }
+        let grid = launch::threads(n)?;
+        // SAFETY: the arguments have the types in axpy.cu. The kernel touches the first `n`
+        // elements of `x` and `y`, and both have that many.
+        unsafe { self.0.call().arg(&a).arg(x).arg(y).arg(&n).launch(grid) }?;
+        Ok(())
+    }
+}
+
+/// What [`Axpy::launch`] leaves in `y`, to the bit.
+pub fn reference(a: f32, x: &[f32], y: &[f32]) -> Result<Vec<f32>> {
+    shape::check_len("y", y.len(), x.len())?;
+    Ok(x.iter().zip(y).map(|(&x, &y)| a.mul_add(x, y)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+
+    #[test]
+    fn scales_x_and_adds_y() {
+        assert_eq!(reference(3.0, &[1.0, -2.0], &[10.0, 20.0]), Ok(vec![13.0, 14.0]));
+    }
+
+    #[test]
+    fn rounds_once() {
+        let (above, below) = (1.0 + f32::EPSILON, 1.0 - f32::EPSILON);
+        assert_eq!(reference(above, &[below], &[-1.0]), Ok(vec![-f32::EPSILON * f32::EPSILON]));
+    }
+
+    #[test]
+    fn different_lengths_are_refused() {
+        let error = Error::Length { buffer: "y", found: 1, expected: 2 };
+        assert_eq!(reference(1.0, &[1.0, 2.0], &[1.0]), Err(error));
+    }
+}

@@ -1,0 +1,85 @@
+//! The group `hopper`, for sm_90 and newer: `max(a + b, c, 0)` in one DPX instruction.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
+
+use crate::{
+    Result,
+    launch::{self, Kernel},
+    shape,
+};
+
+// A group that was not built has no items in gpu.rs.
+#[cfg(gpu_group = "hopper")]
+static FATBIN: &[u8] = crate::fatbins::ADD_MAX_RELU;
+#[cfg(not(gpu_group = "hopper"))]
+static FATBIN: &[u8] = &[];
+
+/// The launcher of `add_max_relu`.
+#[derive(Debug)]
+pub struct AddMaxRelu(Kernel);
+
+impl AddMaxRelu {
+    /// Loads the kernel, to run on `stream`. Fails on a GPU older than Hopper, and when the build
+    /// had no target that new.
+    pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
+        Kernel::load(stream, FATBIN, "add_max_relu").map(Self)
+    }
+
+    /// Sets `out` to `max(a + b, c, 0)`, where the sum wraps. All four must be equally long.
+    pub fn launch(
+        &self,
+        a: &CudaView<i32>,
+        b: &CudaView<i32>,
+        c: &CudaView<i32>,
+        out: &mut CudaViewMut<i32>,
+    ) -> Result<()> {
+        let n = a.len();
+        check(n, b.len(), c.len())?;
+        shape::check_len("out", out.len(), n)?;
+        self.0.check_context(&[a.stream(), b.stream(), c.stream(), out.stream()])?;
+        if n == 0 {
+            return Ok(());
+        }
+        let grid = launch::threads(n)?;
+        // SAFETY: the arguments have the types in add_max_relu.cu. The kernel touches the first
+        // `n` elements of each buffer, and all have that many.
+        unsafe { self.0.call().arg(a).arg(b).arg(c).arg(out).arg(&n).launch(grid) }?;
+        Ok(())
+    }
+}
+
+/// What [`AddMaxRelu::launch`] leaves in `out`.
+pub fn reference(a: &[i32], b: &[i32], c: &[i32]) -> Result<Vec<i32>> {
+    check(a.len(), b.len(), c.len())?;
+    Ok(a.iter().zip(b).zip(c).map(|((&a, &b), &c)| a.wrapping_add(b).max(c).max(0)).collect())
+}
+
+fn check(a: usize, b: usize, c: usize) -> Result<()> {
+    shape::check_len("b", b, a)?;
+    shape::check_len("c", c, a)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+
+    #[test]
+    fn the_sum_or_c_or_zero_wins() {
+        assert_eq!(reference(&[2, 2, -2], &[3, 3, -3], &[4, 6, -1]), Ok(vec![5, 6, 0]));
+    }
+
+    #[test]
+    fn the_sum_wraps() {
+        assert_eq!(reference(&[i32::MAX], &[1], &[7]), Ok(vec![7]));
+    }
+
+    #[test]
+    fn different_lengths_are_refused() {
+        let error = |buffer| Err(Error::Length { buffer, found: 0, expected: 1 });
+        assert_eq!(reference(&[1], &[], &[1]), error("b"));
+        assert_eq!(reference(&[1], &[1], &[]), error("c"));
+    }
+}

@@ -1,0 +1,87 @@
+//! What all launchers do alike: open a GPU, load a kernel and size its grid.
+
+use std::sync::Arc;
+
+use cudarc::{
+    driver::{CudaContext, CudaFunction, CudaStream, LaunchArgs, LaunchConfig, sys},
+    nvrtc::Ptx,
+};
+
+use crate::{Error, Result};
+
+/// A whole number of warps, which `fused_logp` relies on.
+const BLOCK_THREADS: u32 = 256;
+/// CUDA's limit on the first dimension of a grid.
+const MAX_BLOCKS: u32 = i32::MAX as u32;
+
+/// The default stream of the GPU at this place in CUDA's order.
+pub fn open(ordinal: usize) -> Result<Arc<CudaStream>> {
+    // Without libcuda, cudarc panics at its first call.
+    // SAFETY: this runs the driver's initialisers, which any CUDA program relies on.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::NoDriver);
+    }
+    Ok(CudaContext::new(ordinal)?.default_stream())
+}
+
+/// A loaded kernel, and the stream that it runs on.
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub(crate) stream: Arc<CudaStream>,
+    function: CudaFunction,
+}
+
+impl Kernel {
+    pub(crate) fn load(
+        stream: &Arc<CudaStream>,
+        fatbin: &[u8],
+        name: &'static str,
+    ) -> Result<Self> {
+        if fatbin.is_empty() {
+            return Err(Error::NotBuilt(name));
+        }
+        let module = stream.context().load_module(Ptx::from_binary(fatbin.to_vec()))?;
+        Ok(Self { stream: stream.clone(), function: module.load_function(name)? })
+    }
+
+    /// Takes the streams of the buffers, whose addresses mean nothing in another context.
+    pub(crate) fn check_context(&self, owners: &[&Arc<CudaStream>]) -> Result<()> {
+        let is_ours = owners.iter().all(|owner| owner.context() == self.stream.context());
+        if is_ours { Ok(()) } else { Err(Error::ForeignBuffer) }
+    }
+
+    pub(crate) fn call(&self) -> LaunchArgs<'_> {
+        self.stream.launch_builder(&self.function)
+    }
+}
+
+pub(crate) fn blocks(count: usize) -> Result<LaunchConfig> {
+    let count = u32::try_from(count).ok().filter(|count| *count <= MAX_BLOCKS);
+    Ok(LaunchConfig {
+        grid_dim: (count.ok_or(Error::TooLarge)?, 1, 1),
+        block_dim: (BLOCK_THREADS, 1, 1),
+        shared_mem_bytes: 0,
+    })
+}
+
+/// The smallest grid with at least this many threads.
+pub(crate) fn threads(count: usize) -> Result<LaunchConfig> {
+    blocks(count.div_ceil(BLOCK_THREADS as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partial_block_counts_as_a_block() {
+        let counts = [1, 256, 257].map(|count| threads(count).unwrap().grid_dim.0);
+        assert_eq!(counts, [1, 1, 2]);
+    }
+
+    #[test]
+    fn a_grid_beyond_the_limit_is_refused_and_not_cut_short() {
+        assert_eq!(blocks(1 << 31).unwrap_err(), Error::TooLarge);
+        assert_eq!(threads(usize::MAX).unwrap_err(), Error::TooLarge);
+    }
+}
