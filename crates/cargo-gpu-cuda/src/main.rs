@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `cargo gpu` command.
+
+fn main() -> std::process::ExitCode {
+    cargo_gpu_cuda::main()
+}

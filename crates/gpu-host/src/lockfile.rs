@@ -16,13 +16,17 @@ pub struct LockFile {
 }
 
 impl LockFile {
+    pub fn new(path: PathBuf, lock: Lock) -> Self {
+        Self { path, digest: Digest::of(lock.to_string()), lock }
+    }
+
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         if !path.exists() {
             return Ok(None);
         }
         let lock = Lock::parse(&read_text(path)?, &path.display().to_string())?;
-        Ok(Some(Self { path: path.to_owned(), digest: Digest::of(lock.to_string()), lock }))
+        Ok(Some(Self::new(path.to_owned(), lock)))
     }
 
     /// Under plain cargo, the lock of the workspace that is building `package`: the nearest one

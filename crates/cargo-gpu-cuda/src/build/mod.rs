@@ -1,0 +1,157 @@
+//! A checked build: lock, install, run cargo, and make sure of what it left behind.
+
+mod executables;
+mod receipts;
+mod report;
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use cargo_metadata::Artifact;
+use gpu_core::{Error, join, target, vars};
+use gpu_host::{
+    env, files,
+    lockfile::LockFile,
+    setup::{Overrides, Setup},
+    toolkit::Request,
+};
+
+use self::receipts::Finding;
+pub(crate) use self::{receipts::KernelCrate, report::Report};
+use crate::{
+    cargo::{self, Job},
+    cli::BuildFlags,
+    provision::Provisioner,
+    ui::Ui,
+    workspace::Workspace,
+};
+
+/// A workspace whose lock is current and installed.
+pub(crate) struct Builder<'a> {
+    ui: &'a Ui,
+    workspace: &'a Workspace,
+    overrides: Overrides,
+    pub(crate) lock: LockFile,
+    pub(crate) setup: Setup,
+}
+
+pub(crate) struct Built {
+    pub(crate) crates: Vec<KernelCrate>,
+    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) jobs: Vec<Job>,
+}
+
+impl<'a> Builder<'a> {
+    pub(crate) fn prepare(ui: &'a Ui, workspace: &'a Workspace, overrides: Overrides) -> Result<Self> {
+        // What is wrong on its face is refused before anything is downloaded.
+        let request = Request::new(overrides.toolkit.as_deref())?;
+        if let Some((name, list)) = overrides.named_targets() {
+            target::parse_words(&list).map_err(|error| error.note(format!("in {name}")))?;
+        }
+        let provisioner = Provisioner::new(ui, workspace.flags.is_offline())?;
+        let lock = provisioner.lock(workspace, false)?;
+        let locked = request.entry(&lock.lock, &provisioner.store)?;
+        provisioner.toolkit(locked, &request)?;
+        provisioner.libraries(locked)?;
+
+        let setup = Setup::resolve(&provisioner.store, Some(&lock), &overrides)?;
+        setup.passed_over.iter().for_each(|line| ui.note(line));
+        Ok(Self { ui, workspace, overrides, lock, setup })
+    }
+
+    /// Runs `cargo SUBCOMMAND`, and again if a kernel crate that cargo took for fresh is not.
+    pub(crate) fn run(&self, subcommand: &str, flags: &BuildFlags, more: &[OsString]) -> Result<Built> {
+        self.announce(flags);
+        let mut jobs = Vec::new();
+        let mut is_last_try = false;
+        loop {
+            let mut command = cargo::command(subcommand, &self.workspace.flags);
+            command.args(flags.for_cargo()).args(more).envs(self.variables());
+            let mut outputs = cargo::build(self.ui, command)?;
+            jobs.append(&mut outputs.jobs);
+
+            let (mut crates, mut is_current) = (Vec::new(), true);
+            for finding in receipts::examine(self.workspace, &outputs, &self.setup.conditions)? {
+                match finding {
+                    Finding::Current(found) => crates.push(found),
+                    Finding::Stale { error, .. } if is_last_try => return Err(error.into()),
+                    Finding::Stale { package, why, stamp, .. } => {
+                        self.ui.status("Stale", format!("{package}: {why}"));
+                        files::remove(&stamp)?;
+                        is_current = false;
+                    }
+                }
+            }
+            if is_current {
+                crates.iter().for_each(|found| self.repeat_warnings(found));
+                return Ok(Built { crates, artifacts: outputs.artifacts, jobs });
+            }
+            is_last_try = true;
+        }
+    }
+
+    fn announce(&self, flags: &BuildFlags) {
+        let selection = &self.setup.selection;
+        self.ui.status("Toolkit", &self.setup.toolkit);
+        self.ui.status("Targets", selection);
+        let left_out = selection.left_out(&self.lock.lock.archs);
+        if flags.is_release() && selection.is_local && !left_out.is_empty() {
+            self.ui.warn(format!(
+                "this release build is for the local GPUs, and leaves out {} of `archs`; \
+                 `--arch locked` builds what the project ships",
+                join(left_out, " and ")
+            ));
+        }
+    }
+
+    /// Build scripts track all but the first, which are therefore set only if a flag asks.
+    fn variables(&self) -> Vec<(&'static str, OsString)> {
+        let Overrides { arch, toolkit, lineinfo } = &self.overrides;
+        let asked = [
+            (vars::LOCK, Some(self.lock.path.clone().into())),
+            (vars::ARCH, arch.clone().map(Into::into)),
+            (vars::TOOLKIT, toolkit.clone().map(Into::into)),
+            (vars::LINEINFO, lineinfo.then(|| "1".into())),
+        ];
+        let asked = asked.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        asked.chain(relative_folders(toolkit.as_deref())).collect()
+    }
+
+    /// Cargo shows a script's warnings only for packages on this machine's disk.
+    fn repeat_warnings(&self, found: &KernelCrate) {
+        if !found.id.repr.starts_with("path+") {
+            found.built.warnings.iter().for_each(|it| self.ui.warn(format!("{}: {it}", found.name)));
+        }
+    }
+}
+
+/// Scripts run in their package's folder, where a relative path would mean another place.
+fn relative_folders(toolkit: Option<&str>) -> impl Iterator<Item = (&'static str, OsString)> {
+    let toolkit = toolkit.map(str::to_owned).or_else(|| env::text(vars::TOOLKIT));
+    let folders = [
+        (vars::HOME, env::text(vars::HOME)),
+        (vars::CACHE, env::text(vars::CACHE).filter(|_| env::is_on(vars::CACHE))),
+        (vars::TOOLKIT, toolkit.filter(|it| it.contains('/'))),
+    ];
+    folders.into_iter().filter_map(|(name, folder)| {
+        let folder = folder.filter(|it| !it.starts_with('/'))?;
+        Some((name, std::path::absolute(folder).ok()?.into()))
+    })
+}
+
+impl Built {
+    /// No command takes a build without kernels for a success.
+    pub(crate) fn require_kernels(&self) -> Result<(), Error> {
+        if self.crates.iter().any(|found| !found.built.modules.is_empty()) {
+            return Ok(());
+        }
+        let skipped = self.crates.iter().flat_map(|found| &found.built.skipped);
+        let hint = match self.crates.is_empty() {
+            true => "select a kernel crate with `-p` or `--workspace`, or turn on its feature",
+            false => "add a target or a feature that one of the groups needs",
+        };
+        Err(Error::check("the build has no kernel in it")
+            .notes(skipped.map(|group| format!("group `{}` is skipped: {}", group.name, group.reason())))
+            .hint(hint))
+    }
+}

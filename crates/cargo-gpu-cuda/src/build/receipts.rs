@@ -1,0 +1,78 @@
+//! Holds each kernel crate's receipt against the files and the machine as they are now.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cargo_metadata::{BuildScript, PackageId};
+use gpu_core::{
+    Error,
+    receipt::{self, Built, Conditions, Outcome, Receipt},
+    vars,
+};
+use gpu_host::inputs::Inputs;
+
+use crate::{cargo::Outputs, workspace::Workspace};
+
+pub(crate) struct KernelCrate {
+    pub(crate) name: String,
+    pub(crate) id: PackageId,
+    pub(crate) built: Built,
+}
+
+pub(super) enum Finding {
+    Current(KernelCrate),
+    /// Deleting `stamp` makes cargo run the script again. `error` is for when that did not help.
+    Stale { package: String, why: String, stamp: PathBuf, error: Error },
+}
+
+pub(super) fn examine(workspace: &Workspace, outputs: &Outputs, now: &Conditions) -> Result<Vec<Finding>> {
+    // A receipt alone could be left from a time when the script still called gpu-build.
+    let is_ours = |script: &&BuildScript| script.env.iter().any(|(name, _)| name == vars::GROUPS);
+    let scripts: Vec<_> = outputs.scripts.iter().filter(is_ours).collect();
+    for member in workspace.kernel_members() {
+        let was_compiled = outputs.artifacts.iter().any(|it| it.package_id == member.id);
+        if was_compiled && !scripts.iter().any(|script| script.package_id == member.id) {
+            return Err(Error::check(format!("`{}` is a kernel crate, and nothing compiled its kernels", member.name))
+                .hint("call `gpu_build::build()` from its build.rs, under every feature that this build has")
+                .into());
+        }
+    }
+    Ok(scripts.into_iter().map(|script| examine_one(script, now)).collect())
+}
+
+fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
+    let package = package_name(&script.package_id).to_owned();
+    let stale = |why: String, hint: &str| Finding::Stale {
+        error: Error::check(format!("the kernels of `{package}` are not current: {why}")).hint(hint),
+        stamp: script.out_dir.join(receipt::STAMP_NAME).into(),
+        package: package.clone(),
+        why,
+    };
+    let json = std::fs::read(script.out_dir.join(receipt::FILE_NAME)).unwrap_or_default();
+    let receipt = serde_json::from_slice::<Receipt>(&json).ok().filter(|it| it.format == receipt::FORMAT);
+    let Some(Receipt { root, inputs, outcome, .. }) = receipt else {
+        return stale("its receipt cannot be read".into(), "give gpu-build and cargo gpu the same version");
+    };
+    let built = match outcome {
+        Outcome::Built(built) => *built,
+        Outcome::NoKernels(why) => {
+            return stale(format!("it was built without them, since {why}"), "remove that cause, and build again");
+        }
+    };
+    if let Some(what) = built.conditions.difference(now) {
+        let hint = "look for an `[env]` table in .cargo/config.toml, which build scripts see and this command does not";
+        return stale(format!("{what} changed"), hint);
+    }
+    let seen = Inputs::new(&root);
+    match inputs.iter().find(|input| !seen.is_current(input)) {
+        Some(input) => stale(input.describe_change(), "build again once nothing is writing to it"),
+        None => Finding::Current(KernelCrate { name: package, id: script.package_id.clone(), built }),
+    }
+}
+
+/// An id is `SOURCE#NAME@VERSION`, or `SOURCE#VERSION` where the source's last part is the name.
+pub(crate) fn package_name(id: &PackageId) -> &str {
+    let (source, fragment) = id.repr.rsplit_once('#').unwrap_or((&id.repr, ""));
+    let path = source.split('?').next().unwrap_or(source);
+    fragment.split_once('@').map_or(path.rsplit('/').next().unwrap_or(path), |(name, _)| name)
+}

@@ -1,0 +1,101 @@
+//! Follows the events of the build scripts that cargo runs, and shows their jobs.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{BufRead, BufReader},
+    os::fd::AsRawFd,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use gpu_core::{Error, receipt::Event};
+use serde::Serialize;
+
+use crate::ui::{Bar, Ui};
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// A compiler that ran.
+#[derive(Debug, Serialize)]
+pub(crate) struct Job {
+    name: String,
+    reason: String,
+}
+
+#[derive(Default)]
+pub(super) struct Events {
+    pub(super) jobs: Vec<Job>,
+    pub(super) failure: Option<Error>,
+}
+
+/// A file with no name, so that none is left however this process ends.
+pub(super) struct Journal(File);
+
+impl Journal {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self(tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"))?))
+    }
+
+    pub(super) fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
+
+    /// Shows the events that arrive while `work` runs.
+    pub(super) fn follow<T>(&self, ui: &Ui, work: impl FnOnce() -> T) -> (T, Events) {
+        let (alive, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            let follower = scope.spawn(move || {
+                let mut display = Display { ui, events: Events::default(), bars: HashMap::new() };
+                let (mut reader, mut line) = (BufReader::new(&self.0), Vec::new());
+                let mut is_running = true;
+                while is_running {
+                    is_running = ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout);
+                    while reader.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
+                        serde_json::from_slice(&line).into_iter().for_each(|it| display.show(it));
+                        line.clear();
+                    }
+                }
+                display.events
+            });
+            let _waiting = ui.spinner("Building", "with cargo");
+            let result = work();
+            drop(alive);
+            (result, follower.join().unwrap_or_default())
+        })
+    }
+}
+
+struct Display<'a> {
+    ui: &'a Ui,
+    events: Events,
+    /// By job or package.
+    bars: HashMap<String, Bar>,
+}
+
+impl Display<'_> {
+    fn show(&mut self, event: Event) {
+        match event {
+            Event::Started { job, reason } => {
+                if self.ui.verbosity > 0 {
+                    self.ui.status("Compiling", format!("{job}: {reason}"));
+                } else if !self.ui.has_bars() {
+                    self.ui.status("Compiling", &job);
+                }
+                self.bars.insert(job.clone(), self.ui.spinner("Compiling", &job));
+                self.events.jobs.push(Job { name: job, reason });
+            }
+            Event::Finished { job } => drop(self.bars.remove(&job)),
+            Event::Progress { package, done, total } if done == total => drop(self.bars.remove(&package)),
+            Event::Progress { package, done, total } => {
+                let new = || self.ui.counter("Kernels", &package, total);
+                self.bars.entry(package.clone()).or_insert_with(new).set_position(done as u64);
+            }
+            Event::Failed { package, error } => {
+                self.events.failure.get_or_insert(error.note(format!("in the package `{package}`")));
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Runs cargo, and reads what it says.
+
+mod jobs;
+
+use std::{
+    ffi::OsString,
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+    thread,
+};
+
+use anyhow::{Context, Result};
+use cargo_metadata::{Artifact, BuildScript, Message, Metadata, MetadataCommand};
+use gpu_core::{Error, vars};
+use gpu_host::env;
+
+pub(crate) use self::jobs::Job;
+use self::jobs::Journal;
+use crate::{cli::WorkspaceFlags, ui::Ui};
+
+/// What one run of cargo made, or found fresh.
+#[derive(Default)]
+pub(crate) struct Outputs {
+    pub(crate) scripts: Vec<BuildScript>,
+    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) jobs: Vec<Job>,
+}
+
+/// Drops the variables that `cargo run` gave this process. Build scripts track some of them, so
+/// passing them on would make cargo and `cargo gpu` rebuild after each other.
+pub(crate) fn forget_own_package(command: &mut Command) {
+    let is_cargos = |name: &str| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start))
+            || ["OUT_DIR", "CARGO_CRATE_NAME", "CARGO_BIN_NAME", "CARGO_PRIMARY_PACKAGE"].contains(&name)
+    };
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_cargos)) {
+        command.env_remove(name);
+    }
+}
+
+pub(crate) fn command(subcommand: &str, flags: &WorkspaceFlags) -> Command {
+    let mut command = Command::new(env::path("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.arg(subcommand).args(flags.for_cargo()).stdin(Stdio::null());
+    forget_own_package(&mut command);
+    command
+}
+
+pub(crate) fn metadata(flags: &WorkspaceFlags, options: &[&str]) -> Result<Metadata> {
+    let mut command = command("metadata", flags);
+    command.args(["--format-version=1", "--color=never"]).args(options);
+    let output = command.output().map_err(cannot_start)?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(refusal("cargo cannot read the workspace", &said).note(said.trim()).into());
+    }
+    MetadataCommand::parse(String::from_utf8_lossy(&output.stdout)).context("cannot read cargo's metadata")
+}
+
+/// Runs a cargo command that builds, showing its progress and that of the kernels.
+pub(crate) fn build(ui: &Ui, mut command: Command) -> Result<Outputs> {
+    let journal = Journal::new()?;
+    command.env(vars::EVENTS, journal.path()).args(output_flags(ui));
+    ui.detail("Running", format!("cargo {}", gpu_core::join(command.get_args().map(|it| it.display()), " ")));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_start)?;
+    let pipes = child.stdout.take().zip(child.stderr.take());
+    let (stdout, stderr) = pipes.context("cargo has no output")?;
+
+    let mut outputs = Outputs::default();
+    let mut did_compile = false;
+    let (said, events) = journal.follow(ui, || {
+        thread::scope(|scope| {
+            let said = scope.spawn(|| relay(ui, stderr));
+            for message in Message::parse_stream(BufReader::new(stdout)).map_while(Result::ok) {
+                match message {
+                    Message::BuildScriptExecuted(script) => outputs.scripts.push(script),
+                    Message::CompilerArtifact(artifact) => outputs.artifacts.push(artifact),
+                    Message::BuildFinished(_) => did_compile = true,
+                    _ => {}
+                }
+            }
+            said.join().unwrap_or_default()
+        })
+    });
+    let status = child.wait()?;
+    outputs.jobs = events.jobs;
+    let error = match events.failure {
+        _ if status.success() => return Ok(outputs),
+        Some(error) => error,
+        None if status.code().is_none() || said.contains("No space left on device") => {
+            Error::machine(format!("cargo was stopped ({status})")).hint("check the memory and the disk")
+        }
+        None if did_compile => Error::compile("cargo could not compile the Rust code")
+            .hint("correct the first error above, and build again"),
+        None => refusal("cargo could not start the build", &said),
+    };
+    Err(error.into())
+}
+
+fn output_flags(ui: &Ui) -> Vec<OsString> {
+    let colour = if ui.has_colour() { "--color=always" } else { "--color=never" };
+    let mut flags = vec!["--message-format=json-render-diagnostics", colour];
+    flags.extend(ui.is_quiet.then_some("--quiet"));
+    flags.extend((1..ui.verbosity).map(|_| "--verbose"));
+    flags.into_iter().map(Into::into).collect()
+}
+
+fn relay(ui: &Ui, stream: impl std::io::Read) -> String {
+    let mut said = String::new();
+    for line in BufReader::new(stream).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        ui.relay(&line);
+        said.extend([&line, "\n"]);
+    }
+    said
+}
+
+/// Cargo exits with 101 whatever went wrong, so its words have to tell.
+fn refusal(message: &str, said: &str) -> Error {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    if says(&["--locked was passed", "--frozen was passed"]) {
+        Error::check(message).hint("run `cargo generate-lockfile`, and commit Cargo.lock")
+    } else if says(&["failed to download", "Unable to update registry", "offline mode", "--offline was"]) {
+        Error::machine(message).hint("run `cargo fetch` where there is a network")
+    } else if says(&["Permission denied", "Read-only file system"]) {
+        Error::machine(message).hint("check the permissions, or pass `--target-dir`")
+    } else if says(&["could not find `Cargo.toml`"]) {
+        Error::input(message).hint("run it in a cargo workspace, or pass `--manifest-path`")
+    } else {
+        Error::input(message).hint("correct what cargo names")
+    }
+}
+
+fn cannot_start(error: std::io::Error) -> Error {
+    Error::machine(format!("cargo cannot be started: {error}"))
+        .hint("install Rust; on a host without it, run from a bundle")
+}

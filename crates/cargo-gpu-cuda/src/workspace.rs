@@ -1,0 +1,67 @@
+//! The cargo workspace that a command works on.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cargo_metadata::{Metadata, Package};
+use gpu_core::{
+    Error,
+    config::{Kernels, Policy},
+    lock,
+};
+use gpu_host::lockfile::{self, LockFile};
+
+use crate::{cargo, cli::WorkspaceFlags};
+
+pub(crate) struct Workspace {
+    pub(crate) flags: WorkspaceFlags,
+    /// Of the members alone.
+    pub(crate) metadata: Metadata,
+    pub(crate) policy: Policy,
+}
+
+impl Workspace {
+    pub(crate) fn open(flags: &WorkspaceFlags) -> Result<Self> {
+        let metadata = cargo::metadata(flags, &["--no-deps"])?;
+        let manifest = metadata.workspace_root.join("Cargo.toml");
+        let policy = Policy::from_manifest(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?;
+        Ok(Self { flags: flags.clone(), metadata, policy })
+    }
+
+    pub(crate) fn lock_path(&self) -> PathBuf {
+        self.metadata.workspace_root.join(lock::FILE_NAME).into()
+    }
+
+    /// The lock as it is, current or not.
+    pub(crate) fn lock(&self) -> Result<Option<LockFile>> {
+        Ok(LockFile::read(&self.lock_path())?)
+    }
+
+    pub(crate) fn kernel_members(&self) -> impl Iterator<Item = &Package> {
+        self.metadata.packages.iter().filter(|package| is_kernel_crate(package))
+    }
+
+    /// Whether a member or a dependency is a kernel crate. A member's config is checked on the
+    /// way, so that a typing error costs no download.
+    pub(crate) fn has_kernels(&self) -> Result<bool> {
+        for Package { manifest_path: file, .. } in self.kernel_members() {
+            Kernels::from_manifest(&lockfile::read_text(file.as_ref())?, file.as_str())?;
+        }
+        let cargo_lock = std::fs::read_to_string(self.metadata.workspace_root.join("Cargo.lock"));
+        Ok(self.kernel_members().next().is_some()
+            || cargo_lock.is_ok_and(|text| text.contains("name = \"gpu-build\""))
+            || cargo::metadata(&self.flags, &["--all-features"])?.packages.iter().any(is_kernel_crate))
+    }
+
+    pub(crate) fn require_kernels(&self) -> Result<()> {
+        if self.has_kernels()? {
+            return Ok(());
+        }
+        let error = Error::input("neither this workspace nor a dependency of it is a kernel crate");
+        Err(error.hint("add `[package.metadata.gpu]` and a build.rs that calls `gpu_build::build()`").into())
+    }
+}
+
+fn is_kernel_crate(package: &Package) -> bool {
+    package.metadata.get("gpu").is_some()
+}
