@@ -24,6 +24,7 @@ pub mod plan;
 pub mod preprocessed;
 pub mod receipt;
 pub mod selection;
+pub mod smoke;
 pub mod target;
 pub mod vars;
 pub mod verify;

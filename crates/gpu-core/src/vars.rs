@@ -17,6 +17,15 @@ pub const LOCK: &str = "CARGO_GPU_INTERNAL_LOCK";
 /// From the command to build scripts, which do not track it: the file to append events to.
 pub const EVENTS: &str = "CARGO_GPU_INTERNAL_EVENTS";
 
+/// From a build script to rustc: a `smoke::Groups`. `gpu_smoke::run!` has to spell the name out.
+pub const GROUPS: &str = "CARGO_GPU_GROUPS";
+/// From the command to a smoke test: the file to write its listing to, in place of running.
+pub const SMOKE_LIST: &str = "CARGO_GPU_INTERNAL_SMOKE_LIST";
+/// From the command to a smoke test: the file to write the outcome of its one case to.
+pub const SMOKE_OUTCOME: &str = "CARGO_GPU_INTERNAL_SMOKE_OUTCOME";
+/// From the command to a smoke test: `1` runs a case with no context, whatever it needs.
+pub const SMOKE_CONTROL: &str = "CARGO_GPU_INTERNAL_SMOKE_CONTROL";
+
 /// Name targets. The first that is set wins.
 pub const TARGET_LISTS: [&str; 3] = [ARCH, "CUDA_COMPUTE_CAP", "CUDAARCHS"];
 /// Name a toolkit's folder.
