@@ -28,7 +28,8 @@ pub fn probe() -> &'static Driver {
     })
 }
 
-fn query() -> Driver {
+/// The driver, asked in this process.
+pub fn query() -> Driver {
     let cuda = match Cuda::open() {
         Ok(cuda) => cuda,
         Err(state) => return Driver::unusable(state),
@@ -45,22 +46,28 @@ fn query() -> Driver {
 #[derive(Debug, Clone, Copy)]
 pub struct Cuda(&'static Library);
 
-/// Calls a driver function with the given C signature, and turns its result into a `Result`.
-macro_rules! call {
+/// Calls a driver function with the given C signature, and gives the code that it returns.
+macro_rules! code_of {
     ($cuda:expr, $name:literal($($argument:expr => $type:ty),*)) => {{
         // SAFETY: each use gives the signature that cuda.h has for that name, and passes
-        // pointers to locals of the size that the function writes.
+        // live handles, or pointers to locals of the size that the function writes.
         let code = unsafe {
             let function: Result<Symbol<'_, unsafe extern "C" fn($($type),*) -> c_int>, _> =
                 $cuda.0.get($name);
             function.map(|function| function($($argument),*))
         };
-        match code {
-            Ok(0) => Ok(()),
-            Ok(code) => Err(DriverState::of_code(code)),
-            Err(_) => Err(DriverState::Failed(format!("lacks {}", $name))),
-        }
+        code.map_err(|_| DriverState::Failed(format!("lacks {}", $name)))
     }};
+}
+
+/// As `code_of!`, with any code but success as an error.
+macro_rules! call {
+    ($($call:tt)*) => {
+        code_of!($($call)*).and_then(|code| match code {
+            0 => Ok(()),
+            code => Err(DriverState::of_code(code)),
+        })
+    };
 }
 
 impl Cuda {
@@ -119,6 +126,44 @@ impl Cuda {
             arch,
             memory: sized.ok().map(|()| memory as u64),
         })
+    }
+}
+
+/// A hold on a device's primary context, which the runtime API and most bindings share.
+#[derive(Debug)]
+pub struct PrimaryContext {
+    cuda: Cuda,
+    device: c_int,
+    handle: *mut c_void,
+}
+
+impl PrimaryContext {
+    /// Also makes it this thread's current context.
+    pub fn retain(ordinal: c_int) -> Result<Self, DriverState> {
+        let cuda = Cuda::open()?;
+        cuda.init()?;
+        let (device, mut handle) = (cuda.device(ordinal)?, std::ptr::null_mut());
+        call!(cuda, "cuDevicePrimaryCtxRetain"(&mut handle => *mut *mut c_void, device => c_int))?;
+        let context = Self { cuda, device, handle };
+        call!(cuda, "cuCtxSetCurrent"(handle => *mut c_void))?;
+        Ok(context)
+    }
+
+    /// Waits for all its work, and gives the driver's code: zero unless some of it failed.
+    pub fn synchronize(&self) -> Result<c_int, DriverState> {
+        // Other code may have made another context current since.
+        match code_of!(self.cuda, "cuCtxSetCurrent"(self.handle => *mut c_void))? {
+            0 => code_of!(self.cuda, "cuCtxSynchronize"()),
+            code => Ok(code),
+        }
+    }
+}
+
+impl Drop for PrimaryContext {
+    fn drop(&mut self) {
+        // Releasing a context does not stop it from being current.
+        let _ = call!(self.cuda, "cuCtxSetCurrent"(std::ptr::null_mut() => *mut c_void));
+        let _ = call!(self.cuda, "cuDevicePrimaryCtxRelease_v2"(self.device => c_int));
     }
 }
 
