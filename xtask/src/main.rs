@@ -1,2 +1,71 @@
-//! x
-fn main() {}
+//! This repository's chores. There is no product logic here.
+
+mod tools;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Install what the tests need, and run them all
+    Test {
+        /// Run only the tests whose names hold this
+        filter: Option<String>,
+    },
+    /// Check formatting, clippy, rustdoc and the shell scripts
+    Lint,
+    /// Build the whole of candle-kernels, which takes minutes
+    Candle,
+}
+
+/// Tests with this in their name take minutes, and have a chore of their own.
+const SLOW: &str = "::slow_";
+
+fn main() -> Result<()> {
+    let chore = Chore::parse();
+    // `cargo run` describes this package in variables that some build scripts track.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(cargo_gpu_cuda::is_set_by_cargo_run) {
+            // SAFETY: no other thread has started yet.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
+    let sh = Shell::new()?;
+    sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    match chore {
+        Chore::Test { filter } => test(&sh, filter.as_slice()),
+        Chore::Lint => lint(&sh),
+        Chore::Candle => {
+            tools::toolkits(&sh)?;
+            Ok(cmd!(sh, "cargo test --workspace --test e2e candle:: -- --ignored --nocapture")
+                .run()?)
+        }
+    }
+}
+
+fn test(sh: &Shell, filter: &[String]) -> Result<()> {
+    tools::toolkits(sh)?;
+    tools::others(sh)?;
+    cmd!(sh, "cargo test --locked --workspace -- {filter...}").run()?;
+    // A test that needs a tool is marked as ignored. Those of `kernels` need a GPU, and stay so.
+    let ignored =
+        cmd!(sh, "cargo test --locked --workspace --exclude kernels --tests --no-fail-fast");
+    Ok(ignored.args(["--", "--ignored", "--skip", SLOW]).args(filter).run()?)
+}
+
+fn lint(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    let outside = cmd!(sh, "git ls-files tests/fixtures/*.rs fuzz/*.rs").read()?;
+    cmd!(sh, "rustfmt --check --edition 2024").args(outside.lines()).run()?;
+    // With the toolkit there, clippy also sees the code behind `cfg(gpu_group)`.
+    tools::toolkits(sh)?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo doc --locked --workspace --no-deps --document-private-items")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?;
+    let shellcheck = tools::programs()?.join("bin/shellcheck");
+    let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
+    Ok(cmd!(sh, "{shellcheck}").args(scripts.lines()).run()?)
+}

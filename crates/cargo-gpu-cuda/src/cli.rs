@@ -194,7 +194,11 @@ impl Arguments {
     }
 
     /// Joined with `=`, so that a value which starts with `-` stays a value.
-    pub(crate) fn values(&mut self, name: &str, values: impl IntoIterator<Item = impl Into<OsString>>) {
+    pub(crate) fn values(
+        &mut self,
+        name: &str,
+        values: impl IntoIterator<Item = impl Into<OsString>>,
+    ) {
         for value in values {
             self.0.push(OsString::from_iter([name.into(), "=".into(), value.into()]));
         }
@@ -216,7 +220,8 @@ pub(crate) fn parse() -> Result<Cli, Refusal> {
     }
     Cli::try_parse_from(&arguments).map_err(|error| {
         let wants_json = arguments.iter().take_while(|it| *it != "--").any(|it| it == "--json");
-        if !wants_json || matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+        if !wants_json || matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion)
+        {
             error.exit();
         }
         let text = error.to_string();

@@ -14,6 +14,7 @@ mod workspace;
 
 use std::process::ExitCode;
 
+pub use cargo::is_set_by_cargo_run;
 use gpu_core::Error;
 pub use provision::install_tools;
 

@@ -61,7 +61,8 @@ impl<'a> Provisioner<'a> {
     }
 
     fn announce(&self, old: Option<&Lock>, lock: &Lock) {
-        let is_new = |toolkit: &&LockedToolkit| old.is_none_or(|old| !old.toolkits.contains(toolkit));
+        let is_new =
+            |toolkit: &&LockedToolkit| old.is_none_or(|old| !old.toolkits.contains(toolkit));
         for toolkit in lock.toolkits.iter().filter(is_new) {
             let packages = count(toolkit.packages.len() + toolkit.libraries.len(), "package");
             let platform = toolkit.platform.name();
@@ -101,7 +102,12 @@ impl<'a> Provisioner<'a> {
         self.install(&what, (&prefix, &locked.libraries), is_sound)
     }
 
-    fn install(&self, what: &str, (prefix, packages): (&Prefix, &[Package]), is_sound: impl Fn() -> bool) -> Result<()> {
+    fn install(
+        &self,
+        what: &str,
+        (prefix, packages): (&Prefix, &[Package]),
+        is_sound: impl Fn() -> bool,
+    ) -> Result<()> {
         if prefix.is_complete() && is_sound() {
             return Ok(());
         }

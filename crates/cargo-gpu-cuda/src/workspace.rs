@@ -24,7 +24,8 @@ impl Workspace {
     pub(crate) fn open(flags: &WorkspaceFlags) -> Result<Self> {
         let metadata = cargo::metadata(flags, &["--no-deps"])?;
         let manifest = metadata.workspace_root.join("Cargo.toml");
-        let policy = Policy::from_manifest(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?;
+        let policy =
+            Policy::from_manifest(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?;
         Ok(Self { flags: flags.clone(), metadata, policy })
     }
 
@@ -50,7 +51,10 @@ impl Workspace {
         let cargo_lock = std::fs::read_to_string(self.metadata.workspace_root.join("Cargo.lock"));
         Ok(self.kernel_members().next().is_some()
             || cargo_lock.is_ok_and(|text| text.contains("name = \"gpu-build\""))
-            || cargo::metadata(&self.flags, &["--all-features"])?.packages.iter().any(is_kernel_crate))
+            || cargo::metadata(&self.flags, &["--all-features"])?
+                .packages
+                .iter()
+                .any(is_kernel_crate))
     }
 
     pub(crate) fn require_kernels(&self) -> Result<()> {
@@ -58,7 +62,9 @@ impl Workspace {
             return Ok(());
         }
         let error = Error::input("neither this workspace nor a dependency of it is a kernel crate");
-        Err(error.hint("add `[package.metadata.gpu]` and a build.rs that calls `gpu_build::build()`").into())
+        Err(error
+            .hint("add `[package.metadata.gpu]` and a build.rs that calls `gpu_build::build()`")
+            .into())
     }
 }
 

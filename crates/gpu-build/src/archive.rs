@@ -9,7 +9,10 @@ use crate::cargo::{self, Package};
 
 pub(crate) fn link(package: &Package, setup: &Setup, modules: &[BuiltModule]) -> Result<()> {
     if let Some(libraries) = &setup.libraries {
-        cargo::tell("rustc-link-search", format!("native={}", libraries.library_folder().display()));
+        cargo::tell(
+            "rustc-link-search",
+            format!("native={}", libraries.library_folder().display()),
+        );
     }
     let objects: Vec<_> = modules.iter().filter(|it| it.output == Output::Static).collect();
     if objects.is_empty() {

@@ -1,6 +1,9 @@
 //! What cargo tells a build script, and what the script tells cargo.
 
-use std::{fmt::Display, path::{Path, PathBuf}};
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
 
 use gpu_core::{Error, Result, receipt::Event};
 use gpu_host::{env, files, inputs};

@@ -1,6 +1,11 @@
 //! One run of the build script: plan, compile, verify, and hand the result to cargo.
 
-use std::{collections::BTreeSet, fs::File, path::Path, time::{Duration, UNIX_EPOCH}};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    path::Path,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use gpu_core::{
     Error, Result,
@@ -8,12 +13,17 @@ use gpu_core::{
     config::Output,
     plan::{self, Context, Module, Plan},
     receipt::{self, Built, BuiltModule, Input, InputKind, Outcome, Receipt},
-    verify,
+    smoke::Groups,
+    vars, verify,
     version::Version,
 };
 use gpu_host::{cache, env, files, inputs::Inputs, setup::Setup};
 
-use crate::{Build, archive, cargo, cargo::Package, compile::{self, Compiled}};
+use crate::{
+    Build, archive, cargo,
+    cargo::Package,
+    compile::{self, Compiled},
+};
 
 /// The oldest driver that reads what `--compress-mode` makes.
 const COMPRESS_MODE_DRIVER: Version = Version::new(12, 4);
@@ -26,7 +36,8 @@ pub(crate) fn run(build: &Build) -> Result<()> {
     let seen = Inputs::new(&package.root);
     let roots = plan::source_roots(&situation.config);
     let sources: Vec<_> = roots.iter().flat_map(|root| seen.sources(root)).collect();
-    let mut inputs: BTreeSet<_> = roots.iter().map(|it| seen.observe(InputKind::Sources, it)).collect();
+    let mut inputs: BTreeSet<_> =
+        roots.iter().map(|it| seen.observe(InputKind::Sources, it)).collect();
     inputs.insert(seen.observe(InputKind::File, "Cargo.toml"));
 
     let (outcome, code) = match &situation.setup {
@@ -41,7 +52,8 @@ pub(crate) fn run(build: &Build) -> Result<()> {
         }
         Err(reason) => {
             let modules = plan::ungrouped_modules(&situation.config, &sources)?;
-            let items = modules.iter().map(|(module, output)| Item { module, output: *output, size: None });
+            let items =
+                modules.iter().map(|(module, output)| Item { module, output: *output, size: None });
             (Outcome::NoKernels(reason.clone()), bindings::render(items))
         }
     };
@@ -113,7 +125,12 @@ fn plan(build: &Build, setup: &Setup, sources: &[String]) -> Result<Plan> {
     Ok(plan)
 }
 
-fn place(package: &Package, setup: &Setup, module: &Module, compiled: &Compiled) -> Result<BuiltModule> {
+fn place(
+    package: &Package,
+    setup: &Setup,
+    module: &Module,
+    compiled: &Compiled,
+) -> Result<BuiltModule> {
     let name = bindings::file_name(&module.name, module.output);
     let artifact = package.out_dir.join(bindings::FOLDER).join(name);
     files::write_if_changed(&artifact, &compiled.artifact)?;
@@ -136,14 +153,22 @@ fn place(package: &Package, setup: &Setup, module: &Module, compiled: &Compiled)
 fn announce(build: &Build, outcome: &Outcome) {
     let groups = build.situation.config.groups.keys().map(|name| format!("{name:?}"));
     cargo::tell("rustc-check-cfg", "cfg(gpu_kernels)");
-    cargo::tell("rustc-check-cfg", format!("cfg(gpu_group, values({}))", gpu_core::join(groups, ", ")));
+    cargo::tell(
+        "rustc-check-cfg",
+        format!("cfg(gpu_group, values({}))", gpu_core::join(groups, ", ")),
+    );
+    cargo::tell("rustc-env", format!("{}={}", vars::GROUPS, Groups::from(outcome)));
     match outcome {
         Outcome::NoKernels(reason) => cargo::tell(
             "warning",
-            format!("built without its CUDA kernels, since {reason}; `cargo gpu build` builds them"),
+            format!(
+                "built without its CUDA kernels, since {reason}; `cargo gpu build` builds them"
+            ),
         ),
         Outcome::Built(built) => {
-            cargo::tell("rustc-cfg", "gpu_kernels");
+            if !built.modules.is_empty() {
+                cargo::tell("rustc-cfg", "gpu_kernels");
+            }
             for group in BTreeSet::from_iter(built.modules.iter().flat_map(|it| &it.group)) {
                 cargo::tell("rustc-cfg", format!("gpu_group={group:?}"));
             }

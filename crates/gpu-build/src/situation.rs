@@ -31,10 +31,11 @@ impl Situation {
     pub(crate) fn read(package: &Package) -> Result<Self> {
         let manifest = package.root.join("Cargo.toml");
         let text = lockfile::read_text(&manifest)?;
-        let config = Kernels::from_manifest(&text, &manifest.to_string_lossy())?.ok_or_else(|| {
-            Error::input(format!("{} does not mark a kernel crate", manifest.display()))
-                .hint("add a `[package.metadata.gpu]` table, even an empty one")
-        })?;
+        let config =
+            Kernels::from_manifest(&text, &manifest.to_string_lossy())?.ok_or_else(|| {
+                Error::input(format!("{} does not mark a kernel crate", manifest.display()))
+                    .hint("add a `[package.metadata.gpu]` table, even an empty one")
+            })?;
 
         cargo::watch_variables(["DOCS_RS"]);
         if std::env::var_os("DOCS_RS").is_some() {
@@ -78,13 +79,15 @@ fn search_lock(package: &Package) -> Option<PathBuf> {
 /// Plain cargo cannot update the lock, so it says when the policy has moved on.
 fn check_current(file: &LockFile) -> Result<()> {
     let manifest = file.path.with_file_name("Cargo.toml");
-    let policy = Policy::from_manifest(&lockfile::read_text(&manifest)?, &manifest.to_string_lossy())?;
+    let policy =
+        Policy::from_manifest(&lockfile::read_text(&manifest)?, &manifest.to_string_lossy())?;
     let Ok(platform) = Platform::host() else { return Ok(()) };
     let differences = file.lock.differences(&policy, platform);
     if differences.is_empty() {
         return Ok(());
     }
-    let stale = Error::check("gpu.lock is out of date").notes(differences).hint("run `cargo gpu lock`");
+    let stale =
+        Error::check("gpu.lock is out of date").notes(differences).hint("run `cargo gpu lock`");
     cargo::watch_variables([vars::REQUIRE]);
     if env::is_on(vars::REQUIRE) {
         return Err(stale);

@@ -15,7 +15,8 @@ const OUT_OF_MEMORY: [&str; 6] = [
 pub fn of_compiler(source: &str, code: Option<i32>, output: &str) -> Error {
     // A diagnostic quotes the user's code, which may hold any of these words.
     let is_users = |line: &str| {
-        line.starts_with(' ') || ["): error", ": error: ", "warning"].iter().any(|it| line.contains(it))
+        line.starts_with(' ')
+            || ["): error", ": error: ", "warning"].iter().any(|it| line.contains(it))
     };
     let says = |words: &str| output.lines().any(|line| !is_users(line) && line.contains(words));
     let error = if matches!(code, None | Some(137)) || OUT_OF_MEMORY.into_iter().any(says) {
@@ -41,7 +42,11 @@ mod tests {
         for (code, output, kind) in [
             (Some(9), "nvcc error   : 'cicc' died due to signal 9 (Kill signal)", Machine),
             (Some(1), "g++: fatal error: Killed signal terminated program cc1plus", Machine),
-            (Some(1), "<built-in>: fatal error: when writing output: No space left on device", Machine),
+            (
+                Some(1),
+                "<built-in>: fatal error: when writing output: No space left on device",
+                Machine,
+            ),
             (None, "", Machine),
             (Some(1), "a.cu(3): error: expected a \";\"\n  puts(\"out of memory\")", Compile),
             (Some(1), "a.cu:1:2: error: #error Killed", Compile),

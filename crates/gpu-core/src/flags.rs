@@ -91,8 +91,10 @@ impl Flags {
     pub fn of_crate<'a>(items: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let flags = Self::parse(items)?;
         if flags.host_compiler.is_some() {
-            return Err(Error::input("`flags` names the host compiler, which belongs to a machine")
-                .hint("remove `-ccbin`, and set NVCC_CCBIN where it is needed"));
+            return Err(Error::input(
+                "`flags` names the host compiler, which belongs to a machine",
+            )
+            .hint("remove `-ccbin`, and set NVCC_CCBIN where it is needed"));
         }
         Ok(flags)
     }

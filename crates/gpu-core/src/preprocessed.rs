@@ -38,9 +38,9 @@ fn read_pass(bytes: &[u8], files: &mut BTreeSet<String>) -> Digest {
         }
     }
     let is_lossy = matches!(text, std::borrow::Cow::Owned(_));
-    let is_positional = code.match_indices("__builtin_").any(|(at, _)| {
-        POSITIONAL.iter().any(|builtin| code[at..].starts_with(builtin))
-    });
+    let is_positional = code
+        .match_indices("__builtin_")
+        .any(|(at, _)| POSITIONAL.iter().any(|builtin| code[at..].starts_with(builtin)));
     let mut hasher = Hasher::default();
     // Inside a raw string, blank lines and indentation are content.
     hasher.update(match is_lossy || is_positional || has_raw_string(&code) {
@@ -106,7 +106,10 @@ mod tests {
     #[test]
     fn lines_count_where_the_code_can_see_them() {
         for line in ["int x = __builtin_LINE();", "auto s = u8R\"(a"] {
-            assert_ne!(read(&format!("{line}\nb)\";")).code, read(&format!("\n{line}\n\nb)\";")).code);
+            assert_ne!(
+                read(&format!("{line}\nb)\";")).code,
+                read(&format!("\n{line}\n\nb)\";")).code
+            );
         }
         let latin = |byte: u8| Preprocessed::read(&[vec![b'"', byte, b'"']]).code;
         assert_ne!(latin(0xe8), latin(0xe9));

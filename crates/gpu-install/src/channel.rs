@@ -58,10 +58,17 @@ pub(crate) fn explain(what: &str, error: &(dyn StdError + 'static)) -> Error {
             .notes(causes)
             .hint("restore gpu.lock from version control; if it is right, distrust the mirror");
     }
-    let disk = chain.iter().filter_map(|it| it.downcast_ref::<io::Error>()).map(io::Error::kind).find(|kind| {
-        use io::ErrorKind::*;
-        matches!(kind, StorageFull | QuotaExceeded | FileTooLarge | PermissionDenied | ReadOnlyFilesystem)
-    });
+    let disk = chain
+        .iter()
+        .filter_map(|it| it.downcast_ref::<io::Error>())
+        .map(io::Error::kind)
+        .find(|kind| {
+            use io::ErrorKind::*;
+            matches!(
+                kind,
+                StorageFull | QuotaExceeded | FileTooLarge | PermissionDenied | ReadOnlyFilesystem
+            )
+        });
     let hint = disk.and_then(|kind| Error::from(io::Error::from(kind)).hint);
     Error::machine(what).notes(causes).hint(hint.unwrap_or_else(|| {
         format!("check the network and HTTPS_PROXY, or name a mirror in {}", vars::MIRROR)

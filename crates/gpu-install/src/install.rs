@@ -6,15 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use gpu_core::{
-    Error, Result,
-    config::Platform,
-    library::LIBRARIES,
-    lock::Package,
-};
+use gpu_core::{Error, Result, config::Platform, library::LIBRARIES, lock::Package};
 use gpu_host::{files, store::Prefix, toolkit};
 use rattler::package_cache::PackageCache;
-use rattler_conda_types::{PackageRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier};
+use rattler_conda_types::{
+    PackageRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier,
+};
 
 use crate::{Installer, Progress, channel, reporter::Reporter, solve};
 
@@ -65,9 +62,17 @@ impl Installer {
             let mut record = PackageRecord::new(package.name.parse().ok()?, version, build);
             record.subdir.clone_from(&package.subdir);
             record.size = Some(package.size);
-            record.sha256 = Some(rattler_digest::parse_digest_from_hex::<rattler_digest::Sha256>(package.sha256.as_str())?);
-            let url = channel.platform_url(package.subdir.parse().ok()?).join(&package.file).ok()?;
-            Some(RepoDataRecord { package_record: record, identifier, url, channel: Some(package.channel.clone()) })
+            record.sha256 = Some(rattler_digest::parse_digest_from_hex::<rattler_digest::Sha256>(
+                package.sha256.as_str(),
+            )?);
+            let url =
+                channel.platform_url(package.subdir.parse().ok()?).join(&package.file).ok()?;
+            Some(RepoDataRecord {
+                package_record: record,
+                identifier,
+                url,
+                channel: Some(package.channel.clone()),
+            })
         };
         make().ok_or_else(|| {
             Error::input(format!("gpu.lock is damaged: `{}` is not a conda package", package.file))

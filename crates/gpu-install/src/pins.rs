@@ -26,7 +26,8 @@ impl Installer {
                     Some(kept) => kept.clone(),
                     None => self.pin_toolkit(release, platform)?,
                 };
-                let is_same_set = old.is_some_and(|it| it.requirements.libraries.keys().eq(policy.libraries.keys()));
+                let is_same_set = old
+                    .is_some_and(|it| it.requirements.libraries.keys().eq(policy.libraries.keys()));
                 if !is_same_set || toolkit.unmet(&policy.libraries).next().is_some() {
                     toolkit.libraries = self.pin_libraries(policy, &toolkit)?;
                 }
@@ -43,12 +44,18 @@ impl Installer {
         };
         let packages = match solve(&["cuda-version", COMPILER, JUDGE, SANITIZER]) {
             // Not every release has a sanitizer that installs, and the rest is still of use.
-            Err(error) if error.kind == ErrorKind::Input => solve(&["cuda-version", COMPILER, JUDGE]),
+            Err(error) if error.kind == ErrorKind::Input => {
+                solve(&["cuda-version", COMPILER, JUDGE])
+            }
             solved => solved,
         };
         let packages = packages.map_err(|error| {
             let message = format!("{CHANNEL} has no CUDA {release} for {}", platform.name());
-            unmet(error, message, "set `toolkit` to a release that it has, such as \"12.9\" or \"13.1\"")
+            unmet(
+                error,
+                message,
+                "set `toolkit` to a release that it has, such as \"12.9\" or \"13.1\"",
+            )
         })?;
         let nvcc = packages.iter().find(|package| package.name == COMPILER);
         Ok(LockedToolkit {
@@ -67,10 +74,12 @@ impl Installer {
             return Ok(Vec::new());
         }
         let pins = || policy.libraries.iter();
-        let mut specs: Vec<_> = pins().map(|(it, version)| format!("{} {version}.*", it.package)).collect();
+        let mut specs: Vec<_> =
+            pins().map(|(it, version)| format!("{} {version}.*", it.package)).collect();
         specs.push(format!("cuda-version {}.*", toolkit.release));
         self.solve(&specs, toolkit.platform, &toolkit.libraries).map_err(|error| {
-            let wanted = join(pins().map(|(it, version)| format!("{} {version}", it.title)), " with ");
+            let wanted =
+                join(pins().map(|(it, version)| format!("{} {version}", it.title)), " with ");
             let message = format!("{CHANNEL} has no {wanted} for CUDA {}", toolkit.release);
             unmet(error, message, "loosen or correct the version in `libraries`")
         })

@@ -1,7 +1,9 @@
 //! Turns package requirements into exact files.
 
 use gpu_core::{Error, Result, config::Platform, digest::Digest, lock::Package};
-use rattler_conda_types::{GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir};
+use rattler_conda_types::{
+    GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
+};
 use rattler_repodata_gateway::{ChannelConfig, Gateway, SourceConfig, fetch::CacheAction};
 use rattler_solve::{SolverImpl, SolverTask, resolvo::Solver};
 
@@ -16,7 +18,12 @@ const SYSTEM: [(&str, &str); 3] = [("__unix", "0"), ("__linux", "4.18"), ("__gli
 impl Installer {
     /// Solves conda `specs`, keeping to the `preferred` packages where they still fit.
     /// Requirements that nothing meets are an input error. The result is sorted.
-    pub fn solve(&self, specs: &[String], platform: Platform, preferred: &[Package]) -> Result<Vec<Package>> {
+    pub fn solve(
+        &self,
+        specs: &[String],
+        platform: Platform,
+        preferred: &[Package],
+    ) -> Result<Vec<Package>> {
         let parse = |spec: &String| {
             MatchSpec::from_str(spec, ParseStrictness::Lenient)
                 .map_err(|error| Error::input(format!("`{spec}` is not a requirement: {error}")))
@@ -24,7 +31,11 @@ impl Installer {
         let specs: Vec<_> = specs.iter().map(parse).collect::<Result<_>>()?;
         let query = self
             .gateway()?
-            .query([self.mirror.channel(CHANNEL)], [subdir(platform), Subdir::NoArch], specs.clone())
+            .query(
+                [self.mirror.channel(CHANNEL)],
+                [subdir(platform), Subdir::NoArch],
+                specs.clone(),
+            )
             .recursive(true);
         let available = self.runtime.block_on(query.execute()).map_err(|error| {
             let error = channel::explain(&format!("cannot read the index of {CHANNEL}"), &error);
@@ -34,7 +45,9 @@ impl Installer {
         let records = available.repodata.iter().flat_map(|part| part.iter());
         let is_preferred = |record: &&RepoDataRecord| {
             let name = record.package_record.name.as_normalized();
-            preferred.iter().any(|it| it.name == name && it.file == record.identifier.to_file_name())
+            preferred
+                .iter()
+                .any(|it| it.name == name && it.file == record.identifier.to_file_name())
         };
         let task = SolverTask {
             specs,
@@ -52,7 +65,8 @@ impl Installer {
 
     fn gateway(&self) -> Result<Gateway> {
         fs_err::create_dir_all(self.store.index())?;
-        let cache_action = if self.is_offline { CacheAction::ForceCacheOnly } else { CacheAction::CacheOrFetch };
+        let cache_action =
+            if self.is_offline { CacheAction::ForceCacheOnly } else { CacheAction::CacheOrFetch };
         let default = SourceConfig { cache_action, ..SourceConfig::default() };
         Ok(Gateway::builder()
             .with_client(self.client.clone())

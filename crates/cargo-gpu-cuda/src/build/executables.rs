@@ -51,13 +51,24 @@ pub(super) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<
             let haystack = if *place == FATBINS { fatbins } else { constants };
             !bytes.is_empty() && memmem::find(haystack, bytes).is_some()
         });
-        anyhow::Ok(Executable { path: path.to_owned(), modules: kept.map(|it| it.0.clone()).collect() })
+        anyhow::Ok(Executable {
+            path: path.to_owned(),
+            modules: kept.map(|it| it.0.clone()).collect(),
+        })
     };
-    paths.into_iter().map(|path| examine(path).with_context(|| format!("cannot read {}", path.display()))).collect()
+    paths
+        .into_iter()
+        .map(|path| examine(path).with_context(|| format!("cannot read {}", path.display())))
+        .collect()
 }
 
 fn final_file(artifact: &Artifact) -> Option<&Path> {
-    let library = || artifact.filenames.iter().find(|it| artifact.target.is_cdylib() && it.extension() == Some("so"));
+    let library = || {
+        artifact
+            .filenames
+            .iter()
+            .find(|it| artifact.target.is_cdylib() && it.extension() == Some("so"))
+    };
     artifact.executable.as_ref().or_else(library).map(|path| path.as_std_path())
 }
 

@@ -42,7 +42,11 @@ pub(crate) struct Built {
 }
 
 impl<'a> Builder<'a> {
-    pub(crate) fn prepare(ui: &'a Ui, workspace: &'a Workspace, overrides: Overrides) -> Result<Self> {
+    pub(crate) fn prepare(
+        ui: &'a Ui,
+        workspace: &'a Workspace,
+        overrides: Overrides,
+    ) -> Result<Self> {
         // What is wrong on its face is refused before anything is downloaded.
         let request = Request::new(overrides.toolkit.as_deref())?;
         if let Some((name, list)) = overrides.named_targets() {
@@ -60,7 +64,12 @@ impl<'a> Builder<'a> {
     }
 
     /// Runs `cargo SUBCOMMAND`, and again if a kernel crate that cargo took for fresh is not.
-    pub(crate) fn run(&self, subcommand: &str, flags: &BuildFlags, more: &[OsString]) -> Result<Built> {
+    pub(crate) fn run(
+        &self,
+        subcommand: &str,
+        flags: &BuildFlags,
+        more: &[OsString],
+    ) -> Result<Built> {
         self.announce(flags);
         let mut jobs = Vec::new();
         let mut is_last_try = false;
@@ -120,7 +129,11 @@ impl<'a> Builder<'a> {
     /// Cargo shows a script's warnings only for packages on this machine's disk.
     fn repeat_warnings(&self, found: &KernelCrate) {
         if !found.id.repr.starts_with("path+") {
-            found.built.warnings.iter().for_each(|it| self.ui.warn(format!("{}: {it}", found.name)));
+            found
+                .built
+                .warnings
+                .iter()
+                .for_each(|it| self.ui.warn(format!("{}: {it}", found.name)));
         }
     }
 }
@@ -151,7 +164,10 @@ impl Built {
             false => "add a target or a feature that one of the groups needs",
         };
         Err(Error::check("the build has no kernel in it")
-            .notes(skipped.map(|group| format!("group `{}` is skipped: {}", group.name, group.reason())))
+            .notes(
+                skipped
+                    .map(|group| format!("group `{}` is skipped: {}", group.name, group.reason())),
+            )
             .hint(hint))
     }
 }

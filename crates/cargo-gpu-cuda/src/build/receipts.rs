@@ -22,10 +22,19 @@ pub(crate) struct KernelCrate {
 pub(super) enum Finding {
     Current(KernelCrate),
     /// Deleting `stamp` makes cargo run the script again. `error` is for when that did not help.
-    Stale { package: String, why: String, stamp: PathBuf, error: Error },
+    Stale {
+        package: String,
+        why: String,
+        stamp: PathBuf,
+        error: Error,
+    },
 }
 
-pub(super) fn examine(workspace: &Workspace, outputs: &Outputs, now: &Conditions) -> Result<Vec<Finding>> {
+pub(super) fn examine(
+    workspace: &Workspace,
+    outputs: &Outputs,
+    now: &Conditions,
+) -> Result<Vec<Finding>> {
     // A receipt alone could be left from a time when the script still called gpu-build.
     let is_ours = |script: &&BuildScript| script.env.iter().any(|(name, _)| name == vars::GROUPS);
     let scripts: Vec<_> = outputs.scripts.iter().filter(is_ours).collect();
@@ -43,20 +52,28 @@ pub(super) fn examine(workspace: &Workspace, outputs: &Outputs, now: &Conditions
 fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
     let package = package_name(&script.package_id).to_owned();
     let stale = |why: String, hint: &str| Finding::Stale {
-        error: Error::check(format!("the kernels of `{package}` are not current: {why}")).hint(hint),
+        error: Error::check(format!("the kernels of `{package}` are not current: {why}"))
+            .hint(hint),
         stamp: script.out_dir.join(receipt::STAMP_NAME).into(),
         package: package.clone(),
         why,
     };
     let json = std::fs::read(script.out_dir.join(receipt::FILE_NAME)).unwrap_or_default();
-    let receipt = serde_json::from_slice::<Receipt>(&json).ok().filter(|it| it.format == receipt::FORMAT);
+    let receipt =
+        serde_json::from_slice::<Receipt>(&json).ok().filter(|it| it.format == receipt::FORMAT);
     let Some(Receipt { root, inputs, outcome, .. }) = receipt else {
-        return stale("its receipt cannot be read".into(), "give gpu-build and cargo gpu the same version");
+        return stale(
+            "its receipt cannot be read".into(),
+            "give gpu-build and cargo gpu the same version",
+        );
     };
     let built = match outcome {
         Outcome::Built(built) => *built,
         Outcome::NoKernels(why) => {
-            return stale(format!("it was built without them, since {why}"), "remove that cause, and build again");
+            return stale(
+                format!("it was built without them, since {why}"),
+                "remove that cause, and build again",
+            );
         }
     };
     if let Some(what) = built.conditions.difference(now) {
@@ -66,7 +83,9 @@ fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
     let seen = Inputs::new(&root);
     match inputs.iter().find(|input| !seen.is_current(input)) {
         Some(input) => stale(input.describe_change(), "build again once nothing is writing to it"),
-        None => Finding::Current(KernelCrate { name: package, id: script.package_id.clone(), built }),
+        None => {
+            Finding::Current(KernelCrate { name: package, id: script.package_id.clone(), built })
+        }
     }
 }
 

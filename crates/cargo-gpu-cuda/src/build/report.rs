@@ -18,7 +18,10 @@ use super::{
     Builder, Built,
     executables::{self, Executable},
 };
-use crate::{cargo::Job, ui::{self, Table}};
+use crate::{
+    cargo::Job,
+    ui::{self, Table},
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -73,13 +76,24 @@ struct OldestDriver {
 impl<'a> Report<'a> {
     pub(crate) fn new(builder: &'a Builder<'_>, built: &'a Built) -> Result<Self> {
         let (toolkit, selection) = (&builder.setup.toolkit, &builder.setup.selection);
-        let all = || built.crates.iter().flat_map(|it| it.built.modules.iter().map(|module| (&it.name, module)));
+        let all = || {
+            built
+                .crates
+                .iter()
+                .flat_map(|it| it.built.modules.iter().map(|module| (&it.name, module)))
+        };
         let oldest = |code| {
-            let of = |module: &BuiltModule| module.shipped().filter(|it| it.image.code == code).map(|it| it.driver).max();
+            let of = |module: &BuiltModule| {
+                module.shipped().filter(|it| it.image.code == code).map(|it| it.driver).max()
+            };
             all().map(|(_, module)| of(module)).collect::<Option<Vec<_>>>()?.into_iter().max()
         };
         let skipped = built.crates.iter().flat_map(|it| {
-            it.built.skipped.iter().map(|group| Skipped { package: &it.name, group: &group.name, reason: group.reason() })
+            it.built.skipped.iter().map(|group| Skipped {
+                package: &it.name,
+                group: &group.name,
+                reason: group.reason(),
+            })
         });
         Ok(Self {
             toolkit: Toolkit { nvcc: &toolkit.facts.nvcc, path: &toolkit.root },
@@ -96,7 +110,8 @@ impl<'a> Report<'a> {
 
     pub(crate) fn summary(&self) -> String {
         let kernels = self.modules.iter().map(|module| module.kernels.len()).sum();
-        let (kernels, modules) = (gpu_core::count(kernels, "kernel"), gpu_core::count(self.modules.len(), "module"));
+        let (kernels, modules) =
+            (gpu_core::count(kernels, "kernel"), gpu_core::count(self.modules.len(), "module"));
         format!("{kernels} in {modules}, with cuobjdump")
     }
 }
@@ -129,9 +144,11 @@ impl fmt::Display for Report<'_> {
             _ => name.to_owned(),
         };
         let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
-        let archs = |archs: &BTreeSet<Arch>| or_dash(join(archs.iter().map(|arch| arch.bare()), " "));
+        let archs =
+            |archs: &BTreeSet<Arch>| or_dash(join(archs.iter().map(|arch| arch.bare()), " "));
 
-        let mut table = Table::new(["module", "SASS", "PTX", ">kernels", ">registers", ">stack", ">size"]);
+        let mut table =
+            Table::new(["module", "SASS", "PTX", ">kernels", ">registers", ">stack", ">size"]);
         for module in &self.modules {
             table.row([
                 short(&format!("{}/{}", module.package, module.name)),
@@ -148,13 +165,24 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "skipped group `{}`: {reason}", short(&format!("{package}/{group}")))?;
         }
         for Executable { path, modules } in &self.executables {
-            let kept = if modules.is_empty() { "no module".to_owned() } else { join(modules.iter().map(|it| short(it)), ", ") };
+            let kept = if modules.is_empty() {
+                "no module".to_owned()
+            } else {
+                join(modules.iter().map(|it| short(it)), ", ")
+            };
             writeln!(f, "{} holds {kept}", ui::near(path).display())?;
         }
         let ways = [(self.oldest_driver.sass, "for SASS"), (self.oldest_driver.jit, "for JIT")];
-        let ways: Vec<_> = ways.iter().filter_map(|(driver, way)| Some(format!("{} {way}", driver.as_ref()?.as_driver()))).collect();
+        let ways: Vec<_> = ways
+            .iter()
+            .filter_map(|(driver, way)| Some(format!("{} {way}", driver.as_ref()?.as_driver())))
+            .collect();
         match ways.as_slice() {
-            [] => write!(f, "oldest driver: that of CUDA {}, since some modules are PTX alone", self.toolkit.nvcc),
+            [] => write!(
+                f,
+                "oldest driver: that of CUDA {}, since some modules are PTX alone",
+                self.toolkit.nvcc
+            ),
             _ => write!(f, "oldest driver: {}", ways.join(", ")),
         }
     }

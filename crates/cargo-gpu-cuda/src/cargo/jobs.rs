@@ -88,13 +88,17 @@ impl Display<'_> {
                 self.events.jobs.push(Job { name: job, reason });
             }
             Event::Finished { job } => drop(self.bars.remove(&job)),
-            Event::Progress { package, done, total } if done == total => drop(self.bars.remove(&package)),
+            Event::Progress { package, done, total } if done == total => {
+                drop(self.bars.remove(&package))
+            }
             Event::Progress { package, done, total } => {
                 let new = || self.ui.counter("Kernels", &package, total);
                 self.bars.entry(package.clone()).or_insert_with(new).set_position(done as u64);
             }
             Event::Failed { package, error } => {
-                self.events.failure.get_or_insert(error.note(format!("in the package `{package}`")));
+                self.events
+                    .failure
+                    .get_or_insert(error.note(format!("in the package `{package}`")));
             }
         }
     }

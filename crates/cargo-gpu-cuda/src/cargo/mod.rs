@@ -26,14 +26,17 @@ pub(crate) struct Outputs {
     pub(crate) jobs: Vec<Job>,
 }
 
-/// Drops the variables that `cargo run` gave this process. Build scripts track some of them, so
-/// passing them on would make cargo and `cargo gpu` rebuild after each other.
+/// Whether `cargo run` gives this variable to the program that it starts.
+pub fn is_set_by_cargo_run(name: &str) -> bool {
+    ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start))
+        || name == "OUT_DIR"
+}
+
+/// Build scripts track some of those variables, so passing them on would make cargo and
+/// `cargo gpu` rebuild after each other.
 pub(crate) fn forget_own_package(command: &mut Command) {
-    let is_cargos = |name: &str| {
-        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start))
-            || ["OUT_DIR", "CARGO_CRATE_NAME", "CARGO_BIN_NAME", "CARGO_PRIMARY_PACKAGE"].contains(&name)
-    };
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_cargos)) {
+    let names = std::env::vars_os().map(|(name, _)| name);
+    for name in names.filter(|name| name.to_str().is_some_and(is_set_by_cargo_run)) {
         command.env_remove(name);
     }
 }
@@ -53,15 +56,20 @@ pub(crate) fn metadata(flags: &WorkspaceFlags, options: &[&str]) -> Result<Metad
         let said = String::from_utf8_lossy(&output.stderr);
         return Err(refusal("cargo cannot read the workspace", &said).note(said.trim()).into());
     }
-    MetadataCommand::parse(String::from_utf8_lossy(&output.stdout)).context("cannot read cargo's metadata")
+    MetadataCommand::parse(String::from_utf8_lossy(&output.stdout))
+        .context("cannot read cargo's metadata")
 }
 
 /// Runs a cargo command that builds, showing its progress and that of the kernels.
 pub(crate) fn build(ui: &Ui, mut command: Command) -> Result<Outputs> {
     let journal = Journal::new()?;
     command.env(vars::EVENTS, journal.path()).args(output_flags(ui));
-    ui.detail("Running", format!("cargo {}", gpu_core::join(command.get_args().map(|it| it.display()), " ")));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_start)?;
+    ui.detail(
+        "Running",
+        format!("cargo {}", gpu_core::join(command.get_args().map(|it| it.display()), " ")),
+    );
+    let mut child =
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_start)?;
     let pipes = child.stdout.take().zip(child.stderr.take());
     let (stdout, stderr) = pipes.context("cargo has no output")?;
 
@@ -87,7 +95,8 @@ pub(crate) fn build(ui: &Ui, mut command: Command) -> Result<Outputs> {
         _ if status.success() => return Ok(outputs),
         Some(error) => error,
         None if status.code().is_none() || said.contains("No space left on device") => {
-            Error::machine(format!("cargo was stopped ({status})")).hint("check the memory and the disk")
+            Error::machine(format!("cargo was stopped ({status})"))
+                .hint("check the memory and the disk")
         }
         None if did_compile => Error::compile("cargo could not compile the Rust code")
             .hint("correct the first error above, and build again"),
@@ -119,7 +128,12 @@ fn refusal(message: &str, said: &str) -> Error {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
     if says(&["--locked was passed", "--frozen was passed"]) {
         Error::check(message).hint("run `cargo generate-lockfile`, and commit Cargo.lock")
-    } else if says(&["failed to download", "Unable to update registry", "offline mode", "--offline was"]) {
+    } else if says(&[
+        "failed to download",
+        "Unable to update registry",
+        "offline mode",
+        "--offline was",
+    ]) {
         Error::machine(message).hint("run `cargo fetch` where there is a network")
     } else if says(&["Permission denied", "Read-only file system"]) {
         Error::machine(message).hint("check the permissions, or pass `--target-dir`")

@@ -33,10 +33,14 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     {
         return Err(stale.into());
     }
-    let LockFile { path, lock, .. } = Provisioner::new(ui, args.workspace.is_offline())?.lock(&workspace, args.update)?;
+    let LockFile { path, lock, .. } =
+        Provisioner::new(ui, args.workspace.is_offline())?.lock(&workspace, args.update)?;
     let is_changed = before.is_none_or(|before| before.lock != lock);
     ui.status(if is_changed { "Wrote" } else { "Current" }, crate::ui::near(&path).display());
-    let toolkits = lock.toolkits.iter().map(|it| json!({ "release": it.release, "platform": it.platform, "nvcc": it.nvcc }));
+    let toolkits = lock
+        .toolkits
+        .iter()
+        .map(|it| json!({ "release": it.release, "platform": it.platform, "nvcc": it.nvcc }));
     ui.report(&json!({ "path": path.to_string_lossy(), "changed": is_changed, "archs": lock.archs, "toolkits": Vec::from_iter(toolkits) }));
     Ok(())
 }

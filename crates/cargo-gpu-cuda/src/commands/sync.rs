@@ -22,7 +22,9 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
     let lock = provisioner.lock(&workspace, false)?.lock;
     let requests = match Request::new(args.toolkit.as_deref())? {
-        Request::Default => lock.requirements.toolkit.iter().copied().map(Request::Release).collect(),
+        Request::Default => {
+            lock.requirements.toolkit.iter().copied().map(Request::Release).collect()
+        }
         one => vec![one],
     };
     let mut toolkits = Vec::new();

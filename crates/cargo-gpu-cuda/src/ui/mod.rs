@@ -77,7 +77,8 @@ impl Ui {
     /// A result, for programs. It is printed last, and also if the command then fails.
     pub(crate) fn report(&self, report: &impl Serialize) {
         if self.is_json {
-            let value = serde_json::to_value(report).unwrap_or_else(|error| error.to_string().into());
+            let value =
+                serde_json::to_value(report).unwrap_or_else(|error| error.to_string().into());
             *self.report.lock().unwrap_or_else(PoisonError::into_inner) = value;
         }
     }

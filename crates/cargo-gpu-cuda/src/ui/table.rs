@@ -25,13 +25,17 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widest = |column| self.rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.width()).max();
+        let widest = |column| {
+            self.rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.width()).max()
+        };
         let widths: Vec<_> = (0..self.is_right_aligned.len()).filter_map(widest).collect();
         let line = |row: &Vec<String>| {
-            let cells = row.iter().zip(&widths).zip(&self.is_right_aligned).map(|((cell, width), is_right)| {
-                let padding = " ".repeat(width - cell.width());
-                if *is_right { padding + cell } else { format!("{cell}{padding}") }
-            });
+            let cells = row.iter().zip(&widths).zip(&self.is_right_aligned).map(
+                |((cell, width), is_right)| {
+                    let padding = " ".repeat(width - cell.width());
+                    if *is_right { padding + cell } else { format!("{cell}{padding}") }
+                },
+            );
             gpu_core::join(cells, "  ").trim_end().to_owned()
         };
         f.write_str(&gpu_core::join(self.rows.iter().map(line), "\n"))

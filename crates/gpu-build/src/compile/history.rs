@@ -38,7 +38,8 @@ impl History {
     /// Why the cache has nothing under these facts.
     pub(super) fn reason(&self, job: &str, facts: &Facts) -> String {
         let Some(past) = self.before.get(job) else { return "it is new".to_owned() };
-        match facts.iter().zip(&past.facts).find(|((_, now), before)| fingerprint(now) != **before) {
+        match facts.iter().zip(&past.facts).find(|((_, now), before)| fingerprint(now) != **before)
+        {
             Some(((name, _), _)) => format!("{name} changed"),
             None => "the cache lost it".to_owned(),
         }

@@ -102,26 +102,38 @@ impl<'a> Memo<'a> {
         // A warning names a line, which may have moved if its file changed.
         let warnings = &attempt.product.diagnostics;
         let shared = self.shared(&attempt.shared);
-        let mut files = attempt.own.iter().chain(&shared.inputs).filter(|it| it.kind == InputKind::File);
+        let mut files =
+            attempt.own.iter().chain(&shared.inputs).filter(|it| it.kind == InputKind::File);
         attempt.code == text.code
-            && (warnings.is_empty() || files.all(|it| !warnings.contains(&it.path) || self.seen.is_current(it)))
+            && (warnings.is_empty()
+                || files.all(|it| !warnings.contains(&it.path) || self.seen.is_current(it)))
             && self.has(&attempt.product)
     }
 
     /// Adds an attempt by a compiler that started at `start`.
-    pub(super) fn record(&self, source: &Source, text: Preprocessed, start: SystemTime, product: Product) -> Result<Attempt> {
-        let (outside, inside): (Vec<_>, Vec<_>) = text.files.iter().partition(|it| it.starts_with('/'));
+    pub(super) fn record(
+        &self,
+        source: &Source,
+        text: Preprocessed,
+        start: SystemTime,
+        product: Product,
+    ) -> Result<Attempt> {
+        let (outside, inside): (Vec<_>, Vec<_>) =
+            text.files.iter().partition(|it| it.starts_with('/'));
         let observe = |file: &&String| self.seen.observe_used(file, start);
         // A header that appears in one of these could take the place of one that was included.
         let beside = inside.iter().filter_map(|file| Path::new(file).parent()?.to_str());
-        let folders: BTreeSet<_> = beside.chain(source.search_path.iter().map(String::as_str)).collect();
+        let folders: BTreeSet<_> =
+            beside.chain(source.search_path.iter().map(String::as_str)).collect();
         let listings = folders.into_iter().map(|it| self.seen.observe(InputKind::Headers, it));
 
         let inputs: Vec<_> = outside.iter().map(observe).collect();
         let shared = self.cache.put_blob(cache::to_json(&inputs)?.as_bytes())?;
-        self.known().insert(shared.clone(), Arc::new(Shared { change: self.change(&inputs), inputs }));
+        self.known()
+            .insert(shared.clone(), Arc::new(Shared { change: self.change(&inputs), inputs }));
         let own = inside.iter().map(observe).chain(listings).collect();
-        let attempt = Attempt { context: source.context.clone(), own, shared, code: text.code, product };
+        let attempt =
+            Attempt { context: source.context.clone(), own, shared, code: text.code, product };
 
         let mut attempts = self.attempts(source);
         attempts.insert(0, attempt.clone());
@@ -131,7 +143,10 @@ impl<'a> Memo<'a> {
     }
 
     /// Every input of these attempts, with the stamps that spare the next check a read.
-    pub(super) fn inputs<'b>(&self, attempts: impl Iterator<Item = &'b Attempt> + Clone) -> Vec<Input> {
+    pub(super) fn inputs<'b>(
+        &self,
+        attempts: impl Iterator<Item = &'b Attempt> + Clone,
+    ) -> Vec<Input> {
         let shared: BTreeSet<_> = attempts.clone().map(|attempt| &attempt.shared).collect();
         let shared: Vec<_> = shared.into_iter().map(|digest| self.shared(digest)).collect();
         let all = attempts.flat_map(|it| &it.own).chain(shared.iter().flat_map(|it| &it.inputs));
@@ -150,7 +165,8 @@ impl<'a> Memo<'a> {
         if let Some(shared) = self.known().get(digest) {
             return Arc::clone(shared);
         }
-        let inputs: Option<Vec<Input>> = self.cache.blob(digest).and_then(|it| serde_json::from_slice(&it).ok());
+        let inputs: Option<Vec<Input>> =
+            self.cache.blob(digest).and_then(|it| serde_json::from_slice(&it).ok());
         let shared = Arc::new(match inputs {
             Some(inputs) => Shared { change: self.change(&inputs), inputs },
             None => Shared { inputs: Vec::new(), change: Some("the cache lost it".to_owned()) },

@@ -35,13 +35,22 @@ pub(crate) struct Results {
     pub(crate) inputs: Vec<Input>,
 }
 
-pub(crate) fn all(build: &Build, setup: &Setup, modules: &[Module], seen: &Inputs) -> Result<Results> {
+pub(crate) fn all(
+    build: &Build,
+    setup: &Setup,
+    modules: &[Module],
+    seen: &Inputs,
+) -> Result<Results> {
     let Build { package, situation, .. } = build;
     let scratch = Scratch::new(&package.out_dir)?;
     let cache = match situation.store.as_ref().and_then(Cache::locate) {
-        Some(cache) => cache.check_writable().map(|()| cache).map_err(|error| {
-            cargo::tell("warning", format!("building without the cache: {}", error.message));
-        }).ok(),
+        Some(cache) => cache
+            .check_writable()
+            .map(|()| cache)
+            .map_err(|error| {
+                cargo::tell("warning", format!("building without the cache: {}", error.message));
+            })
+            .ok(),
         None => None,
     };
     // Stages hand their products on through the cache, so there has to be one.
@@ -50,7 +59,8 @@ pub(crate) fn all(build: &Build, setup: &Setup, modules: &[Module], seen: &Input
     let nvcc = Nvcc::new(&package.root, setup, &scratch)?;
     let history = History::load(&cache, &package.name);
     let job_memory = situation.config.job_memory.map_or(JOB_MEMORY, |size| size.0.max(1));
-    let most_jobs = memory::available().map_or(usize::MAX, |free| (free / job_memory).max(1) as usize);
+    let most_jobs =
+        memory::available().map_or(usize::MAX, |free| (free / job_memory).max(1) as usize);
 
     // The first round takes the cache's files on trust until it needs them. If one turns out
     // damaged, the second checks each as it goes, and makes the bad ones again.

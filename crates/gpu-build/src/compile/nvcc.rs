@@ -58,7 +58,11 @@ impl<'a> Nvcc<'a> {
     }
 
     /// Compiles the source to PTX for `arch`, or with none to the module's whole artifact.
-    pub(super) fn compile(&self, module: &Module, arch: Option<Arch>) -> Result<(Made, Preprocessed)> {
+    pub(super) fn compile(
+        &self,
+        module: &Module,
+        arch: Option<Arch>,
+    ) -> Result<(Made, Preprocessed)> {
         let mode = match (arch, module.output) {
             (Some(_), _) => "-ptx",
             (None, Output::Static) => "-c",
@@ -74,7 +78,13 @@ impl<'a> Nvcc<'a> {
         Ok(self.on_source(module, arch, mode, product)?.1)
     }
 
-    fn on_source(&self, module: &Module, arch: Option<Arch>, mode: &str, product: &str) -> Result<(Made, Preprocessed)> {
+    fn on_source(
+        &self,
+        module: &Module,
+        arch: Option<Arch>,
+        mode: &str,
+        product: &str,
+    ) -> Result<(Made, Preprocessed)> {
         let folder = self.scratch.child()?;
         let mut options = preprocessor_options(module, arch);
         let source = self.plain_source(module, &folder, &mut options)?;
@@ -96,8 +106,11 @@ impl<'a> Nvcc<'a> {
         let texts: Vec<_> = texts.iter().map(fs_err::read).collect::<Result<_, _>>()?;
         let mut text = Preprocessed::read(&texts);
         if text.files.is_empty() {
-            return Err(Error::input(format!("cannot tell which headers {} includes", module.source))
-                .hint("remove the flag that turns off the preprocessor's line markers"));
+            return Err(Error::input(format!(
+                "cannot tell which headers {} includes",
+                module.source
+            ))
+            .hint("remove the flag that turns off the preprocessor's line markers"));
         }
         let files = text.files.iter().map(|file| self.with_real_paths(file));
         text.files = files.chain([module.source.clone()]).collect();
@@ -105,9 +118,17 @@ impl<'a> Nvcc<'a> {
     }
 
     /// The source itself if nvcc may see its path, and else a file that includes it.
-    fn plain_source(&self, module: &Module, folder: &Scratch, options: &mut Vec<String>) -> Result<PathBuf> {
+    fn plain_source(
+        &self,
+        module: &Module,
+        folder: &Scratch,
+        options: &mut Vec<String>,
+    ) -> Result<PathBuf> {
         let (source, absolute) = (Path::new(&module.source), self.root.join(&module.source));
-        if is_plain_path(source) && is_plain_path(self.root) && is_plain_path(&fs_err::canonicalize(&absolute)?) {
+        if is_plain_path(source)
+            && is_plain_path(self.root)
+            && is_plain_path(&fs_err::canonicalize(&absolute)?)
+        {
             return Ok(source.to_owned());
         }
         let path = absolute.to_str().filter(|path| !path.contains(['\n', '\r']));
@@ -167,7 +188,10 @@ impl<'a> Nvcc<'a> {
             return Ok(arguments.clone());
         }
         let mut command = self.nvcc(module, folder);
-        command.args(gencodes(&module.images)).args(["--dryrun", "-fatbin"]).arg(folder.file("any.cu"));
+        command
+            .args(gencodes(&module.images))
+            .args(["--dryrun", "-fatbin"])
+            .arg(folder.file("any.cu"));
         let steps = self.run(command, module, folder)?;
         let call = steps.lines().find_map(|line| line.strip_prefix("#$ fatbinary "));
         let mut arguments = call.and_then(shlex::split).unwrap_or_default();
@@ -185,9 +209,12 @@ impl<'a> Nvcc<'a> {
         command.args(dump::ARGUMENTS).arg(file);
         let output = command.output().map_err(|error| cannot_start(&command, &error))?;
         if !output.status.success() {
-            return Err(Error::check(format!("cuobjdump cannot read what {} became", module.source))
-                .note(String::from_utf8_lossy(&output.stderr))
-                .hint("look for a flag, or a wrapper around nvcc, that changes the output"));
+            return Err(Error::check(format!(
+                "cuobjdump cannot read what {} became",
+                module.source
+            ))
+            .note(String::from_utf8_lossy(&output.stderr))
+            .hint("look for a flag, or a wrapper around nvcc, that changes the output"));
         }
         Ok(dump::parse(&String::from_utf8_lossy(&output.stdout)))
     }
@@ -210,7 +237,13 @@ impl<'a> Nvcc<'a> {
         command
     }
 
-    fn make(&self, mut command: Command, module: &Module, folder: &Scratch, product: &str) -> Result<Made> {
+    fn make(
+        &self,
+        mut command: Command,
+        module: &Module,
+        folder: &Scratch,
+        product: &str,
+    ) -> Result<Made> {
         let product = folder.file(product);
         command.arg("-o").arg(&product);
         let diagnostics = self.run(command, module, folder)?;
@@ -220,7 +253,8 @@ impl<'a> Nvcc<'a> {
     fn run(&self, mut command: Command, module: &Module, folder: &Scratch) -> Result<String> {
         let output = command.output().map_err(|error| cannot_start(&command, &error))?;
         let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        let said = self.with_real_paths(&said.replace(&format!("{}/", folder.path().display()), ""));
+        let said =
+            self.with_real_paths(&said.replace(&format!("{}/", folder.path().display()), ""));
         if output.status.success() {
             Ok(said.trim().to_owned())
         } else {
@@ -230,7 +264,8 @@ impl<'a> Nvcc<'a> {
 
     /// Undoes the aliases, and spells the package's files from its folder on.
     fn with_real_paths(&self, text: &str) -> String {
-        let text = text.replace(&*self.toolkit.to_string_lossy(), &self.real_toolkit.to_string_lossy());
+        let text =
+            text.replace(&*self.toolkit.to_string_lossy(), &self.real_toolkit.to_string_lossy());
         let root = format!("{}/", self.root.display());
         join(text.lines().map(|line| line.strip_prefix(&root).unwrap_or(line)), "\n")
     }

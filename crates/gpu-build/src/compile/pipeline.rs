@@ -3,12 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::{
-    Result,
-    config::Output,
-    digest::Digest,
-    flags::Effect,
-    image::Image,
-    plan::Module,
+    Result, config::Output, digest::Digest, flags::Effect, image::Image, plan::Module,
     receipt::Event,
 };
 
@@ -42,7 +37,11 @@ struct Pipeline<'a> {
 }
 
 /// `None` if the cache turned out to have lost a file.
-pub(super) fn run(stages: &Stages<'_>, modules: &[Module], most_jobs: usize) -> Result<Option<Results>> {
+pub(super) fn run(
+    stages: &Stages<'_>,
+    modules: &[Module],
+    most_jobs: usize,
+) -> Result<Option<Results>> {
     let progress = modules.iter().map(|_| Progress::default()).collect();
     let mut pipeline = Pipeline { stages, modules, progress, done: 0 };
     let mut queue = Queue::default();
@@ -106,7 +105,11 @@ impl Pipeline<'_> {
                 progress.judged = Some(product);
                 self.done += 1;
                 let package = self.stages.package.name.clone();
-                events::send(&Event::Progress { package, done: self.done, total: self.modules.len() });
+                events::send(&Event::Progress {
+                    package,
+                    done: self.done,
+                    total: self.modules.len(),
+                });
                 None
             }
         };

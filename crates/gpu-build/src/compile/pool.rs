@@ -50,7 +50,8 @@ pub(super) fn run<J: Send + 'static, T: Send + 'static>(
     }
     let (sender, messages) = mpsc::channel();
     let token_sender = sender.clone();
-    let helper = client()?.into_helper_thread(move |token| drop(token_sender.send(Message::Token(token))))?;
+    let helper = client()?
+        .into_helper_thread(move |token| drop(token_sender.send(Message::Token(token))))?;
     let (mut running, mut requested) = (0, 0);
     let mut tokens = Vec::new();
     let mut failure = None;
@@ -61,7 +62,10 @@ pub(super) fn run<J: Send + 'static, T: Send + 'static>(
                 queue.jobs.clear();
             }
             // The script itself holds one token, which is not in the list.
-            while running <= tokens.len() && running < most_jobs && let Some((_, job)) = queue.jobs.pop_first() {
+            while running <= tokens.len()
+                && running < most_jobs
+                && let Some((_, job)) = queue.jobs.pop_first()
+            {
                 let (sender, work) = (sender.clone(), &work);
                 scope.spawn(move || {
                     let result = panic::catch_unwind(AssertUnwindSafe(|| work(&job)));

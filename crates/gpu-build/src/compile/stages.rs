@@ -3,16 +3,8 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use gpu_core::{
-    Result,
-    arch::Arch,
-    config::Output,
-    digest::Digest,
-    flags::Effect,
-    image::Image,
-    join,
-    plan::Module,
-    receipt::Event,
-    vars,
+    Result, arch::Arch, config::Output, digest::Digest, flags::Effect, image::Image, join,
+    plan::Module, receipt::Event, vars,
 };
 use gpu_host::{env, setup::Setup};
 
@@ -69,7 +61,9 @@ impl Stages<'_> {
             Stage::Assemble(arch, ptx) => {
                 let Some(ptx) = blob(ptx) else { return Ok(Done::Lost) };
                 let reason = self.history.reason(&job, &facts);
-                self.keep(self.timed(&job, &facts, reason, || self.nvcc.assemble(module, *arch, &ptx))?)?
+                self.keep(
+                    self.timed(&job, &facts, reason, || self.nvcc.assemble(module, *arch, &ptx))?,
+                )?
             }
             Stage::Pack(images) => {
                 let Some(images) = images.iter().map(blob).collect::<Option<Vec<_>>>() else {
@@ -78,7 +72,8 @@ impl Stages<'_> {
                 let fatbin = self.nvcc.pack(module, &images)?;
                 let held = self.nvcc.judge(module, &fatbin)?;
                 // cuobjdump cannot read bare PTX, which is packed only to be judged.
-                let kept = (module.output != Output::Ptx).then(|| self.memo.cache.put_blob(&fatbin));
+                let kept =
+                    (module.output != Output::Ptx).then(|| self.memo.cache.put_blob(&fatbin));
                 Product { content: kept.transpose()?, held, ..Product::default() }
             }
             Stage::Judge(artifact) => {
@@ -90,7 +85,13 @@ impl Stages<'_> {
         Ok(Done::Derived(product))
     }
 
-    fn compile(&self, module: &Module, arch: Option<Arch>, job: &str, facts: &Facts) -> Result<Done> {
+    fn compile(
+        &self,
+        module: &Module,
+        arch: Option<Arch>,
+        job: &str,
+        facts: &Facts,
+    ) -> Result<Done> {
         let source = self.source(module, arch, facts);
         let attempts = self.memo.attempts(&source);
         // With nothing to compare with, preprocessing first would only do it twice.
@@ -98,7 +99,10 @@ impl Stages<'_> {
             let start = SystemTime::now();
             let text = self.nvcc.preprocess(module, arch)?;
             if let Some(same) = attempts.iter().find(|it| self.memo.has_same_code(it, &text)) {
-                return self.memo.record(&source, text, start, same.product.clone()).map(Done::Compiled);
+                return self
+                    .memo
+                    .record(&source, text, start, same.product.clone())
+                    .map(Done::Compiled);
             }
         }
         let reason = attempts.first().and_then(|latest| self.memo.objection(&source, latest));
@@ -108,7 +112,13 @@ impl Stages<'_> {
         self.memo.record(&source, text, start, self.keep(made)?).map(Done::Compiled)
     }
 
-    fn timed<T>(&self, job: &str, facts: &Facts, reason: String, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn timed<T>(
+        &self,
+        job: &str,
+        facts: &Facts,
+        reason: String,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         events::send(&Event::Started { job: job.to_owned(), reason });
         let start = Instant::now();
         let result = work().inspect(|_| self.history.record(job, facts, start.elapsed()));
@@ -117,7 +127,11 @@ impl Stages<'_> {
     }
 
     fn keep(&self, Made { product, diagnostics }: Made) -> Result<Product> {
-        Ok(Product { content: Some(self.memo.cache.put_blob(&product)?), diagnostics, held: Vec::new() })
+        Ok(Product {
+            content: Some(self.memo.cache.put_blob(&product)?),
+            diagnostics,
+            held: Vec::new(),
+        })
     }
 
     /// How long the job and those that wait for it may take, to start the longest first.
@@ -128,10 +142,13 @@ impl Stages<'_> {
             let size = self.package.root.join(&module.source).metadata().map_or(0, |it| it.len());
             Duration::from_millis(500 + size / 10)
         };
-        let assembly = |arch| past(&Stage::Assemble(arch, Digest::of(""))).unwrap_or_else(|| by_size() / 2);
+        let assembly =
+            |arch| past(&Stage::Assemble(arch, Digest::of(""))).unwrap_or_else(|| by_size() / 2);
         match stage {
             Stage::Compile(Some(arch)) => past(stage).unwrap_or_else(by_size) + assembly(*arch),
-            Stage::Compile(None) => past(stage).unwrap_or_else(|| by_size() * 2 * module.images.len() as u32),
+            Stage::Compile(None) => {
+                past(stage).unwrap_or_else(|| by_size() * 2 * module.images.len() as u32)
+            }
             Stage::Assemble(arch, _) => assembly(*arch),
             Stage::Pack(_) | Stage::Judge(_) => Duration::ZERO,
         }
@@ -157,7 +174,9 @@ impl Stages<'_> {
                 ]);
             }
             Stage::Assemble(arch, ptx) => facts.push(("its PTX", format!("{arch} {ptx}"))),
-            Stage::Pack(parts) => facts.push(("an image", format!("{} {}", images(), join(parts, " ")))),
+            Stage::Pack(parts) => {
+                facts.push(("an image", format!("{} {}", images(), join(parts, " "))))
+            }
             Stage::Judge(artifact) => facts.push(("the artifact", artifact.to_string())),
         }
         facts
@@ -168,7 +187,11 @@ impl Stages<'_> {
         let mut search_path = module.flags.search_path.clone();
         search_path.extend(from_variables.map(|it| it.to_string_lossy().into_owned()));
         let mut context = nvcc::preprocessor_options(module, arch);
-        context.push(format!("{:?} {:?}", self.setup.toolkit.root, vars::INCLUDE_PATHS.map(env::path)));
+        context.push(format!(
+            "{:?} {:?}",
+            self.setup.toolkit.root,
+            vars::INCLUDE_PATHS.map(env::path)
+        ));
         Source { key: key(facts), context: Digest::of_all(context), search_path }
     }
 }

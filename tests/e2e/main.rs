@@ -1,0 +1,17 @@
+//! End-to-end tests: the real command and cargo, on crates that each test makes.
+//!
+//! A test that needs a toolkit or another program is ignored under plain `cargo test`.
+//! `cargo xtask test` installs those, and runs it.
+
+mod support;
+
+mod awkward_text;
+mod bad_input;
+mod candle;
+mod faults;
+mod locking;
+mod model;
+mod outputs;
+mod rebuilds;
+mod targets;
+mod verification;

@@ -1,0 +1,48 @@
+//! Builds the stand-ins for NVIDIA's driver, and puts them on the loader's path.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::symlink,
+    path::PathBuf,
+    sync::OnceLock,
+};
+
+use gpu_core::digest::Digest;
+use gpu_host::files;
+
+use super::{Run, kept, repository, write};
+
+const FLAGS: &str = "-std=c++20 -O1 -shared -fPIC -pthread";
+
+impl Run {
+    /// A machine with these GPUs, as `DOUBLE_GPUS` spells them.
+    pub(crate) fn on_gpus(self, gpus: &str) -> Self {
+        self.env("LD_LIBRARY_PATH", folder())
+            .env("DOUBLE_GPUS", gpus)
+            .without("CUDA_VISIBLE_DEVICES")
+    }
+}
+
+/// Holds `libcuda.so.1` and `libnvidia-ml.so.1`.
+pub(crate) fn folder() -> &'static PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let sources = |part| files::children(&repository().join("tests/doubles").join(part), "");
+        let texts = ["", "libcuda", "nvml"].into_iter().flat_map(sources).flat_map(fs::read);
+        let folder = kept(&format!("doubles-{}", Digest::of_all(texts).short()));
+        let turn = File::create(kept("doubles.lock")).unwrap();
+        turn.lock().unwrap();
+        if !folder.join("libcuda.so").exists() {
+            for (part, library) in [("libcuda", "libcuda.so.1"), ("nvml", "libnvidia-ml.so.1")] {
+                // One unit reads the standard headers once, which is most of the time.
+                let units = sources(part).into_iter().filter(|it| it.extension().unwrap() == "cpp");
+                let unit = folder.join(format!("{part}.cpp"));
+                write(&unit, String::from_iter(units.map(|it| format!("#include {it:?}\n"))));
+                let compiler = Run::new("g++").line(FLAGS).line("-Wall -Wextra -Werror -o");
+                compiler.arg(folder.join(library)).arg(unit).arg("-ldl").ok();
+            }
+            symlink("libcuda.so.1", folder.join("libcuda.so")).unwrap();
+        }
+        folder
+    })
+}

@@ -1,0 +1,168 @@
+//! A kernel crate in a temporary folder.
+
+use std::{
+    cell::RefCell,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use gpu_core::vars;
+use gpu_host::files;
+use tempfile::TempDir;
+
+use super::{COMMAND, Run, kept, repository, tools, write};
+
+/// Stores a number that can be read back from the PTX.
+pub(crate) const KERNEL: &str = "#include \"value.h\"\n\
+    extern \"C\" __global__ void store(int* out) { *out = VALUE; }\n";
+
+const MAIN: &str = "include!(concat!(env!(\"OUT_DIR\"), \"/gpu.rs\"));\n\
+    fn main() { println!(\"{}\", std::hint::black_box(STORE).len()); }\n";
+
+const POLICY: &str = "toolkit = [\"12.9\", \"13.1\"]\narchs = [\"80\"]";
+
+/// Most of a first build is the dependencies, so projects take turns in a few target folders.
+const TARGET_FOLDERS: usize = 4;
+
+pub(crate) struct Project {
+    pub(crate) root: PathBuf,
+    pub(crate) target: PathBuf,
+    /// `[package.metadata.gpu]`, `[workspace.metadata.gpu]`, and any other tables.
+    tables: RefCell<[String; 3]>,
+    folder: TempDir,
+    _turn: File,
+}
+
+impl Project {
+    /// A program named `fixture` with one kernel, `src/store.cu`, locked for sm_80.
+    pub(crate) fn new() -> Self {
+        Self::named("project")
+    }
+
+    pub(crate) fn named(name: &str) -> Self {
+        let folder = tempfile::Builder::new().prefix("cargo-gpu-test-").tempdir().unwrap();
+        let (target, turn) = take_target_folder();
+        let tables = RefCell::new(["include = [\"include\"]".into(), POLICY.into(), String::new()]);
+        let root = folder.path().canonicalize().unwrap().join(name);
+        let project = Self { root, target, tables, folder, _turn: turn };
+        project.clean();
+        project.write_manifest();
+        project.write("build.rs", "fn main() { gpu_build::build(); }");
+        project.write("src/main.rs", MAIN);
+        project.write("src/store.cu", KERNEL);
+        project.write("include/value.h", "#ifndef VALUE\n#define VALUE 1001\n#endif\n");
+        let ours = |name| fs::read_to_string(repository().join(name)).unwrap();
+        project.write("Cargo.lock", ours("Cargo.lock"));
+        project.write("gpu.lock", ours("gpu.lock").replace("[\"80\", \"90\"]", "[\"80\"]"));
+        project
+    }
+
+    /// Sets `[package.metadata.gpu]`, besides its `include`.
+    pub(crate) fn config(&self, text: &str) -> &Self {
+        self.table(0, format!("include = [\"include\"]\n{text}"))
+    }
+
+    pub(crate) fn policy(&self, text: &str) -> &Self {
+        self.table(1, text.to_owned())
+    }
+
+    pub(crate) fn other_tables(&self, text: &str) -> &Self {
+        self.table(2, text.to_owned())
+    }
+
+    fn table(&self, index: usize, text: String) -> &Self {
+        self.tables.borrow_mut()[index] = text;
+        self.write_manifest()
+    }
+
+    fn write_manifest(&self) -> &Self {
+        let [config, policy, others] = &*self.tables.borrow();
+        let manifest = format!(
+            "{}\n[package.metadata.gpu]\n{config}\n[workspace.metadata.gpu]\n{policy}\n{others}\n\
+             [profile.dev]\ndebug = false\nincremental = false\n",
+            Self::package("fixture")
+        );
+        self.write("Cargo.toml", manifest)
+    }
+
+    /// The start of a manifest that builds with this repository's gpu-build.
+    pub(crate) fn package(name: &str) -> String {
+        let gpu_build = repository().join("crates/gpu-build");
+        format!(
+            "[package]\nname = \"{name}\"\nversion = \"0.1.0\"\nedition = \"2024\"\n\
+             [build-dependencies]\ngpu-build = {{ path = {gpu_build:?} }}"
+        )
+    }
+
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) -> &Self {
+        write(&self.root.join(path), content);
+        self
+    }
+
+    pub(crate) fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.root.join(path)).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn edit(&self, path: &str, old: &str, new: &str) -> &Self {
+        let text = self.read(path);
+        assert!(text.contains(old), "no {old:?} in {path}");
+        self.write(path, text.replace(old, new))
+    }
+
+    /// A path beside the project, which goes when it goes.
+    pub(crate) fn beside(&self, name: &str) -> PathBuf {
+        self.folder.path().canonicalize().unwrap().join(name)
+    }
+
+    /// As `cargo clean` would, but sparing the dependencies.
+    pub(crate) fn clean(&self) {
+        for folder in ["build", ".fingerprint"].map(|it| self.target.join("debug").join(it)) {
+            files::children(&folder, "fixture").iter().for_each(|it| files::remove(it).unwrap());
+        }
+        files::remove(&self.executable()).unwrap();
+    }
+
+    pub(crate) fn run(&self, program: impl AsRef<Path>) -> Run {
+        Run::new(program.as_ref())
+            .in_folder(&self.root)
+            .env("CARGO_TARGET_DIR", &self.target)
+            .env(vars::CACHE, self.beside("cache"))
+    }
+
+    pub(crate) fn gpu(&self, line: &str) -> Run {
+        self.run(COMMAND).line(line)
+    }
+
+    pub(crate) fn cargo(&self, line: &str) -> Run {
+        self.run(env!("CARGO")).line(line)
+    }
+
+    pub(crate) fn executable(&self) -> PathBuf {
+        self.target.join("debug/fixture")
+    }
+
+    /// What cuobjdump, run by hand, finds in the final program.
+    pub(crate) fn dump(&self) -> String {
+        tools::cuobjdump("-ptx", &self.executable())
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_stores(&self, value: u32) {
+        let dump = self.dump();
+        assert!(dump.contains(&format!(", {value};")), "{value} is not in\n{dump}");
+    }
+}
+
+fn take_target_folder() -> (PathBuf, File) {
+    loop {
+        for index in 0..TARGET_FOLDERS {
+            let turn = File::create(kept(&format!("target-{index}.lock"))).unwrap();
+            if turn.try_lock().is_ok() {
+                return (kept(&format!("target-{index}")), turn);
+            }
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}

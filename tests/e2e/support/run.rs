@@ -1,0 +1,153 @@
+//! Runs a program, and asserts on how it ended.
+
+use std::{
+    ffi::OsStr,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
+    process::{Child, Command, Stdio},
+};
+
+use gpu_core::vars;
+use serde_json::Value;
+
+pub(crate) struct Run(Command);
+
+pub(crate) struct Outcome {
+    /// As a shell gives it: 128 plus the signal, if one ended it.
+    pub(crate) code: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+/// A program that runs in a process group of its own.
+pub(crate) struct Running(Child);
+
+impl Run {
+    /// The program sees no GPU, and none of the developer's own settings but the store and mirror.
+    pub(crate) fn new(program: impl AsRef<OsStr>) -> Self {
+        let mut command = Command::new(program);
+        let own =
+            [vars::TOOLKIT, vars::REQUIRE, vars::LINEINFO, vars::PREPEND_FLAGS, vars::APPEND_FLAGS];
+        let others = [
+            "GITHUB_ACTIONS",
+            "CARGO_TERM_COLOR",
+            "LD_LIBRARY_PATH",
+            "VIRTUAL_ENV",
+            "CONDA_PREFIX",
+        ];
+        for name in own.into_iter().chain(others).chain(vars::TARGET_LISTS) {
+            command.env_remove(name);
+        }
+        let names = std::env::vars().map(|(name, _)| name);
+        for name in names.filter(|name| cargo_gpu_cuda::is_set_by_cargo_run(name)) {
+            command.env_remove(name);
+        }
+        command.env("CUDA_VISIBLE_DEVICES", "").stdin(Stdio::null());
+        Self(command)
+    }
+
+    pub(crate) fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.0.arg(argument);
+        self
+    }
+
+    pub(crate) fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.0.args(arguments);
+        self
+    }
+
+    /// Arguments as a shell would split them.
+    pub(crate) fn line(self, line: &str) -> Self {
+        self.args(shlex::split(line).unwrap())
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    pub(crate) fn without(mut self, name: &str) -> Self {
+        self.0.env_remove(name);
+        self
+    }
+
+    pub(crate) fn in_folder(mut self, folder: &Path) -> Self {
+        self.0.current_dir(folder).env("PWD", folder);
+        self
+    }
+
+    pub(crate) fn first_on_path(self, folder: &Path) -> Self {
+        self.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()))
+    }
+
+    pub(crate) fn start(mut self) -> Running {
+        let command = self.0.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        Running(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(self, code: i32) -> Outcome {
+        self.start().exits(code)
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(self) -> Outcome {
+        self.exits(0)
+    }
+
+    /// Expects an error of ours: this exit code, these words, and a hint.
+    #[track_caller]
+    pub(crate) fn fails(self, code: i32, words: &str) -> Outcome {
+        self.exits(code).says(words).says("hint: ")
+    }
+
+    /// The report of a run with `--json`.
+    #[track_caller]
+    pub(crate) fn report(self) -> Value {
+        self.arg("--json").ok().json()["report"].take()
+    }
+}
+
+impl Running {
+    /// Signals the whole group, as a terminal does.
+    pub(crate) fn signal(&self, signal: i32) {
+        // SAFETY: `kill` takes plain integers.
+        assert_eq!(unsafe { libc::kill(-(self.0.id() as i32), signal) }, 0);
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(self, expected: i32) -> Outcome {
+        let output = self.0.wait_with_output().unwrap();
+        let code = output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        assert_eq!(code, expected, "the exit code\n--- stdout\n{stdout}\n--- stderr\n{stderr}");
+        Outcome { code, stdout, stderr }
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    pub(crate) fn says(self, words: &str) -> Self {
+        assert!(self.has(words), "no {words:?} in\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn never_says(self, words: &str) -> Self {
+        assert!(!self.has(words), "{words:?} in\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    fn has(&self, words: &str) -> bool {
+        self.stdout.contains(words) || self.stderr.contains(words)
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        let document: Value =
+            self.stdout.parse().unwrap_or_else(|_| panic!("not JSON: {}", self.stdout));
+        assert_eq!(document["exit-code"], self.code);
+        document
+    }
+}

@@ -1,0 +1,27 @@
+//! Installs the real programs that the tests run, and names them in `GPU_TEST_*` variables.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use cargo_gpu_cuda::install_tools;
+use xshell::{Shell, cmd};
+
+/// The locked toolkits, the default first.
+pub(crate) fn toolkits(sh: &Shell) -> Result<()> {
+    let document: serde_json::Value = cmd!(sh, "cargo gpu sync --locked --json").read()?.parse()?;
+    let toolkits = document["report"]["toolkits"].as_array().context("sync named no toolkit")?;
+    let folders = toolkits.iter().filter_map(|toolkit| toolkit["path"].as_str());
+    sh.set_var("GPU_TEST_TOOLKITS", std::env::join_paths(folders)?);
+    Ok(())
+}
+
+pub(crate) fn programs() -> Result<PathBuf> {
+    install_tools("test-programs", &["actionlint", "shellcheck", "openssh", "python 3.12.*", "pip"])
+}
+
+pub(crate) fn others(sh: &Shell) -> Result<()> {
+    let programs = programs()?;
+    sh.set_var("GPU_TEST_PYTHON", programs.join("bin/python3"));
+    sh.set_var("GPU_TEST_TOOLS", programs);
+    Ok(())
+}
