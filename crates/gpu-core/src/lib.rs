@@ -23,6 +23,8 @@ pub mod machine;
 pub mod plan;
 pub mod preprocessed;
 pub mod receipt;
+#[cfg(feature = "command")]
+pub mod sanitizer;
 pub mod selection;
 pub mod smoke;
 pub mod target;

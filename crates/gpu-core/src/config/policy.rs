@@ -47,6 +47,9 @@ pub struct Policy {
     pub platforms: List<Platform>,
     pub libraries: BTreeMap<Library, Requirement>,
     pub env: BTreeMap<String, String>,
+    /// Only `sanitize` reads these.
+    #[serde(rename = "suppressions")]
+    _suppressions: serde::de::IgnoredAny,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -1,0 +1,126 @@
+//! The four checks, and the arguments that select them.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use crate::{Error, Result, did_you_mean};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tool {
+    Memcheck,
+    Racecheck,
+    Initcheck,
+    Synccheck,
+}
+
+/// Defaults are spelled out where a verdict depends on them, since they move between releases.
+const SHARED_OPTIONS: [[&str; 2]; 5] = [
+    // The test is a child of the wrapper that records its exit status.
+    ["--target-processes", "all"],
+    ["--require-cuda-init", "yes"],
+    // By default it gives up on a test that makes no CUDA call in its first minute.
+    ["--launch-timeout", "0"],
+    // What is not printed cannot be suppressed, so 100 is too few. With no limit, one bad
+    // launch prints a backtrace for each of its threads and fills the disk.
+    ["--print-limit", "10000"],
+    // Showing a source line takes its whole path.
+    ["--strip-paths", "no"],
+];
+
+const MEMCHECK_OPTIONS: [[&str; 2]; 2] =
+    [["--leak-check", "full"], ["--report-api-errors", "explicit"]];
+
+impl Tool {
+    const ALL: [Self; 4] = [Self::Memcheck, Self::Racecheck, Self::Initcheck, Self::Synccheck];
+
+    /// Reads `memcheck,racecheck` or `all`. Each tool comes once, and memcheck first.
+    pub fn parse_list(list: &str) -> Result<Vec<Self>> {
+        let mut tools = BTreeSet::new();
+        for word in list.split([',', ';', ' ']).filter(|word| !word.is_empty()) {
+            if word.eq_ignore_ascii_case("all") {
+                tools.extend(Self::ALL);
+            } else {
+                tools.insert(word.parse().map_err(|error: Error| {
+                    error.hint(did_you_mean(word, Self::names().chain(["all"])))
+                })?);
+            }
+        }
+        if tools.is_empty() {
+            return Err(Error::input("the list of tools is empty")
+                .hint("name a tool such as `memcheck`, or `all`"));
+        }
+        Ok(tools.into_iter().collect())
+    }
+
+    /// The arguments of compute-sanitizer that come before `--log-file` and the program.
+    pub fn args(self) -> Vec<&'static str> {
+        let mut args = vec!["--tool", self.name()];
+        if self == Self::Memcheck {
+            args.extend(MEMCHECK_OPTIONS.as_flattened());
+        }
+        args.extend(SHARED_OPTIONS.as_flattened());
+        args
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Memcheck => "memcheck",
+            Self::Racecheck => "racecheck",
+            Self::Initcheck => "initcheck",
+            Self::Synccheck => "synccheck",
+        }
+    }
+
+    fn names<'a>() -> impl Iterator<Item = &'a str> {
+        Self::ALL.into_iter().map(|tool| tool.name())
+    }
+}
+
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Tool {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|tool| text.eq_ignore_ascii_case(tool.name())).ok_or_else(|| {
+            Error::input(format!("`{text}` is not a sanitizer tool"))
+                .hint(did_you_mean(text, Self::names()))
+        })
+    }
+}
+
+serde_as_text!(Tool);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_takes_any_case_order_and_repeats() {
+        let tools = Tool::parse_list("SyncCheck, memcheck,MEMCHECK").unwrap();
+        assert_eq!(tools, [Tool::Memcheck, Tool::Synccheck]);
+        assert_eq!(Tool::parse_list("racecheck,All").unwrap(), Tool::ALL);
+    }
+
+    #[test]
+    fn a_wrong_list_gets_a_hint() {
+        insta::assert_snapshot!(Tool::parse_list("memcheck,racechek").unwrap_err(), @"
+        `racechek` is not a sanitizer tool
+          hint: did you mean `racecheck`?
+        ");
+        assert_eq!(Tool::parse_list("al").unwrap_err().hint.unwrap(), "did you mean `all`?");
+        assert_eq!(Tool::parse_list(" ,").unwrap_err().message, "the list of tools is empty");
+    }
+
+    #[test]
+    fn only_memcheck_looks_for_leaks() {
+        for tool in Tool::ALL {
+            let args = tool.args().join(" ");
+            assert!(args.starts_with(&format!("--tool {tool} ")));
+            assert_eq!(args.contains("--leak-check full"), tool == Tool::Memcheck);
+        }
+    }
+}
