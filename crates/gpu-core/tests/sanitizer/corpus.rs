@@ -1,0 +1,88 @@
+//! Checks the parser against real logs, which are NVIDIA's and so not in this repository.
+#![expect(clippy::disallowed_methods, reason = "the logs are in a folder that the caller names")]
+
+use std::{env, fs};
+
+use gpu_core::{
+    join,
+    sanitizer::{Ending, Finding, Flaw, Verdict},
+};
+
+use crate::{PASSED, ended};
+
+/// How the program ended, its verdict, the log's flaw, and each finding as `outline` gives it.
+type Expected = (Ending, Verdict, Option<Flaw>, &'static [&'static str]);
+
+fn expected(name: &str) -> Option<Expected> {
+    let whole = |findings| -> Expected { (PASSED, Verdict::Findings, None, findings) };
+    let excerpt =
+        |flaw, findings| -> Expected { (PASSED, Verdict::Findings, Some(flaw), findings) };
+    Some(match name {
+        "local-missing-executable" => {
+            (Ending::NeverStarted, Verdict::NotStarted, Some(Flaw::NoSummary), &[])
+        }
+        "local-no-libcuda" => {
+            (Ending::NeverStarted, Verdict::NotStarted, Some(Flaw::UnknownText), &[])
+        }
+        "local-require-cuda-init-no-hides-exit-101" => {
+            (Ending::Exited(101), Verdict::Failed, None, &[])
+        }
+        "local-terminated-before-first-api" => (PASSED, Verdict::NoCuda, None, &[]),
+        "manual-memcheck-clean" => (PASSED, Verdict::Clean, None, &[]),
+        "manual-initcheck" => whole(&["1 uninitialized mult (122,0,0)"]),
+        "manual-memcheck-api-error" => excerpt(Flaw::NoSummary, &["1 api-error cudaMalloc"]),
+        "manual-memcheck-invalid-write" => whole(&[
+            "1 invalid-access unaligned_kernel (0,0,0) 4B",
+            "1 invalid-access out_of_bounds_kernel (0,0,0) 1024B",
+        ]),
+        "manual-memcheck-invalid-write-lineinfo" => whole(&[
+            "1 invalid-access unaligned_kernel memcheck_demo.cu:34 (0,0,0) 4B",
+            "1 invalid-access out_of_bounds_kernel memcheck_demo.cu:39 (0,0,0) 1024B",
+        ]),
+        "manual-memcheck-leak" => excerpt(Flaw::Miscounted, &["1 leak 1024B"]),
+        "manual-racecheck-analysis" => whole(&["1 race sumKernel block_error.cu:41"]),
+        "manual-racecheck-hazard-warning" => {
+            excerpt(Flaw::NoSummary, &["1 race sumKernel warp_error.cu:44 (35,0,0)"])
+        }
+        "manual-synccheck-invalid-arguments" => {
+            excerpt(Flaw::NoSummary, &["1 barrier myKernel illegal_syncwarp.cu:48 (0,0,0)"])
+        }
+        "samples-initcheck-unused-memory" => whole(&["1 unused-memory 1B"]),
+        "samples-memcheck-leak" => whole(&["1 leak 1B"]),
+        "samples-memcheck-read-write-atomic-oldformat" => whole(&[
+            "1 invalid-access IncrementTwice (0,0,0)",
+            "2 invalid-access IncrementTwice (0,0,0)",
+            "1 invalid-access IncrementTwice (0,0,0)",
+        ]),
+        _ => return None,
+    })
+}
+
+fn outline(finding: &Finding) -> String {
+    let parts = [
+        Some(format!("{} {}", finding.count, finding.kind.name())),
+        finding.kernel.clone(),
+        finding.api.clone(),
+        finding.location.as_ref().map(|it| it.to_string().rsplit('/').take(1).collect()),
+        finding.thread.map(|thread| format!("({})", join(thread, ","))),
+        finding.allocation.as_ref().map(|it| format!("{}B", it.size)),
+    ];
+    join(parts.into_iter().flatten(), " ")
+}
+
+#[test]
+#[ignore = "needs SANITIZER_LOGS, a folder of real logs"]
+fn real_logs_give_the_right_findings_and_verdicts() {
+    let folder = env::var_os("SANITIZER_LOGS").expect("SANITIZER_LOGS should name a folder");
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let logs: Vec<_> = paths.filter(|path| !path.ends_with("README.md")).collect();
+    assert!(!logs.is_empty(), "SANITIZER_LOGS holds no log");
+    for path in logs {
+        let name = path.file_stem().unwrap().to_string_lossy();
+        let (ending, verdict, flaw, findings) =
+            expected(&name).unwrap_or_else(|| panic!("`{name}` has no expectation"));
+        let outcome = ended(ending, fs::read(&path).unwrap());
+        assert_eq!(outcome.findings.iter().map(outline).collect::<Vec<_>>(), findings, "{name}");
+        assert_eq!((outcome.verdict, outcome.flaw, outcome.unlisted), (verdict, flaw, 0), "{name}");
+    }
+}

@@ -1,0 +1,56 @@
+//! Logs go in and verdicts come out, as the runner sees it.
+
+mod corpus;
+mod findings;
+mod properties;
+mod suppressions;
+mod verdicts;
+
+use gpu_core::sanitizer::{Ending, Log, Outcome, Suppressions, Tool};
+
+/// The text of a file in `logs/`.
+macro_rules! fixture {
+    ($name:literal) => {
+        include_str!(concat!("logs/", $name, ".log"))
+    };
+}
+use fixture;
+
+const PASSED: Ending = Ending::Exited(0);
+
+fn judge(tool: Tool, ending: Ending, log: impl AsRef<[u8]>, accepted: &Suppressions) -> Outcome {
+    Outcome::judge(tool, ending, Log::read(log.as_ref()).unwrap(), accepted)
+}
+
+/// Under memcheck, with no suppressions.
+fn ended(ending: Ending, log: impl AsRef<[u8]>) -> Outcome {
+    judge(Tool::Memcheck, ending, log, &Suppressions::default())
+}
+
+fn passed(log: impl AsRef<[u8]>) -> Outcome {
+    ended(PASSED, log)
+}
+
+/// One suppression with these keys.
+fn suppress(keys: &str) -> Suppressions {
+    let manifest = format!("[[workspace.metadata.gpu.suppressions]]\nreason = 'known'\n{keys}");
+    Suppressions::from_manifest(&manifest, "Cargo.toml").unwrap()
+}
+
+/// The lines as the sanitizer would write them.
+fn prefixed(text: &str) -> String {
+    text.lines().map(|line| format!("========= {line}\n")).collect()
+}
+
+fn bad_write(line: usize, thread: usize) -> String {
+    prefixed(&format!(
+        "Invalid __global__ write of size 4 bytes
+    at fill(float *)+0x{thread:x} in fill.cu:{line}
+    by thread ({thread},0,0) in block (0,0,0)
+    Address 0x{thread:x} is out of bounds\n\n"
+    ))
+}
+
+fn summary(errors: usize) -> String {
+    prefixed(&format!("ERROR SUMMARY: {errors} errors"))
+}
