@@ -17,6 +17,27 @@ pub enum VersionCall {
     WritesParts(&'static str),
 }
 
+impl VersionCall {
+    pub fn symbol(self) -> &'static str {
+        let (Self::Returns(name)
+        | Self::WritesCode(name)
+        | Self::WritesPair(name)
+        | Self::WritesParts(name)) = self;
+        name
+    }
+}
+
+/// How to learn which CUDA release a library was built for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flavour {
+    /// `size_t f(void)`, which returns a code such as 12090.
+    Returns(&'static str),
+    /// Its read-only data has the release after this text.
+    TextAfter(&'static str),
+    /// It is numbered as the toolkit is.
+    OwnVersion,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Library {
     /// Its key in `libraries`.
@@ -29,6 +50,7 @@ pub struct Library {
     /// The conda package that holds its headers and brings the rest along.
     pub package: &'static str,
     pub call: VersionCall,
+    pub flavour: Flavour,
 }
 
 pub const LIBRARIES: &[Library] = &[
@@ -39,6 +61,7 @@ pub const LIBRARIES: &[Library] = &[
         parts: &["Lt"],
         package: "libcublas-dev",
         call: VersionCall::WritesParts("cublasGetProperty"),
+        flavour: Flavour::Returns("cublasGetCudartVersion"),
     },
     Library {
         key: "cudnn",
@@ -57,6 +80,7 @@ pub const LIBRARIES: &[Library] = &[
         ],
         package: "cudnn",
         call: VersionCall::Returns("cudnnGetVersion"),
+        flavour: Flavour::Returns("cudnnGetCudartVersion"),
     },
     Library {
         key: "nccl",
@@ -65,6 +89,7 @@ pub const LIBRARIES: &[Library] = &[
         parts: &[],
         package: "nccl",
         call: VersionCall::WritesCode("ncclGetVersion"),
+        flavour: Flavour::TextAfter("+cuda"),
     },
     Library {
         key: "nvrtc",
@@ -73,6 +98,7 @@ pub const LIBRARIES: &[Library] = &[
         parts: &[],
         package: "cuda-nvrtc-dev",
         call: VersionCall::WritesPair("nvrtcVersion"),
+        flavour: Flavour::OwnVersion,
     },
 ];
 

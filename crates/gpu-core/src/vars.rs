@@ -9,6 +9,8 @@ pub const REQUIRE: &str = "CARGO_GPU_REQUIRE";
 pub const MIRROR: &str = "CARGO_GPU_MIRROR";
 /// Seconds that a driver or library may take to answer.
 pub const PROBE_TIMEOUT: &str = "CARGO_GPU_PROBE_TIMEOUT";
+/// The file that `lock --from-host` writes.
+pub const SNAPSHOT: &str = "CARGO_GPU_SNAPSHOT";
 /// `1` compiles every kernel with `-lineinfo`.
 pub const LINEINFO: &str = "CARGO_GPU_LINEINFO";
 
