@@ -1,0 +1,56 @@
+//! Loads foreign libraries and runs foreign programs. Only for a process that may be lost.
+
+use std::{ffi::OsStr, path::PathBuf, process::Command};
+
+use gpu_host::driver;
+use libloading::{Library, os::unix};
+
+use crate::Outcome;
+
+/// Calls a C function by name. The caller's `unsafe` block vouches for the signature.
+macro_rules! call {
+    ($library:expr, $name:expr, ($($argument:expr => $type:ty),*) -> $result:ty) => {
+        match $library.get::<unsafe extern "C" fn($($type),*) -> $result>($name) {
+            Ok(function) => Ok(function($($argument),*)),
+            Err(_) => Err(format!("lacks {}", $name)),
+        }
+    };
+}
+
+/// As `call!`, for a function that returns zero on success.
+macro_rules! call_checked {
+    ($library:expr, $name:expr, $arguments:tt) => {
+        call!($library, $name, $arguments -> std::ffi::c_int).and_then(|code| match code {
+            0 => Ok(()),
+            _ => Err(format!("returned error {code} from {}", $name)),
+        })
+    };
+}
+
+/// Loads a library for good, since these start threads and register exit handlers.
+pub(crate) fn load(name: impl AsRef<OsStr>) -> Outcome<&'static Library> {
+    // Open MPI's plugins take their symbols from the global scope.
+    let flags = unix::RTLD_LAZY | unix::RTLD_GLOBAL;
+    // SAFETY: loading runs the library's initialisers, which any program that uses it relies on.
+    // It is never unloaded, so its finalisers do not run early.
+    match unsafe { unix::Library::open(Some(name.as_ref()), flags) } {
+        Ok(library) => Ok(Box::leak(Box::new(library.into()))),
+        Err(error) => Err(format!("does not load: {}", driver::loader_message(&error))),
+    }
+}
+
+/// The file that the loader picks for `name`, which has `symbol`. `None` if it finds no such file.
+pub(crate) fn resolve(name: &str, symbol: &str) -> Outcome<Option<PathBuf>> {
+    match load(name) {
+        Ok(library) => driver::file_of(library, symbol).map(Some).ok_or(format!("lacks {symbol}")),
+        // When a dependency is missing, the loader names that one.
+        Err(why) if why.contains(&format!(" {name}: cannot open")) => Ok(None),
+        Err(why) => Err(why),
+    }
+}
+
+/// What a program printed, whatever its status. Empty if it cannot be started.
+pub(crate) fn stdout_of(command: &mut Command) -> String {
+    let stdout = command.env("LC_ALL", "C").output().map(|output| output.stdout);
+    String::from_utf8_lossy(&stdout.unwrap_or_default()).into_owned()
+}

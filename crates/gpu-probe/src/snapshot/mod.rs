@@ -1,0 +1,131 @@
+//! The record of the libraries that a machine or image came with, kept apart from the lock.
+
+mod drift;
+mod restore;
+
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+};
+
+use gpu_core::{
+    Error, Result,
+    library::{LIBRARIES, Library},
+    vars,
+    version::Version,
+};
+use gpu_host::files;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Prober,
+    libraries::{self, Libraries, LibraryCopy, Owner, Pinned},
+};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    version: u32,
+    pub libraries: Vec<Recorded>,
+}
+
+/// One copy, as it was. The fields mean what they do in [`LibraryCopy`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Recorded {
+    pub library: Library,
+    pub name: String,
+    pub path: PathBuf,
+    pub version: Option<String>,
+    pub cuda: Option<Version>,
+    pub owner: Option<Owner>,
+    pub picked: bool,
+    /// Tells builds apart where the version is not known, or lacks its last part.
+    size: Option<u64>,
+    stray_parts: Vec<PathBuf>,
+}
+
+impl Snapshot {
+    /// Records every copy, apart from the pinned libraries and what came along with them.
+    pub fn take(prober: &Prober, pinned: &[Pinned]) -> Result<Self> {
+        let unpinned = LIBRARIES.iter().copied().filter(|library| !is_pinned(*library, pinned));
+        let found = Libraries::probe_only(prober, &Vec::from_iter(unpinned), &[])?;
+        let own = found.copies.iter().filter(|copy| !came_with(copy, pinned));
+        Ok(Self { version: FORMAT, libraries: own.map(Recorded::of).collect() })
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let json = serde_json::to_string_pretty(self).map_err(io::Error::from)?;
+        Ok(files::write_atomically(&std::path::absolute(path)?, format!("{json}\n").as_bytes())?)
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+
+        let json = match fs_err::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            json => json?,
+        };
+        let refuse = |why: String| {
+            Error::input(format!("the snapshot {} {why}", path.display())).hint(format!(
+                "take a new one with `cargo gpu lock --from-host`, or name another in {}",
+                vars::SNAPSHOT
+            ))
+        };
+        let damaged = |error| refuse(format!("is damaged: {error}"));
+        let Header { version } = serde_json::from_slice(&json).map_err(damaged)?;
+        if version != FORMAT {
+            return Err(refuse(format!("has format {version}, and this cargo gpu reads {FORMAT}")));
+        }
+        let snapshot: Self = serde_json::from_slice(&json).map_err(damaged)?;
+        let owners = snapshot.libraries.iter().filter_map(|it| it.owner.as_ref());
+        if let Some(word) = owners.flat_map(|it| [&it.name, &it.version]).find(|it| !is_plain(it)) {
+            return Err(refuse(format!("is damaged: {word:?} is not a plain name")));
+        }
+        Ok(Some(snapshot))
+    }
+}
+
+impl Recorded {
+    fn of(copy: &LibraryCopy) -> Self {
+        Self {
+            library: copy.library,
+            name: copy.name.clone(),
+            path: copy.path.clone(),
+            version: copy.version.clone(),
+            cuda: copy.cuda,
+            owner: copy.owner.clone(),
+            picked: copy.picked,
+            size: copy.file.metadata().ok().map(|metadata| metadata.len()),
+            stray_parts: copy.stray_parts.iter().map(|part| part.file.clone()).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Recorded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { library, version, cuda, owner, path, .. } = self;
+        let label = libraries::label(*library, version.as_deref(), *cuda, owner.as_ref());
+        write!(f, "{label} at {}", path.display())
+    }
+}
+
+fn is_pinned(library: Library, pinned: &[Pinned]) -> bool {
+    pinned.iter().any(|pin| pin.library == library)
+}
+
+/// Pinning cuDNN installs cuBLAS beside it, and the lock answers for both.
+fn came_with(copy: &LibraryCopy, pinned: &[Pinned]) -> bool {
+    pinned.iter().any(|pin| copy.is_in(&pin.folder))
+}
+
+/// A package's name and version go to pip, which must not take them for an option, a path or a URL.
+fn is_plain(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-+!~:^".contains(c))
+}
