@@ -1,0 +1,91 @@
+//! Reads a cubin: an ELF file of SASS.
+
+use std::io::Read;
+
+use gpu_core::{arch::Sm, version::Version};
+use memchr::memmem;
+use object::{
+    LittleEndian as LE, elf,
+    read::elf::{FileHeader, Sym},
+};
+
+use super::{fault::Fault, limits::Budget, payload::Payload};
+
+type Elf = elf::FileHeader64<LE>;
+
+/// CUDA 13 uses this ABI for every target, and CUDA 12 from sm_100 on.
+const ABI_WITH_NOTE: u8 = 8;
+
+pub(super) struct Header {
+    /// `None` under an ABI that is not on record.
+    pub(super) sm: Option<Sm>,
+    /// `None` where only a note names it.
+    pub(super) toolkit: Option<Version>,
+    pub(super) relocatable: bool,
+}
+
+pub(super) fn is_cubin(head: &[u8]) -> bool {
+    Elf::parse(head).is_ok_and(|header| header.e_machine(LE) == elf::EM_CUDA)
+}
+
+pub(super) fn header(cubin: Payload<'_>) -> Result<Header, Fault> {
+    let head = cubin.head(size_of::<Elf>())?;
+    if !is_cubin(&head) {
+        return Err(Fault::damaged("an image of SASS is not a cubin"));
+    }
+    let header = Elf::parse(&*head)?;
+    let end = |offset: u64, count: u16, size: u16| {
+        offset.saturating_add(u64::from(count) * u64::from(size))
+    };
+    let sections = end(header.e_shoff(LE), header.e_shnum(LE), header.e_shentsize(LE));
+    let segments = end(header.e_phoff(LE), header.e_phnum(LE), header.e_phentsize(LE));
+    if sections.max(segments) > cubin.size {
+        return Err(Fault::damaged("a cubin ends before its tables do"));
+    }
+    let [old_sm, new_sm, ..] = header.e_flags(LE).0.to_le_bytes();
+    let (sm, toolkit) = match header.e_ident.abi_version {
+        // CUDA 12.9 writes 129 in place of ELF's own version, which is 1.
+        ..ABI_WITH_NOTE => (Some(old_sm), Some(header.e_version(LE)).filter(|code| *code > 1)),
+        ABI_WITH_NOTE => (Some(new_sm), None),
+        _ => (None, None),
+    };
+    Ok(Header {
+        sm: sm.map(|sm| Sm(sm.into())),
+        toolkit: toolkit.map(|code| Version::new(code / 10, code % 10)),
+        relocatable: header.e_type(LE) == elf::ET_REL,
+    })
+}
+
+/// The toolkit that `.note.nv.tkinfo` names first, which is the last to have touched the cubin.
+///
+/// The note comes before the code and the table that locates it after, so in a compressed image a
+/// search is much shorter than a look-up.
+pub(super) fn noted_toolkit(
+    cubin: Payload<'_>,
+    budget: &mut Budget,
+) -> Result<Option<Version>, Fault> {
+    const LEAD: &[u8] = b"Cuda compilation tools, release ";
+    const STEP: u64 = 8 << 10;
+    const OVERLAP: usize = 2 * LEAD.len();
+    let mut decoded = cubin.open()?;
+    let mut window = Vec::with_capacity(OVERLAP + STEP as usize);
+    while decoded.by_ref().take(STEP).read_to_end(&mut window)? > 0 {
+        budget.expand(STEP)?;
+        let release = memmem::find(&window, LEAD).and_then(|at| {
+            let rest = &window[at + LEAD.len()..];
+            str::from_utf8(&rest[..memchr::memchr(b',', rest)?]).ok()?.parse().ok()
+        });
+        if release.is_some() {
+            return Ok(release);
+        }
+        window.drain(..window.len().saturating_sub(OVERLAP));
+    }
+    Ok(None)
+}
+
+pub(super) fn defines_function(cubin: &[u8]) -> Result<bool, Fault> {
+    let symbols = Elf::parse(cubin)?.sections(LE, cubin)?.symbols(LE, cubin, elf::SHT_SYMTAB)?;
+    let is_function = |it: &elf::Sym64<LE>| it.st_type() == elf::STT_FUNC && !it.is_undefined(LE);
+    // With no symbols to go by, it is not proven empty.
+    Ok(symbols.is_empty() || symbols.iter().any(is_function))
+}

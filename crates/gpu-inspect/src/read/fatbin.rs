@@ -1,0 +1,134 @@
+//! Walks the headers of fatbins that lie one after another.
+//!
+//! NVIDIA does not document the layout. It is little-endian, and the same from CUDA 12.2 to 13.5.
+
+use std::io::{self, BufRead, BufReader};
+
+use gpu_core::arch::{Arch, Sm, Variant};
+
+use super::{container::Builder, fault::Fault, limits::Budget, payload::Payload, span::Span};
+use crate::{Compression, Container, Entry};
+
+pub(super) const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
+/// After the magic: version 1, and the header's size.
+const LAYOUT: [u8; 4] = [1, 0, CONTAINER_HEADER as u8, 0];
+const CONTAINER_HEADER: usize = 16;
+/// The fixed part. Options and names may follow.
+const ENTRY_HEADER: usize = 64;
+/// A compressed size is stored in 32 bits.
+const LARGEST_IMAGE: u64 = u32::MAX as u64;
+
+const KIND_PTX: u64 = 1;
+const KIND_CUBIN: u64 = 2;
+const KIND_LTO_IR: u64 = 8;
+const KIND_CONCATENATED: u64 = 256;
+
+const FLAG_LZ4: u64 = 0x2000;
+const FLAG_ZSTD: u64 = 0x8000;
+const FLAG_SPECIFIC: u64 = 0x10_0000;
+const FLAG_FAMILY: u64 = 0x20_0000;
+/// These and the flags above are what toolkits set on images that can be read.
+const FLAGS_HARMLESS: u64 = 0x100_00ff;
+const FLAGS_KNOWN: u64 = FLAG_LZ4 | FLAG_ZSTD | FLAG_SPECIFIC | FLAG_FAMILY | FLAGS_HARMLESS;
+
+pub(super) fn containers(mut rest: Span<'_>, budget: &mut Budget) -> Result<Vec<Container>, Fault> {
+    let mut containers = Vec::new();
+    while let Some(next) = skip_padding(rest)? {
+        budget.header()?;
+        let at = next.range().start;
+        let header = next.first::<CONTAINER_HEADER>()?;
+        if header[..4] != MAGIC || header[4..8] != LAYOUT {
+            return Err(Fault::damaged(format!("no fatbin starts at byte {at}")));
+        }
+        let too_long = || Fault::damaged(format!("the fatbin at byte {at} runs past the end"));
+        let size = number(&header[8..]);
+        let entries = next.slice(CONTAINER_HEADER as u64, size).ok_or_else(too_long)?;
+        let (whole, after) = next.split_at(CONTAINER_HEADER as u64 + size).ok_or_else(too_long)?;
+        containers.push(container(Builder::new(whole.range()), entries, budget)?);
+        rest = after;
+    }
+    Ok(containers)
+}
+
+/// Linkers align each fatbin with zeroes. `None` if nothing else is left.
+fn skip_padding(span: Span<'_>) -> io::Result<Option<Span<'_>>> {
+    let mut reader = BufReader::new(span);
+    let mut skipped = 0;
+    loop {
+        let bytes = reader.fill_buf()?;
+        let (count, zeroes) = (bytes.len(), bytes.iter().take_while(|byte| **byte == 0).count());
+        skipped += zeroes as u64;
+        if count == 0 || zeroes < count {
+            return Ok(span.split_at(skipped).map(|(_, rest)| rest).filter(|it| it.len() > 0));
+        }
+        reader.consume(count);
+    }
+}
+
+fn container(
+    mut builder: Builder,
+    mut rest: Span<'_>,
+    budget: &mut Budget,
+) -> Result<Container, Fault> {
+    while rest.len() > 0 {
+        budget.header()?;
+        let at = rest.range().start;
+        let (stored, after) = Stored::parse(&rest.first()?, rest).ok_or_else(|| {
+            Fault::damaged(format!("the image at byte {at} has an impossible size"))
+        })?;
+        match stored.kind {
+            KIND_LTO_IR => builder.undecoded(Entry::LtoIr),
+            KIND_CONCATENATED => builder.undecoded(Entry::Concatenated),
+            // A new flag may be a new encoding, or a new rule on where the image runs.
+            _ if stored.flags & !FLAGS_KNOWN != 0 => builder.undecoded(Entry::Unknown),
+            KIND_PTX => builder.ptx(stored.payload)?,
+            KIND_CUBIN => builder.cubin(stored.payload, Some(stored.arch), budget)?,
+            _ => builder.undecoded(Entry::Unknown),
+        }
+        rest = after;
+    }
+    Ok(builder.finish())
+}
+
+/// An entry as its header describes it.
+struct Stored<'a> {
+    kind: u64,
+    flags: u64,
+    arch: Arch,
+    payload: Payload<'a>,
+}
+
+impl<'a> Stored<'a> {
+    /// The entry that `entries` starts with, and those after it. `None` if a size cannot be right.
+    fn parse(header: &[u8; ENTRY_HEADER], entries: Span<'a>) -> Option<(Self, Span<'a>)> {
+        let kind = number(&header[..2]);
+        let header_size = number(&header[4..8]);
+        let padded_size = number(&header[8..16]);
+        let compressed_size = number(&header[16..20]);
+        let sm = Sm(number(&header[28..32]) as u32);
+        let flags = number(&header[40..48]);
+        let size = number(&header[56..]);
+
+        let (padded, after) = entries.split_at(header_size)?.1.split_at(padded_size)?;
+        let compressed = |compression| {
+            Some(Payload { stored: padded.slice(0, compressed_size)?, compression, size })
+        };
+        let payload = match flags {
+            _ if !matches!(kind, KIND_PTX | KIND_CUBIN) => Payload::plain(padded),
+            _ if flags & FLAG_ZSTD != 0 => compressed(Compression::Zstd)?,
+            _ if flags & FLAG_LZ4 != 0 => compressed(Compression::Lz4)?,
+            _ => Payload::plain(padded),
+        };
+        let variant = match flags {
+            _ if flags & FLAG_SPECIFIC != 0 => Variant::Specific,
+            _ if flags & FLAG_FAMILY != 0 => Variant::Family,
+            _ => Variant::Plain,
+        };
+        let possible = header_size >= ENTRY_HEADER as u64 && payload.size <= LARGEST_IMAGE;
+        possible.then_some((Self { kind, flags, arch: Arch { sm, variant }, payload }, after))
+    }
+}
+
+fn number(little_endian: &[u8]) -> u64 {
+    little_endian.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}

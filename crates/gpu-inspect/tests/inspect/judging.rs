@@ -1,0 +1,194 @@
+//! Verdicts, and what people and scripts are told of them.
+
+use gpu_core::{ErrorKind, arch::Sm, join};
+use gpu_inspect::{Report, Request, parse_driver};
+use serde_json::json;
+
+use crate::bytes::*;
+
+fn report(bytes: &[u8], gpus: &[u32], driver: Option<&str>) -> Report {
+    let gpus = gpus.iter().copied().map(Sm).collect();
+    let driver = driver.map(|text| parse_driver(text).unwrap());
+    Report::new(vec![read(bytes).unwrap()], Request { gpus, driver })
+}
+
+/// The verdict in words, having checked that the exit status agrees with it.
+fn verdict(bytes: &[u8], gpu: u32, driver: Option<&str>) -> String {
+    let report = report(bytes, &[gpu], driver);
+    let expected = (!report.files[0].gpus[0].verdict.runs()).then_some(ErrorKind::Check);
+    assert_eq!(report.check().err().map(|error| error.kind), expected);
+    report.files[0].gpu_rows()[0][3].clone()
+}
+
+fn usual() -> Vec<u8> {
+    fatbin(&[sass("12.9", "80"), sass("12.9", "90a"), lz4(&ptx("8.8", "80"))])
+}
+
+fn no_kernel() -> Vec<u8> {
+    fatbin(&[entry(2, "80", &cubin("12.9", 80, false, 0))])
+}
+
+#[test]
+fn without_a_list_the_common_gpus_are_shown_and_none_is_required() {
+    let report = report(&usual(), &[], None);
+    let rows: Vec<_> = report.files[0].gpu_rows().iter().map(|row| join(row, " | ")).collect();
+    for row in [
+        "sm_75 | Turing | T4, RTX 2080, GTX 1660 | will not run",
+        "sm_86 | Ampere | A10, A40, RTX 3090 | native, from driver 525 (CUDA 12.0) on",
+        "sm_87 | Ampere | Jetson Orin | JIT, from driver 575 (CUDA 12.9) on",
+        "sm_100 | Blackwell | B200, GB200 | JIT, from driver 575 (CUDA 12.9) on",
+    ] {
+        assert!(rows.contains(&row.to_owned()), "{row} is not in {rows:#?}");
+    }
+    assert_eq!(report.check(), Ok(()));
+}
+
+#[test]
+fn a_gpu_that_is_not_listed_is_judged_too() {
+    assert_eq!(verdict(&usual(), 140, None), "JIT, from driver 575 (CUDA 12.9) on");
+}
+
+#[test]
+fn an_old_driver_runs_sass_of_its_major_but_not_newer_ptx() {
+    assert_eq!(verdict(&usual(), 90, Some("535")), "native, from driver 525 (CUDA 12.0) on");
+    assert_eq!(verdict(&usual(), 120, Some("570")), "will not run before driver 575 (CUDA 12.9)");
+    let newer = fatbin(&[sass("13.1", "90")]);
+    assert_eq!(verdict(&newer, 90, Some("12.9")), "will not run before driver 580 (CUDA 13.0)");
+}
+
+#[test]
+fn a_driver_older_than_the_gpu_runs_nothing() {
+    let bytes = fatbin(&[sass("12.9", "120")]);
+    assert_eq!(verdict(&bytes, 120, Some("535")), "will not run before driver 570 (CUDA 12.8)");
+    let hint = report(&bytes, &[120], Some("535")).check().unwrap_err().hint.unwrap();
+    assert!(hint.starts_with("no older driver supports sm_120"), "{hint}");
+}
+
+#[test]
+fn the_driver_of_a_file_suits_all_its_containers() {
+    let bytes = [fatbin(&[sass("13.1", "80")]), fatbin(&[ptx("8.2", "80")])].concat();
+    assert_eq!(verdict(&bytes, 80, None), "JIT, from driver 580 (CUDA 13.0) on");
+}
+
+#[test]
+fn what_cannot_be_decoded_is_unknown_unless_another_image_runs() {
+    let new_flag = patch(sass("12.9", "90"), 44, 1, 1);
+    let no_toolkit = entry(2, "90", &patch(cubin("12.9", 90, true, 0), 20, 4, 1));
+    let [lto, concat, new_kind] = [8, 256, 77].map(|kind| entry(kind, "90", b"opaque"));
+    for undecoded in [lto, concat, new_kind, new_flag, no_toolkit] {
+        let bytes = fatbin(&[undecoded, sass("12.9", "80")]);
+        assert_eq!(verdict(&bytes, 90, None), "unknown");
+        assert!(verdict(&bytes, 80, None).starts_with("native"));
+    }
+}
+
+#[test]
+fn a_bare_cubin_is_only_known_to_run_on_its_own_gpu_where_suffixes_exist() {
+    let bytes = cubin("13.1", 100, true, 0);
+    assert!(verdict(&bytes, 100, None).starts_with("native"));
+    assert_eq!(verdict(&bytes, 103, None), "unknown");
+    assert_eq!(verdict(&bytes, 120, None), "will not run");
+    assert!(verdict(&cubin("13.1", 80, true, 0), 86, None).starts_with("native"));
+}
+
+#[test]
+fn a_container_with_no_kernel_fails_no_gpu() {
+    assert!(verdict(&[no_kernel(), usual()].concat(), 120, None).starts_with("JIT"));
+}
+
+#[test]
+fn a_kernel_in_any_image_makes_its_container_count() {
+    let guarded = fatbin(&[entry(2, "80", &cubin("12.9", 80, false, 0)), sass("12.9", "90")]);
+    assert_eq!(
+        verdict(&[guarded, usual()].concat(), 120, None),
+        "will not run (1 of 2 containers)"
+    );
+}
+
+#[test]
+fn code_from_before_the_device_link_does_not_count_in_a_program() {
+    let linked = fatbin(&[sass("12.9", "80")]);
+    for file_type in [EXECUTABLE, LIBRARY] {
+        let bytes = elf(file_type, &[(".nv_fatbin", &linked), ("__nv_relfatbin", &usual())]);
+        assert_eq!(verdict(&bytes, 90, None), "will not run");
+    }
+}
+
+#[test]
+fn ptx_that_is_yet_to_be_linked_promises_nothing() {
+    let bytes = elf(OBJECT, &[("__nv_relfatbin", &usual())]);
+    assert!(verdict(&bytes, 86, None).starts_with("native"));
+    assert_eq!(verdict(&bytes, 120, None), "unknown");
+}
+
+#[test]
+fn a_file_with_no_device_code_fails_even_without_a_list() {
+    let never_linked = elf(EXECUTABLE, &[("__nv_relfatbin", &usual())]);
+    let empty_ptx = b".version 8.8\n.target sm_80\n".to_vec();
+    for bytes in
+        [elf(LIBRARY, &[]), archive(&[]), no_kernel(), fatbin(&[]), never_linked, empty_ptx]
+    {
+        let error = report(&bytes, &[], None).check().unwrap_err();
+        assert_eq!((error.kind, &*error.message), (ErrorKind::Check, "`file` has no device code"));
+    }
+}
+
+#[test]
+fn a_failure_names_each_part_that_lacks_code() {
+    let hopper = fatbin(&[sass("12.9", "90a")]);
+    let mixed = object(&[hopper.clone(), usual()].concat());
+    let bytes =
+        archive(&[("all.o", &object(&usual())), ("mixed.o", &mixed), ("h.o", &object(&hopper))]);
+    let expected = format!(
+        "`file(mixed.o)` lacks code that runs on sm_80 (A100, A30)
+  its container at byte {} holds: SASS sm_90a, no PTX
+  that GPU runs 1 of its 2 containers
+  also: `file(h.o)` lacks code that runs on sm_80 (A100, A30)
+  hint: build it for sm_80 too, or take that GPU out of `--for`",
+        memchr::memmem::find(&bytes, &hopper).unwrap()
+    );
+    assert_eq!(report(&bytes, &[80, 90], None).check().unwrap_err().to_string(), expected);
+}
+
+#[test]
+fn one_bad_file_among_several_fails_the_check() {
+    let files = [usual(), fatbin(&[sass("12.9", "90")])].map(|bytes| read(&bytes).unwrap());
+    let report = Report::new(files.into(), Request { gpus: vec![Sm(80)], driver: None });
+    assert_eq!(report.check().unwrap_err().kind, ErrorKind::Check);
+}
+
+#[test]
+fn containers_that_hold_the_same_share_a_row() {
+    let report = report(&[usual(), no_kernel(), usual()].concat(), &[], None);
+    assert_eq!(
+        report.files[0].code_rows(),
+        [
+            ["file", "2", "sm_80 sm_90a", "compute_80", "PTX ISA 8.8, lz4"],
+            ["file", "1", "sm_80", "-", "no kernel"],
+        ]
+    );
+}
+
+#[test]
+fn json_has_the_request_the_contents_and_the_verdicts() {
+    let bytes = fatbin(&[lz4(&ptx("8.8", "80")), entry(8, "80", b"")]);
+    let entries = json!([
+        { "kind": "image", "arch": "sm_80", "code": "ptx", "driver": "12.9", "isa": "8.8",
+          "compression": "lz4", "suffix_hidden": false },
+        { "kind": "lto-ir" },
+    ]);
+    let container = json!({
+        "bytes": { "start": 0, "end": bytes.len() },
+        "has_kernels": true, "relocatable": false, "entries": entries,
+    });
+    let file = json!({
+        "name": "file", "format": "fatbin",
+        "parts": [{ "name": "file", "format": "fatbin", "zipped": false, "containers": [container] }],
+        "gpus": [{ "gpu": "sm_80", "generation": "Ampere", "cards": "A100, A30",
+                   "verdict": "jit", "driver": "12.9", "lacking": 0 }],
+    });
+    assert_eq!(
+        serde_json::to_value(report(&bytes, &[80], Some("580"))).unwrap(),
+        json!({ "for": ["sm_80"], "driver": "13.0", "files": [file] })
+    );
+}
