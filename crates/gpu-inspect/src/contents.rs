@@ -16,6 +16,13 @@ pub struct Contents {
     pub parts: Vec<Part>,
 }
 
+impl Contents {
+    /// How many containers count in a verdict.
+    pub(crate) fn containers_with_kernels(&self) -> usize {
+        self.parts.iter().flat_map(Part::with_kernels).count()
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {

@@ -8,7 +8,7 @@ use crate::{Contents, Part, Request, Verdict, gpus};
 
 /// An error for each part and GPU that is not known to run it.
 pub(crate) fn failures(contents: &Contents, request: &Request) -> Vec<Error> {
-    if contents.parts.iter().flat_map(Part::with_kernels).next().is_none() {
+    if contents.containers_with_kernels() == 0 {
         return vec![no_device_code(contents)];
     }
     let on = |&gpu| contents.parts.iter().filter_map(move |it| failure(it, gpu, request.driver));
@@ -25,10 +25,8 @@ fn no_device_code(contents: &Contents) -> Error {
 }
 
 fn failure(part: &Part, gpu: Sm, driver: Option<Version>) -> Option<Error> {
-    let (running, lacking): (Vec<_>, Vec<_>) = part
-        .with_kernels()
-        .map(|container| (Verdict::of(container, gpu, driver), container))
-        .partition(|(verdict, _)| verdict.runs());
+    let (running, lacking): (Vec<_>, Vec<_>) =
+        Verdict::each(part, gpu, driver).partition(|(verdict, _)| verdict.runs());
     let &(verdict, worst) = lacking.iter().max_by_key(|(verdict, _)| verdict)?;
 
     let name = &part.name;

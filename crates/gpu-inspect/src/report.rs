@@ -5,12 +5,11 @@ use std::{
     path::Path,
 };
 
-use gpu_core::{Result, arch::Sm, count, image::Code, join};
+use gpu_core::{Result, arch::Sm, image::Code, join};
 use serde::Serialize;
 
 use crate::{
-    Compression, Container, Contents, Entry, Part, Request, Verdict, failure::failures, gpus,
-    read_file,
+    Compression, Container, Contents, Entry, Request, Verdict, failure::failures, gpus, read_file,
 };
 
 /// Reads and judges the files. Only one that cannot be read is an error: see [`Report::check`].
@@ -72,8 +71,8 @@ impl FileReport {
 
     fn new(contents: Contents, request: &Request) -> Self {
         let judge = |gpu| {
-            let verdicts: Vec<_> =
-                with_kernels(&contents).map(|it| Verdict::of(it, gpu, request.driver)).collect();
+            let each = contents.parts.iter().flat_map(|it| Verdict::each(it, gpu, request.driver));
+            let verdicts: Vec<_> = each.map(|(verdict, _)| verdict).collect();
             let (generation, cards) = gpus::generation_and_cards(gpu).unzip();
             let lacking = verdicts.iter().filter(|verdict| !verdict.runs()).count();
             let verdict = verdicts.into_iter().reduce(Verdict::and)?;
@@ -104,11 +103,11 @@ impl FileReport {
     }
 
     pub fn gpu_rows(&self) -> Vec<[String; 4]> {
-        let all = with_kernels(&self.contents).count();
+        let all = self.contents.containers_with_kernels();
         let row = |it: &GpuReport| {
             let verdict = match it.lacking {
                 some if some > 0 && some < all => {
-                    format!("{} ({some} of {})", it.verdict, count(all, "container"))
+                    format!("{some} of {all} containers: {}", it.verdict)
                 }
                 _ => it.verdict.to_string(),
             };
@@ -117,10 +116,6 @@ impl FileReport {
         };
         self.gpus.iter().map(row).collect()
     }
-}
-
-fn with_kernels(contents: &Contents) -> impl Iterator<Item = &Container> {
-    contents.parts.iter().flat_map(Part::with_kernels)
 }
 
 fn names(container: &Container, code: Code) -> String {

@@ -9,7 +9,7 @@ use gpu_core::{
 };
 use serde::Serialize;
 
-use crate::{Container, Entry};
+use crate::{Container, Entry, Format, Part};
 
 /// From best to worst. A `driver` is the oldest that will do, as the CUDA release it supports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -27,7 +27,16 @@ impl Verdict {
         matches!(self, Self::Native { .. } | Self::Jit { .. })
     }
 
-    pub(crate) fn of(container: &Container, gpu: Sm, driver: Option<Version>) -> Self {
+    /// The verdict on each container of `part` that has kernels.
+    pub(crate) fn each(
+        part: &Part,
+        gpu: Sm,
+        driver: Option<Version>,
+    ) -> impl Iterator<Item = (Self, &Container)> {
+        part.with_kernels().map(move |it| (Self::of(it, part.format, gpu, driver), it))
+    }
+
+    fn of(container: &Container, within: Format, gpu: Sm, driver: Option<Version>) -> Self {
         // No image helps a driver that is older than the GPU.
         let floor = gpu.first_release();
         let raise =
@@ -37,9 +46,10 @@ impl Verdict {
             match *entry {
                 Entry::Image { shipped, suffix_hidden, .. } => {
                     let may_be_specific = suffix_hidden && shipped.image.arch.sm != gpu;
-                    // A device link keeps no PTX, and what it makes of it is up to its flags.
-                    let may_be_dropped = container.relocatable && shipped.image.code == Code::Ptx;
-                    let doubt = may_be_specific || may_be_dropped;
+                    // Only an object is sure to be device-linked, and that link keeps no PTX.
+                    let survives_link =
+                        within == Format::Object && shipped.image.code == Code::Sass;
+                    let doubt = may_be_specific || container.relocatable && !survives_link;
                     if doubt { &mut doubtful } else { &mut certain }.push(raise(shipped));
                 }
                 _ => undecoded = true,

@@ -36,16 +36,12 @@ impl Builder {
         listed: Option<Arch>,
         budget: &mut Budget,
     ) -> Result<(), Fault> {
-        let header = cubin::header(payload)?;
-        let toolkit = match header.toolkit {
-            None => cubin::noted_toolkit(payload, budget)?,
-            known => known,
-        };
-        let Some((arch, toolkit)) = listed.or(header.sm.map(Arch::from)).zip(toolkit) else {
+        let cubin::Facts { sm, toolkit, relocatable } = cubin::read(payload, budget)?;
+        let Some((arch, toolkit)) = listed.or(sm.map(Arch::from)).zip(toolkit) else {
             self.undecoded(Entry::Unknown);
             return Ok(());
         };
-        self.container.relocatable |= header.relocatable;
+        self.container.relocatable |= relocatable;
         let suffix_hidden = listed.is_none() && arch.sm.0 >= FIRST_WITH_SUFFIX;
         self.image(payload, Shipped::by(toolkit, Image::sass(arch)), None, suffix_hidden)
     }

@@ -9,17 +9,17 @@ use object::{
     read::elf::{FileHeader, Sym},
 };
 
-use super::{fault::Fault, limits::Budget, payload::Payload};
+use super::{fault::Fault, limits::Budget, payload::Payload, span::head};
 
 type Elf = elf::FileHeader64<LE>;
 
 /// CUDA 13 uses this ABI for every target, and CUDA 12 from sm_100 on.
 const ABI_WITH_NOTE: u8 = 8;
 
-pub(super) struct Header {
+pub(super) struct Facts {
     /// `None` under an ABI that is not on record.
     pub(super) sm: Option<Sm>,
-    /// `None` where only a note names it.
+    /// `None` if the cubin does not say.
     pub(super) toolkit: Option<Version>,
     pub(super) relocatable: bool,
 }
@@ -28,8 +28,9 @@ pub(super) fn is_cubin(head: &[u8]) -> bool {
     Elf::parse(head).is_ok_and(|header| header.e_machine(LE) == elf::EM_CUDA)
 }
 
-pub(super) fn header(cubin: Payload<'_>) -> Result<Header, Fault> {
-    let head = cubin.head(size_of::<Elf>())?;
+pub(super) fn read(cubin: Payload<'_>, budget: &mut Budget) -> Result<Facts, Fault> {
+    let mut decoded = cubin.open()?;
+    let head = head(&mut decoded, size_of::<Elf>())?;
     if !is_cubin(&head) {
         return Err(Fault::damaged("an image of SASS is not a cubin"));
     }
@@ -45,29 +46,25 @@ pub(super) fn header(cubin: Payload<'_>) -> Result<Header, Fault> {
     let [old_sm, new_sm, ..] = header.e_flags(LE).0.to_le_bytes();
     let (sm, toolkit) = match header.e_ident.abi_version {
         // CUDA 12.9 writes 129 in place of ELF's own version, which is 1.
-        ..ABI_WITH_NOTE => (Some(old_sm), Some(header.e_version(LE)).filter(|code| *code > 1)),
-        ABI_WITH_NOTE => (Some(new_sm), None),
+        ..ABI_WITH_NOTE => {
+            let code = Some(header.e_version(LE)).filter(|code| *code > 1);
+            (Some(old_sm), code.map(|code| Version::new(code / 10, code % 10)))
+        }
+        ABI_WITH_NOTE => (Some(new_sm), noted_toolkit(decoded, budget)?),
         _ => (None, None),
     };
-    Ok(Header {
-        sm: sm.map(|sm| Sm(sm.into())),
-        toolkit: toolkit.map(|code| Version::new(code / 10, code % 10)),
-        relocatable: header.e_type(LE) == elf::ET_REL,
-    })
+    let relocatable = header.e_type(LE) == elf::ET_REL;
+    Ok(Facts { sm: sm.map(|sm| Sm(sm.into())), toolkit, relocatable })
 }
 
-/// The toolkit that `.note.nv.tkinfo` names first, which is the last to have touched the cubin.
+/// The toolkit that `.note.nv.tkinfo` names first: the linker, if one ran, and else ptxas.
 ///
 /// The note comes before the code and the table that locates it after, so in a compressed image a
 /// search is much shorter than a look-up.
-pub(super) fn noted_toolkit(
-    cubin: Payload<'_>,
-    budget: &mut Budget,
-) -> Result<Option<Version>, Fault> {
+fn noted_toolkit(mut decoded: impl Read, budget: &mut Budget) -> Result<Option<Version>, Fault> {
     const LEAD: &[u8] = b"Cuda compilation tools, release ";
     const STEP: u64 = 8 << 10;
     const OVERLAP: usize = 2 * LEAD.len();
-    let mut decoded = cubin.open()?;
     let mut window = Vec::with_capacity(OVERLAP + STEP as usize);
     while decoded.by_ref().take(STEP).read_to_end(&mut window)? > 0 {
         budget.expand(STEP)?;

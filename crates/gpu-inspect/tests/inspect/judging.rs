@@ -99,10 +99,7 @@ fn a_container_with_no_kernel_fails_no_gpu() {
 #[test]
 fn a_kernel_in_any_image_makes_its_container_count() {
     let guarded = fatbin(&[entry(2, "80", &cubin("12.9", 80, false, 0)), sass("12.9", "90")]);
-    assert_eq!(
-        verdict(&[guarded, usual()].concat(), 120, None),
-        "will not run (1 of 2 containers)"
-    );
+    assert_eq!(verdict(&[guarded, usual()].concat(), 120, None), "1 of 2 containers: will not run");
 }
 
 #[test]
@@ -119,6 +116,15 @@ fn ptx_that_is_yet_to_be_linked_promises_nothing() {
     let bytes = elf(OBJECT, &[("__nv_relfatbin", &usual())]);
     assert!(verdict(&bytes, 86, None).starts_with("native"));
     assert_eq!(verdict(&bytes, 120, None), "unknown");
+}
+
+#[test]
+fn relocatable_sass_outside_an_object_may_never_be_linked() {
+    let unlinked = patch(cubin("12.9", 80, true, 0), 16, 2, OBJECT.into());
+    let embedded = elf(EXECUTABLE, &[(".nv_fatbin", &fatbin(&[entry(2, "80", &unlinked)]))]);
+    for bytes in [unlinked, embedded] {
+        assert_eq!(verdict(&bytes, 80, None), "unknown");
+    }
 }
 
 #[test]

@@ -44,8 +44,7 @@ static SAMPLES: LazyLock<[Vec<u8>; 7]> = LazyLock::new(|| {
     let object = object(&fatbin);
     let archive = archive(&[("k.o", &object)]);
     let wheel = wheel(&[("k.a", &archive), ("k.py", b"pass")]);
-    let cubins = [cubin("12.9", 80, true, 0), cubin("13.1", 100, false, 0)];
-    let [old, new] = cubins;
+    let [old, new] = [cubin("12.9", 80, true, 0), cubin("13.1", 100, false, 0)];
     [fatbin, object, archive, wheel, old, new, ptx_text("8.8", "90a")]
 });
 
