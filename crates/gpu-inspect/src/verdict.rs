@@ -43,16 +43,17 @@ impl Verdict {
             |it: Shipped| Shipped { driver: it.driver.max(floor.unwrap_or(it.driver)), ..it };
         let (mut certain, mut doubtful, mut undecoded) = (Vec::new(), Vec::new(), false);
         for entry in &container.entries {
-            match *entry {
-                Entry::Image { shipped, suffix_hidden, .. } => {
-                    let may_be_specific = suffix_hidden && shipped.image.arch.sm != gpu;
-                    // Only an object is sure to be device-linked, and that link keeps no PTX.
-                    let survives_link =
-                        within == Format::Object && shipped.image.code == Code::Sass;
-                    let doubt = may_be_specific || container.relocatable && !survives_link;
-                    if doubt { &mut doubtful } else { &mut certain }.push(raise(shipped));
-                }
-                _ => undecoded = true,
+            let Entry::Image { shipped, suffix_hidden, .. } = *entry else {
+                undecoded = true;
+                continue;
+            };
+            let may_be_specific = suffix_hidden && shipped.image.arch.sm != gpu;
+            // Only an object is sure to be device-linked, and that link keeps no PTX.
+            let survives_link = within == Format::Object && shipped.image.code == Code::Sass;
+            if may_be_specific || container.relocatable && !survives_link {
+                doubtful.push(raise(shipped));
+            } else {
+                certain.push(raise(shipped));
             }
         }
         match fit(certain, gpu, driver) {
