@@ -7,5 +7,6 @@ mod values;
 
 pub use kernels::{Group, Kernels, Output};
 pub use policy::{Platform, Policy};
-pub(crate) use read::{locate, read_key};
+pub(crate) use read::locate;
+pub use read::read_key;
 pub use values::{ByteSize, Define, List};

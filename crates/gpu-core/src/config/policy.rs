@@ -50,6 +50,9 @@ pub struct Policy {
     /// Only `sanitize` reads these.
     #[serde(rename = "suppressions")]
     _suppressions: serde::de::IgnoredAny,
+    /// Read by gpu-matrix.
+    #[serde(rename = "matrix")]
+    _matrix: serde::de::IgnoredAny,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -9,11 +9,7 @@ use toml::{
 use crate::{Error, ErrorKind, Result, did_you_mean};
 
 /// Reads the value under the dotted `key`, if the manifest has it. `file` names it in errors.
-pub(crate) fn read_key<T: DeserializeOwned>(
-    text: &str,
-    file: &str,
-    key: &str,
-) -> Result<Option<T>> {
+pub fn read_key<T: DeserializeOwned>(text: &str, file: &str, key: &str) -> Result<Option<T>> {
     let root = DeTable::parse(text).map_err(|error| locate(&error, text, file))?;
     let root = Spanned::new(root.span(), DeValue::Table(root.into_inner()));
     let found = key.split('.').try_fold(&root, |table, part| table.get_ref().get(part));

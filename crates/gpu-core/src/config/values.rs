@@ -10,7 +10,7 @@ use serde::{
 use crate::{Error, Result};
 
 /// A list, which may be written as its one item.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct List<T>(pub Vec<T>);
 
 impl<T> Default for List<T> {
