@@ -1,0 +1,113 @@
+//! `[workspace.metadata.gpu.matrix]`: what CI runs, where and when.
+
+mod entry;
+mod runner;
+mod values;
+
+use std::collections::BTreeMap;
+
+use gpu_core::{
+    Error, Result,
+    config::{List, read_key},
+};
+use serde::Deserialize;
+
+pub(crate) use self::{
+    entry::{Drift, Entry, Exclusion, Suite},
+    runner::{Runner, Runners},
+    values::{CommandName, Cron, Env, Line, Script, Timeout},
+};
+
+pub(crate) const TABLE: &str = "workspace.metadata.gpu.matrix";
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub(crate) struct Config {
+    pub on: List<Trigger>,
+    pub branches: List<Line>,
+    pub schedule: List<Cron>,
+    pub cpu: Cpu,
+    pub runners: Runners,
+    pub commands: BTreeMap<CommandName, Script>,
+    pub jobs: Vec<Entry>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        use Trigger::*;
+        Self {
+            on: List(vec![Push, PullRequest, MergeGroup, WorkflowDispatch]),
+            branches: List(vec![Line::fixed("main"), Line::fixed("master")]),
+            schedule: List::default(),
+            cpu: Cpu::default(),
+            runners: Runners::default(),
+            commands: BTreeMap::new(),
+            jobs: vec![Entry::default()],
+        }
+    }
+}
+
+/// `pull_request_target` is absent on purpose: it gives a fork's change the repository's secrets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Trigger {
+    Push,
+    PullRequest,
+    MergeGroup,
+    WorkflowDispatch,
+}
+
+/// The jobs that check and build.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub(crate) struct Cpu {
+    pub runner: Runner,
+    pub container: Option<Line>,
+    pub env: Env,
+    pub setup: List<Script>,
+    pub install: Option<Script>,
+    pub test: Script,
+    pub release: bool,
+    pub timeout_minutes: Timeout,
+}
+
+impl Default for Cpu {
+    fn default() -> Self {
+        Self {
+            // A bundle needs a glibc as new as its builder's, and runtime images are often 22.04.
+            runner: Runner::labelled([Line::fixed("ubuntu-22.04")]),
+            container: None,
+            env: Env::default(),
+            setup: List::default(),
+            install: None,
+            test: Script::fixed("cargo test --locked --workspace"),
+            release: false,
+            timeout_minutes: Timeout(60),
+        }
+    }
+}
+
+impl Config {
+    /// `file` names the manifest in errors.
+    pub(crate) fn from_manifest(text: &str, file: &str) -> Result<Self> {
+        let config: Self = read_key(text, file, TABLE)?.unwrap_or_default();
+        config.check().map_err(|error| error.note(format!("in [{TABLE}] of {file}")))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.on.is_empty() && self.schedule.is_empty() {
+            return Err(Error::input("nothing starts the workflow")
+                .hint("name an event in `on`, such as \"push\", or set `schedule`"));
+        }
+        if self.on.contains(&Trigger::Push) && self.branches.is_empty() {
+            return Err(Error::input("`branches` is empty")
+                .hint("write \"**\" for every branch, or take \"push\" out of `on`"));
+        }
+        if self.cpu.runner.ssh.is_some() {
+            return Err(Error::input("the CPU jobs cannot run over ssh")
+                .hint("give `cpu.runner` labels or a group"));
+        }
+        Ok(())
+    }
+}

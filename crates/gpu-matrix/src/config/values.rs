@@ -1,0 +1,178 @@
+//! The config's small values, each checked as it is read so that an error has its line.
+
+use std::{collections::BTreeMap, fmt, ops::Deref};
+
+use gpu_core::{Error, Result, flags::is_identifier, vars};
+use serde::{Deserialize, Serialize};
+
+use super::Suite;
+
+/// Declares a string that has passed its `TryFrom<String>`.
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+        #[serde(try_from = "String")]
+        pub(crate) struct $name(String);
+
+        impl Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self)
+            }
+        }
+    };
+}
+
+checked_text! {
+    /// One line that is not blank: a label, a branch, an image.
+    Line
+}
+
+impl Line {
+    pub(crate) fn fixed(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl TryFrom<String> for Line {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        if text.trim().is_empty() || text.contains(char::is_control) {
+            return Err(Error::input(format!("{text:?} is not one line of text"))
+                .hint("write a value with no line break or tab in it"));
+        }
+        Ok(Self(text))
+    }
+}
+
+checked_text! {
+    /// Commands for bash.
+    Script
+}
+
+impl Script {
+    pub(crate) fn fixed(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl TryFrom<String> for Script {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        if text.trim().is_empty() || text.contains('\0') {
+            return Err(Error::input(format!("{text:?} is not a script"))
+                .hint("write at least one command, and no NUL"));
+        }
+        // The workflow must not depend on the line endings that git gave the manifest.
+        Ok(Self(text.replace("\r\n", "\n")))
+    }
+}
+
+checked_text! {
+    /// A key of `commands`. It becomes part of the names of jobs and artifacts.
+    CommandName
+}
+
+impl TryFrom<String> for CommandName {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        const LONGEST: usize = 64;
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
+        let refuse = |hint| Err(Error::input(format!("`{name}` cannot name a command")).hint(hint));
+        if !(1..=LONGEST).contains(&name.len()) || !name.chars().all(is_plain) {
+            return refuse(format!("use up to {LONGEST} lower-case letters, digits, `-` and `_`"));
+        }
+        if Suite::BUILT_IN.iter().any(|suite| suite.name() == name) {
+            return refuse("choose another name: that suite is built in".to_owned());
+        }
+        Ok(Self(name))
+    }
+}
+
+checked_text! {
+    /// A schedule in cron's five fields.
+    Cron
+}
+
+impl TryFrom<String> for Cron {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let is_known = |c: char| c.is_ascii_alphanumeric() || " *,-/".contains(c);
+        if text.split_whitespace().count() != 5 || !text.chars().all(is_known) {
+            return Err(Error::input(format!("`{text}` is not a schedule"))
+                .hint("write cron's five fields, such as \"17 3 * * 1\""));
+        }
+        Ok(Self(text))
+    }
+}
+
+checked_text! {
+    /// The name of a variable that neither GitHub nor the workflow sets.
+    Variable
+}
+
+impl TryFrom<String> for Variable {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        const TAKEN_PREFIXES: [&str; 3] = ["GITHUB_", "RUNNER_", "MATRIX_"];
+        const TAKEN: [&str; 2] = [vars::REQUIRE, crate::workflow::SNAPSHOT];
+        if !is_identifier(&name) {
+            return Err(Error::input(format!("{name:?} cannot name a variable"))
+                .hint("use letters, digits and `_`"));
+        }
+        let upper = name.to_ascii_uppercase();
+        if TAKEN.contains(&&*upper) || TAKEN_PREFIXES.iter().any(|it| upper.starts_with(it)) {
+            return Err(Error::input(format!("`{name}` is the workflow's own variable"))
+                .hint("remove it from `env`, or choose another name"));
+        }
+        Ok(Self(name))
+    }
+}
+
+checked_text! {
+    /// The value of a variable.
+    Value
+}
+
+impl TryFrom<String> for Value {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        if text.contains('\0') {
+            return Err(Error::input("a variable cannot hold NUL").hint("take it out of the value"));
+        }
+        Ok(Self(text))
+    }
+}
+
+pub(crate) type Env = BTreeMap<Variable, Value>;
+
+/// Above zero, in the unit that its key names.
+#[derive(Debug, Clone, Copy, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Timeout(pub u32);
+
+impl TryFrom<String> for Timeout {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        match text.parse() {
+            Ok(number @ 1..) => Ok(Self(number)),
+            _ => Err(Error::input(format!("`{text}` is not a timeout"))
+                .hint("write a whole number above zero, with no unit")),
+        }
+    }
+}

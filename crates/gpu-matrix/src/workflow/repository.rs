@@ -1,0 +1,86 @@
+//! What a workflow has to know about the repository that it lives in.
+
+use std::path::{Component, Path};
+
+use gpu_core::{Error, Result};
+
+/// Where the workflow goes unless the user names another file.
+pub const DEFAULT_PATH: &str = ".github/workflows/gpu.yml";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Repository<'a> {
+    /// The workflow's file, from the repository's root.
+    pub workflow: &'a Path,
+    /// The workspace's folder, from the repository's root. Empty if they are the same.
+    pub workspace: &'a Path,
+    /// Whether the workspace has a cargo alias `gpu`, so that nothing needs installing.
+    pub has_alias: bool,
+    /// What to put after `cargo install` to get this same tool.
+    pub install: &'a [String],
+}
+
+/// The paths of a [`Repository`], checked, in the forms that a workflow uses.
+pub(super) struct Paths<'a> {
+    workflow: Vec<&'a str>,
+    workspace: Vec<&'a str>,
+}
+
+impl<'a> Paths<'a> {
+    pub(super) fn of(repository: &Repository<'a>) -> Result<Self> {
+        let workflow = names(repository.workflow)?;
+        if workflow.is_empty() {
+            return Err(Error::input("the workflow's path names no file")
+                .hint(format!("pass `--output {DEFAULT_PATH}`")));
+        }
+        Ok(Self { workflow, workspace: names(repository.workspace)? })
+    }
+
+    /// The workspace's folder, unless it is the root.
+    pub(super) fn folder(&self) -> Option<String> {
+        (!self.workspace.is_empty()).then(|| self.workspace.join("/"))
+    }
+
+    /// The workflow's file, as a command in the workspace's folder names it.
+    pub(super) fn workflow_from_workspace(&self) -> String {
+        let path = "../".repeat(self.workspace.len()) + &self.workflow.join("/");
+        if path.starts_with('-') { format!("./{path}") } else { path }
+    }
+
+    pub(super) fn workflow_pattern(&self) -> String {
+        pattern(&self.workflow)
+    }
+
+    pub(super) fn workspace_pattern(&self, name: &str) -> String {
+        pattern(&[&self.workspace[..], &[name]].concat())
+    }
+}
+
+fn names(path: &Path) -> Result<Vec<&str>> {
+    let refuse = |why, hint| Error::input(format!("{path:?} {why}")).hint(hint);
+    let parts = path.components().filter(|part| *part != Component::CurDir);
+    parts
+        .map(|part| match part {
+            Component::Normal(name) => {
+                name.to_str().filter(|name| !name.contains(char::is_control)).ok_or_else(|| {
+                    refuse("cannot be written in a workflow", "rename it, using printable UTF-8")
+                })
+            }
+            _ => Err(refuse(
+                "is not inside the repository",
+                "keep the workspace and its workflow in one repository",
+            )),
+        })
+        .collect()
+}
+
+/// The glob that matches this path alone, for `hashFiles` and the cache action.
+fn pattern(names: &[&str]) -> String {
+    let escape = |c: char| match c {
+        '*' | '?' | '[' => format!("[{c}]"),
+        '\\' => "\\\\".to_owned(),
+        _ => c.to_string(),
+    };
+    let glob: String = names.join("/").chars().map(escape).collect();
+    // At the start of a pattern `!` negates, `#` comments, `~` is home and a space is dropped.
+    if glob.starts_with(['!', '#', '~', ' ']) { format!("./{glob}") } else { glob }
+}
