@@ -1,0 +1,182 @@
+//! The workspaces that the tests generate workflows for.
+
+use std::path::Path;
+
+use gpu_core::{Result, config::Policy, lock::Lock};
+use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
+use serde_json::{Value, json};
+
+/// Each means something to YAML, to GitHub's expressions or to bash.
+pub(crate) const AWKWARD_LINES: [&str; 14] = [
+    "it's \"quoted\"",
+    "$HOME $(echo run) `echo run` \\n",
+    "${{ github.sha }}",
+    "}} '${{' {{ $${{",
+    "a: b #c",
+    "*star, [x] {y}",
+    "no",
+    // In a matrix row, actionlint takes a lower-case "null" for null even in quotes.
+    "NULL",
+    "12.10",
+    "~",
+    "!tag &anchor | > % @",
+    " padded ",
+    "é “ü” \u{2028}\u{feff}",
+    "a;b && c > d",
+];
+
+pub(crate) const AWKWARD_VALUES: [&str; 7] = [
+    "",
+    "null",
+    "two\nlines",
+    " indented\n\n",
+    "tab\there\r\n",
+    "---\n# not a comment\n",
+    "\u{1b}[0m",
+];
+
+pub(crate) const AWKWARD_FOLDER: &str = "!it's [a] ${{ b }}/gpu #1";
+
+pub(crate) struct Workspace {
+    pub manifest: String,
+    pub folder: &'static str,
+    pub has_alias: bool,
+    pub install: Vec<String>,
+}
+
+impl Workspace {
+    pub(crate) fn from_manifest(manifest: &str) -> Self {
+        let install = "--git https://example.com/gpu --rev 0123abc cargo-gpu-cuda";
+        let install = install.split(' ').map(str::to_owned).collect();
+        Self { manifest: manifest.to_owned(), folder: "", has_alias: false, install }
+    }
+
+    /// `policy` and `matrix` are the contents of those two tables.
+    pub(crate) fn new(policy: &str, matrix: &str) -> Self {
+        Self::from_manifest(&format!(
+            "[workspace.metadata.gpu]\n{policy}\n[workspace.metadata.gpu.matrix]\n{matrix}"
+        ))
+    }
+
+    /// Two toolkits and two archs, with this matrix table.
+    pub(crate) fn with(matrix: &str) -> Self {
+        Self::new("toolkit = ['12.9', '13.1']\narchs = [80, 90]", matrix)
+    }
+
+    pub(crate) fn plain() -> Self {
+        Self::from_manifest("[workspace.metadata.gpu]\narchs = [80, 90]")
+    }
+
+    pub(crate) fn full() -> Self {
+        Self { folder: "native/gpu", ..Self::from_manifest(include_str!("full.toml")) }
+    }
+
+    /// Has `text` wherever the config takes one line of text.
+    pub(crate) fn awkward(text: &str) -> Self {
+        // A JSON string is a TOML string too.
+        let script = json!(format!("cat <<'END' >> \"$RUNNER_TEMP/said\"\n{text}\nEND\n"));
+        let (install, text) = (vec!["--path".to_owned(), text.to_owned()], json!(text));
+        let matrix = format!(
+            "cpu = {{ container = {text}, env = {{ TEXT = {text} }}, setup = {script} }}
+             runners = {{ 80 = {{ group = {text} }}, 90 = {{ labels = 'a', ssh = \"o'$k@[::1]\" }} }}
+             commands.say = {script}
+             [[workspace.metadata.gpu.matrix.jobs]]
+             suites = ['sanitize', 'say']
+             archs = 80
+             containers = {text}
+             container-options = {text}
+             features = {text}
+             filter = {text}
+             env = {{ TEXT = {text} }}
+             setup = {script}
+             [[workspace.metadata.gpu.matrix.jobs]]
+             archs = 90
+             env = {{ TEXT = {text} }}"
+        );
+        Self { folder: AWKWARD_FOLDER, install, ..Self::new("archs = [80, 90]", &matrix) }
+    }
+
+    /// Has `value` in variables whose names are awkward too.
+    pub(crate) fn awkward_env(value: &str) -> Self {
+        let value = json!(value);
+        Self::with(&format!(
+            "commands.say = 'printf %s \"$NULL$y$Y\" > \"$RUNNER_TEMP/said\"'
+             jobs = [{{ suites = ['say', 'smoke'], env = {{ NULL = {value}, y = '1', Y = '2' }} }}]"
+        ))
+    }
+
+    pub(crate) fn matrix(&self) -> Result<Matrix> {
+        let lock = Lock::new(&Policy::from_manifest(&self.manifest, "Cargo.toml")?, Vec::new());
+        Matrix::new(&self.manifest, "Cargo.toml", &lock)
+    }
+
+    pub(crate) fn workflow_at(&self, path: &str) -> Result<String> {
+        self.matrix()?.workflow(&Repository {
+            workflow: Path::new(path),
+            workspace: Path::new(self.folder),
+            has_alias: self.has_alias,
+            install: &self.install,
+        })
+    }
+
+    pub(crate) fn workflow(&self) -> String {
+        self.workflow_at(DEFAULT_PATH).unwrap()
+    }
+
+    pub(crate) fn yaml(&self) -> Value {
+        serde_saphyr::from_str(&self.workflow()).unwrap()
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        serde_json::to_value(self.matrix().unwrap()).unwrap()
+    }
+}
+
+/// One job on a pinned library, with a set-up step and this `on-drift`.
+pub(crate) fn drifting(on_drift: &str) -> Workspace {
+    let setup = r#"printf 'set-up\0\1' >> "$RUNNER_TEMP/calls""#;
+    let matrix = format!("jobs = [{{ setup = {}, on-drift = '{on_drift}' }}]", json!(setup));
+    Workspace::new("archs = 80\nlibraries.nccl = '2'", &matrix)
+}
+
+pub(crate) fn aliased() -> Workspace {
+    Workspace { has_alias: true, ..Workspace::plain() }
+}
+
+pub(crate) fn own_installer() -> Workspace {
+    Workspace::with("cpu.install = 'ci/get-tool'")
+}
+
+/// The default toolkit cannot compile for one of the archs.
+pub(crate) fn newest_first() -> Workspace {
+    Workspace::new("toolkit = ['13.1', '12.9']\narchs = [70, 80]", "")
+}
+
+pub(crate) fn broken_pipe() -> Workspace {
+    Workspace::with("commands.broken = 'false | cat; true'\njobs = [{ suites = 'broken' }]")
+}
+
+/// Commands named as the workflow would name its own jobs.
+pub(crate) fn clashing_names() -> Workspace {
+    Workspace::with(
+        "commands = { smoke-2 = 'true', build = 'true' }
+         jobs = [{ suites = ['smoke', 'smoke-2', 'build'] }, {}]",
+    )
+}
+
+/// The manifests that the manual shows.
+pub(crate) fn documented() -> Vec<Workspace> {
+    let blocks = include_str!("../../../../docs/ci.md").split("```toml\n").skip(1);
+    blocks.map(|rest| Workspace::from_manifest(rest.split_once("```").unwrap().0)).collect()
+}
+
+/// Every workspace that a test renders.
+pub(crate) fn all() -> Vec<Workspace> {
+    let mut all =
+        vec![Workspace::plain(), Workspace::full(), drifting("fail"), drifting("restore")];
+    all.extend([aliased(), own_installer(), newest_first(), broken_pipe(), clashing_names()]);
+    all.extend(documented());
+    all.extend(AWKWARD_LINES.map(Workspace::awkward));
+    all.extend(AWKWARD_LINES.into_iter().chain(AWKWARD_VALUES).map(Workspace::awkward_env));
+    all
+}

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Records its arguments, each ended by NUL and the call by \1. For `exec`, runs what follows `--`.
+printf '%s\0' ${CARGO_GPU_SNAPSHOT:+"($CARGO_GPU_SNAPSHOT)"} "$@" >> "$RUNNER_TEMP/calls"
+printf '\1' >> "$RUNNER_TEMP/calls"
+if [[ $1 == exec && $4 == -- ]]; then
+  exec "${@:5}"
+fi

@@ -1,0 +1,101 @@
+//! Runs a job's scripts as GitHub would, with a `cargo` and a `cargo-gpu` that record their calls.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::Path,
+    process::{Command, Output},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) struct Runner {
+    temp: TempDir,
+}
+
+impl Runner {
+    /// One on which the bundle has been downloaded.
+    pub(crate) fn new() -> Self {
+        let temp = tempfile::Builder::new().prefix("runner temp").tempdir().unwrap();
+        let bin = temp.path().join("bin");
+        fs::create_dir(&bin).unwrap();
+        for name in ["cargo", "cargo-gpu"] {
+            let recorder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/recorder.sh");
+            symlink(recorder, bin.join(name)).unwrap();
+        }
+        let mut tar = Command::new("tar");
+        tar.args(["-czhf", "../bundle.tar.gz", "./cargo-gpu"]).current_dir(bin);
+        assert!(tar.status().unwrap().success());
+        Self { temp }
+    }
+
+    /// Runs the scripts of `job` for one of its rows. Each must succeed.
+    pub(crate) fn run(&self, job: &Value, row: usize) {
+        let row = &job["strategy"]["matrix"]["include"][row];
+        let value_of = |name: &str| match name.strip_prefix("matrix.") {
+            Some(key) if row[key].is_string() => evaluate(&row[key], &|name| panic!("{name}")),
+            Some(key) if row[key].is_null() => String::new(),
+            Some(key) => row[key].to_string(),
+            None if name == "runner.temp" => self.temp.path().display().to_string(),
+            None => panic!("`{name}` is not a simple expression"),
+        };
+        for step in steps(job).filter(|step| step["run"].is_string()) {
+            let output = self.run_step(job, step, &value_of);
+            assert!(output.status.success(), "{step}: {output:?}");
+        }
+    }
+
+    pub(crate) fn run_step(
+        &self,
+        job: &Value,
+        step: &Value,
+        value_of: &dyn Fn(&str) -> String,
+    ) -> Output {
+        let temp = self.temp.path();
+        let env = [job, step].into_iter().filter_map(|it| it["env"].as_object()).flatten();
+        let path = format!("{}/bin:{}", temp.display(), std::env::var("PATH").unwrap());
+        Command::new("bash")
+            .args(["--noprofile", "--norc", "-e", "-o", "pipefail", "-c"])
+            .arg(step["run"].as_str().unwrap())
+            .current_dir(temp)
+            .env_clear()
+            .env("PATH", path)
+            .env("HOME", temp)
+            .env("RUNNER_TEMP", temp)
+            .env("GITHUB_PATH", temp.join("path"))
+            .envs(env.map(|(name, value)| (name, evaluate(value, value_of))))
+            .output()
+            .unwrap()
+    }
+
+    /// The arguments of each call so far, with `TEMP` for the runner's folder.
+    pub(crate) fn calls(&self) -> Vec<Vec<String>> {
+        let calls = self.read("calls").replace(self.temp.path().to_str().unwrap(), "TEMP");
+        let words = |call: &str| call.split_terminator('\0').map(str::to_owned).collect();
+        calls.split_terminator('\u{1}').map(words).collect()
+    }
+
+    pub(crate) fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.temp.path().join(file)).unwrap()
+    }
+}
+
+pub(crate) fn steps(job: &Value) -> impl Iterator<Item = &Value> {
+    job["steps"].as_array().unwrap().iter()
+}
+
+/// Replaces each expression in a string, once. `value_of` answers for all but string literals.
+pub(crate) fn evaluate(string: &Value, value_of: &dyn Fn(&str) -> String) -> String {
+    let (mut rest, mut result) = (string.as_str().unwrap(), String::new());
+    while let Some((before, inside)) = rest.split_once("${{") {
+        let (expression, after) = inside.split_once("}}").unwrap();
+        result += before;
+        result += &match expression.trim() {
+            literal if literal.starts_with('\'') => literal.trim_matches('\'').to_owned(),
+            name => value_of(name),
+        };
+        rest = after;
+    }
+    result + rest
+}

@@ -1,0 +1,117 @@
+//! What the workflow's scripts do when bash runs them.
+
+use gpu_core::join;
+
+use crate::{
+    fixtures::{self, AWKWARD_LINES, AWKWARD_VALUES, Workspace},
+    runner::Runner,
+};
+
+fn run(workspace: &Workspace, job: &str, row: usize) -> Runner {
+    let runner = Runner::new();
+    runner.run(&workspace.yaml()["jobs"][job], row);
+    runner
+}
+
+fn calls(workspace: &Workspace, job: &str, row: usize) -> String {
+    join(run(workspace, job, row).calls().iter().map(|call| call.join(" ")), "\n")
+}
+
+fn has_pair(runner: &Runner, flag: &str, value: &str) -> bool {
+    runner.calls().iter().any(|call| call.windows(2).any(|pair| pair == [flag, value]))
+}
+
+#[test]
+fn a_job_expects_the_gpu_of_its_own_row() {
+    insta::assert_snapshot!(calls(&Workspace::plain(), "gpu-smoke", 1), @r"
+    detect --bundle TEMP/bundle --expect 90
+    smoke --bundle TEMP/bundle --expect 90 --junit TEMP/reports/junit.xml
+    ");
+}
+
+#[test]
+fn nothing_undoes_a_drift_that_should_fail_the_job() {
+    insta::assert_snapshot!(calls(&fixtures::drifting("fail"), "gpu-smoke", 0), @r"
+    detect --bundle TEMP/bundle --expect 80
+    (TEMP/snapshot) lock --bundle TEMP/bundle --from-host
+    (TEMP/snapshot) sync --bundle TEMP/bundle
+    set-up
+    (TEMP/snapshot) detect --bundle TEMP/bundle --expect 80 --check
+    (TEMP/snapshot) smoke --bundle TEMP/bundle --expect 80 --junit TEMP/reports/junit.xml
+    ");
+}
+
+#[test]
+fn a_restored_drift_is_still_checked() {
+    insta::assert_snapshot!(calls(&fixtures::drifting("restore"), "gpu-smoke", 0), @r"
+    detect --bundle TEMP/bundle --expect 80
+    (TEMP/snapshot) lock --bundle TEMP/bundle --from-host
+    (TEMP/snapshot) sync --bundle TEMP/bundle
+    set-up
+    (TEMP/snapshot) sync --bundle TEMP/bundle
+    (TEMP/snapshot) detect --bundle TEMP/bundle --expect 80 --check
+    (TEMP/snapshot) smoke --bundle TEMP/bundle --expect 80 --junit TEMP/reports/junit.xml
+    ");
+}
+
+#[test]
+fn an_ssh_job_asks_nothing_of_the_runner_itself() {
+    insta::assert_snapshot!(calls(&Workspace::full(), "gpu-smoke", 0), @"smoke --bundle TEMP/bundle --expect 70 --remote ci@v100.example.com --env CARGO_GPU_REQUIRE=1 --env NCCL_DEBUG=warn --junit TEMP/reports/junit.xml");
+}
+
+#[test]
+fn only_the_bundle_that_needs_them_gets_features_and_the_sanitizer() {
+    let mut job = Workspace::full().yaml()["jobs"]["build"].take();
+    job["steps"].as_array_mut().unwrap().retain(|step| step["name"] == "Build and verify");
+    let runner = Runner::new();
+    (0..3).for_each(|row| runner.run(&job, row));
+    insta::assert_snapshot!(join(runner.calls().iter().map(|call| call.join(" ")), "\n"), @r"
+    gpu build --locked --workspace --release --toolkit 12.9 --arch 70,80,90a --bundle TEMP/bundle.tar.gz
+    gpu build --locked --workspace --release --toolkit 13.1 --arch 80,90a --bundle TEMP/bundle.tar.gz
+    gpu build --locked --workspace --release --toolkit 13.1 --arch 80,90a --features flash,kernels/fp8 --with-sanitizer --bundle TEMP/bundle.tar.gz
+    ");
+}
+
+#[test]
+fn awkward_text_reaches_commands_unchanged() {
+    for text in AWKWARD_LINES {
+        let workspace = Workspace::awkward(text);
+        let pair = format!("TEXT={text}");
+
+        let build = run(&workspace, "build", 0);
+        assert!(has_pair(&build, "--path", text) && has_pair(&build, "--features", text), "{text}");
+        assert_eq!(build.read("said"), format!("{text}\n"));
+
+        let sanitize = run(&workspace, "gpu-sanitize", 0);
+        assert!(has_pair(&sanitize, "--env", &pair), "{text}");
+        assert_eq!(sanitize.calls().pop().unwrap().pop().unwrap(), text);
+
+        let remote = run(&workspace, "gpu-smoke", 0);
+        assert!(has_pair(&remote, "--env", &pair), "{text}");
+        assert!(has_pair(&remote, "--remote", "o'$k@[::1]"));
+    }
+}
+
+#[test]
+fn awkward_scripts_run_as_written() {
+    for text in AWKWARD_LINES {
+        // Once from the set-up step, and once from the command.
+        let said = run(&Workspace::awkward(text), "gpu-say", 0).read("said");
+        assert_eq!(said, format!("{text}\n{text}\n"));
+    }
+}
+
+#[test]
+fn awkward_variables_keep_their_values() {
+    for value in AWKWARD_LINES.into_iter().chain(AWKWARD_VALUES) {
+        let workspace = Workspace::awkward_env(value);
+        assert_eq!(run(&workspace, "gpu-say", 0).read("said"), format!("{value}12"));
+        assert!(has_pair(&run(&workspace, "gpu-smoke", 0), "--env", &format!("NULL={value}")));
+    }
+}
+
+#[test]
+#[should_panic(expected = "Run broken")]
+fn a_command_fails_with_the_first_part_of_a_pipe() {
+    run(&fixtures::broken_pipe(), "gpu-broken", 0);
+}
