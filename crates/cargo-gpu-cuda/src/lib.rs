@@ -5,10 +5,18 @@
 #![doc(hidden)]
 
 mod build;
+mod bundle;
 mod cargo;
 mod cli;
 mod commands;
+mod detect;
+mod host;
+mod origin;
+mod provenance;
 mod provision;
+mod run;
+mod sanitize;
+mod smoke;
 mod ui;
 mod workspace;
 
@@ -29,6 +37,7 @@ pub fn main() -> ExitCode {
         }
         Err(cli::Refusal { output, error }) => (Ui::new(&output), Err(error.into())),
     };
+    run::interrupt::resume();
     let error = result.err().map(classify);
     let code = error.as_ref().map_or(0, |error| error.kind.exit_code());
     ui.finish(code, error.as_ref());

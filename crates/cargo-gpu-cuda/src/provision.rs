@@ -11,7 +11,7 @@ use gpu_core::{
     lock::{Lock, LockedToolkit, Package},
 };
 use gpu_host::{
-    files,
+    env, files,
     lockfile::LockFile,
     store::{Prefix, Store},
     toolkit::{Request, Search, Toolkit},
@@ -85,11 +85,41 @@ impl<'a> Provisioner<'a> {
     }
 
     /// The store's own copy, which unlike others is sure to have every locked program.
-    pub(crate) fn toolkit_in_store(&self, locked: &LockedToolkit) -> Result<Prefix> {
+    fn toolkit_in_store(&self, locked: &LockedToolkit) -> Result<Prefix> {
         let prefix = self.store.toolkit(locked);
         let is_sound = || Toolkit::open(&prefix.0, &self.store).is_ok();
         self.install(&format!("CUDA {}", locked.nvcc), (&prefix, &locked.packages), is_sound)?;
         Ok(prefix)
+    }
+
+    /// The locked compute-sanitizer, from the toolkit in use if that has a working one.
+    pub(crate) fn sanitizer(
+        &self,
+        locked: &LockedToolkit,
+        in_use: Option<&Toolkit>,
+    ) -> Result<PathBuf> {
+        const PROGRAM: &str = "bin/compute-sanitizer";
+        let search =
+            Search { store: &self.store, request: &Request::new(None)?, locked: Some(locked) };
+        let root = in_use.cloned().or_else(|| search.find().ok()).map(|toolkit| toolkit.root);
+        // Most of NVIDIA's wheels have one that never starts its program.
+        let is_usable = |root: &PathBuf| {
+            env::is_program(&root.join(PROGRAM))
+                && !root.parent().is_some_and(|it| it.ends_with("nvidia"))
+        };
+        let root = match root.filter(is_usable) {
+            Some(root) => root,
+            None => self.toolkit_in_store(locked)?.0,
+        };
+        if !env::is_program(&root.join(PROGRAM)) {
+            return Err(Error::input(format!(
+                "the locked CUDA {} has no compute-sanitizer",
+                locked.release
+            ))
+            .hint("lock another release as well, and choose it with `--toolkit`")
+            .into());
+        }
+        Ok(root.join(PROGRAM))
     }
 
     pub(crate) fn libraries(&self, locked: &LockedToolkit) -> Result<()> {

@@ -23,10 +23,17 @@ pub(crate) struct Workspace {
 impl Workspace {
     pub(crate) fn open(flags: &WorkspaceFlags) -> Result<Self> {
         let metadata = cargo::metadata(flags, &["--no-deps"])?;
-        let manifest = metadata.workspace_root.join("Cargo.toml");
-        let policy =
-            Policy::from_manifest(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?;
-        Ok(Self { flags: flags.clone(), metadata, policy })
+        let unread = Self { flags: flags.clone(), metadata, policy: Policy::default() };
+        Ok(Self { policy: unread.read_manifest(Policy::from_manifest)?, ..unread })
+    }
+
+    /// Gives `read` the text and the name of the root manifest.
+    pub(crate) fn read_manifest<T>(
+        &self,
+        read: impl FnOnce(&str, &str) -> Result<T, Error>,
+    ) -> Result<T> {
+        let manifest = self.metadata.workspace_root.join("Cargo.toml");
+        Ok(read(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?)
     }
 
     pub(crate) fn lock_path(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use gpu_core::{Error, Result, receipt::Event};
@@ -56,6 +57,11 @@ pub(crate) fn tell(key: &str, value: impl Display) {
 
 pub(crate) fn watch_variables<'a>(names: impl IntoIterator<Item = &'a str>) {
     names.into_iter().for_each(|name| tell("rerun-if-env-changed", name));
+}
+
+/// A watched path that is newer than the script's start would have it run again at once.
+pub(crate) fn back_date(path: &Path) -> Result<()> {
+    Ok(fs_err::File::open(path)?.file().set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))?)
 }
 
 pub(crate) fn has_feature(name: &str) -> bool {

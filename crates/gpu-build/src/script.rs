@@ -1,11 +1,6 @@
 //! One run of the build script: plan, compile, verify, and hand the result to cargo.
 
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    path::Path,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{collections::BTreeSet, path::Path};
 
 use gpu_core::{
     Error, Result,
@@ -177,12 +172,11 @@ fn announce(build: &Build, outcome: &Outcome) {
     }
 }
 
-/// The command deletes the stamp to have cargo run this script again. It is back-dated, since a
-/// watched file that is newer than the script's start would do the same.
+/// The command deletes the stamp to have cargo run this script again.
 fn watch_stamp(out_dir: &Path) -> Result<()> {
     let stamp = out_dir.join(receipt::STAMP_NAME);
     fs_err::write(&stamp, "")?;
-    File::open(&stamp)?.set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))?;
+    cargo::back_date(&stamp)?;
     cargo::tell("rerun-if-changed", stamp.display());
     Ok(())
 }

@@ -113,7 +113,9 @@ fn reason_to_skip(
     cargo::watch_variables([vars::REQUIRE, "PATH"].into_iter().chain(vars::TOOLKIT_ROOTS));
     if let Ok(store) = store {
         // Where this fails no toolkit can be installed either.
-        let _ = std::fs::create_dir_all(store.toolkits());
+        if !store.toolkits().exists() && std::fs::create_dir_all(store.toolkits()).is_ok() {
+            cargo::back_date(&store.toolkits())?;
+        }
         package.watch(store.toolkits());
     }
     Ok(Some(missing.message))

@@ -149,6 +149,14 @@ fn expand(
 }
 
 impl Support {
+    /// What a release is on record as supporting, for when it is not here to be asked.
+    pub fn on_record(release: Version) -> Self {
+        let variants = [Variant::Plain, Variant::Family, Variant::Specific];
+        let all = (50..1000).flat_map(|sm| variants.map(|variant| Arch { sm: Sm(sm), variant }));
+        let archs = all.filter(|arch| arch.releases().is_some() && !arch.is_absent_from(release));
+        Self { release, archs: archs.collect() }
+    }
+
     /// Refuses targets that this toolkit lacks, or that cannot share a fatbin.
     pub fn check(&self, targets: &[Target]) -> Result<()> {
         if let Some(target) = targets.iter().find(|it| !self.archs.contains(&it.arch)) {

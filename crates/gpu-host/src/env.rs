@@ -49,6 +49,9 @@ pub fn programs(name: &str) -> impl Iterator<Item = PathBuf> {
 pub fn site_packages() -> Vec<PathBuf> {
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(path);
     let on_path = programs("python3").filter_map(|it| Some(it.parent()?.parent()?.to_owned()));
+    // pyenv's `python3` is a shim, which may stand for any of the versions beside it.
+    let on_path =
+        on_path.flat_map(|it| [files::children(&it.join("versions"), ""), vec![it]].concat());
     let user = std::env::home_dir().map(|home| home.join(".local"));
     let prefixes = active.chain(on_path).chain(user).chain(["/usr/local".into()]);
     let pythons = prefixes.flat_map(|prefix| files::children(&prefix.join("lib"), "python3"));

@@ -31,6 +31,13 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    /// For code that runs elsewhere, where this machine's GPUs say nothing.
+    pub fn default_to_locked(&mut self) {
+        if self.named_targets().is_none() {
+            self.arch = Some("locked".to_owned());
+        }
+    }
+
     /// The first flag or variable that names targets, as name and value.
     pub fn named_targets(&self) -> Option<(String, String)> {
         let flag = self.arch.clone().map(|list| ("--arch".to_owned(), list));

@@ -82,6 +82,8 @@ impl Run {
 
     pub(crate) fn start(mut self) -> Running {
         let command = self.0.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        // SAFETY: `signal` is async-signal-safe. A test run in the background inherits SIGINT ignored.
+        unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
         Running(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
     }
 

@@ -4,11 +4,11 @@ mod executables;
 mod receipts;
 mod report;
 
-use std::ffi::OsString;
+use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::Result;
 use cargo_metadata::Artifact;
-use gpu_core::{Error, join, target, vars};
+use gpu_core::{Error, join, lock::LockedToolkit, target, vars};
 use gpu_host::{
     env, files,
     lockfile::LockFile,
@@ -17,7 +17,10 @@ use gpu_host::{
 };
 
 use self::receipts::Finding;
-pub(crate) use self::{receipts::KernelCrate, report::Report};
+pub(crate) use self::{
+    receipts::{KernelCrate, package_name},
+    report::{Bundled, Report},
+};
 use crate::{
     cargo::{self, Job},
     cli::BuildFlags,
@@ -32,12 +35,14 @@ pub(crate) struct Builder<'a> {
     workspace: &'a Workspace,
     overrides: Overrides,
     pub(crate) lock: LockFile,
+    pub(crate) locked: LockedToolkit,
     pub(crate) setup: Setup,
 }
 
 pub(crate) struct Built {
     pub(crate) crates: Vec<KernelCrate>,
     pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) library_folders: Vec<PathBuf>,
     pub(crate) jobs: Vec<Job>,
 }
 
@@ -54,13 +59,13 @@ impl<'a> Builder<'a> {
         }
         let provisioner = Provisioner::new(ui, workspace.flags.is_offline())?;
         let lock = provisioner.lock(workspace, false)?;
-        let locked = request.entry(&lock.lock, &provisioner.store)?;
-        provisioner.toolkit(locked, &request)?;
-        provisioner.libraries(locked)?;
+        let locked = request.entry(&lock.lock, &provisioner.store)?.clone();
+        provisioner.toolkit(&locked, &request)?;
+        provisioner.libraries(&locked)?;
 
         let setup = Setup::resolve(&provisioner.store, Some(&lock), &overrides)?;
         setup.passed_over.iter().for_each(|line| ui.note(line));
-        Ok(Self { ui, workspace, overrides, lock, setup })
+        Ok(Self { ui, workspace, overrides, lock, locked, setup })
     }
 
     /// Runs `cargo SUBCOMMAND`, and again if a kernel crate that cargo took for fresh is not.
@@ -92,8 +97,10 @@ impl<'a> Builder<'a> {
                 }
             }
             if is_current {
+                outputs.failure.take().map_or(Ok(()), Err)?;
                 crates.iter().for_each(|found| self.repeat_warnings(found));
-                return Ok(Built { crates, artifacts: outputs.artifacts, jobs });
+                let library_folders = outputs.library_folders();
+                return Ok(Built { crates, artifacts: outputs.artifacts, library_folders, jobs });
             }
             is_last_try = true;
         }

@@ -32,9 +32,19 @@ pub(crate) struct Report<'a> {
     modules: Vec<Module<'a>>,
     skipped: Vec<Skipped<'a>>,
     oldest_driver: OldestDriver,
-    pub(crate) executables: Vec<Executable>,
+    executables: Vec<Executable>,
     compiler_warnings: Vec<&'a String>,
     jobs: &'a [Job],
+    pub(crate) bundle: Option<Bundled>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct Bundled {
+    pub(crate) path: PathBuf,
+    pub(crate) size: u64,
+    pub(crate) glibc: Option<Version>,
+    pub(crate) min_driver: Version,
 }
 
 #[derive(Serialize)]
@@ -105,14 +115,15 @@ impl<'a> Report<'a> {
             executables: executables::examine(&built.artifacts, &built.crates)?,
             compiler_warnings: built.crates.iter().flat_map(|it| &it.built.warnings).collect(),
             jobs: &built.jobs,
+            bundle: None,
         })
     }
 
-    pub(crate) fn summary(&self) -> String {
-        let kernels = self.modules.iter().map(|module| module.kernels.len()).sum();
-        let (kernels, modules) =
-            (gpu_core::count(kernels, "kernel"), gpu_core::count(self.modules.len(), "module"));
-        format!("{kernels} in {modules}, with cuobjdump")
+    pub(crate) fn summary(built: &Built) -> String {
+        let modules = || built.crates.iter().flat_map(|found| &found.built.modules);
+        let kernels =
+            gpu_core::count(modules().map(|module| module.kernels().len()).sum(), "kernel");
+        format!("{kernels} in {}, with cuobjdump", gpu_core::count(modules().count(), "module"))
     }
 }
 
@@ -171,6 +182,11 @@ impl fmt::Display for Report<'_> {
                 join(modules.iter().map(|it| short(it)), ", ")
             };
             writeln!(f, "{} holds {kept}", ui::near(path).display())?;
+        }
+        if let Some(Bundled { path, size, glibc, .. }) = &self.bundle {
+            let needs =
+                join(glibc.map(|glibc| format!(", which needs glibc {glibc} or newer")), "");
+            writeln!(f, "wrote {} ({}){needs}", path.display(), ByteSize(*size))?;
         }
         let ways = [(self.oldest_driver.sass, "for SASS"), (self.oldest_driver.jit, "for JIT")];
         let ways: Vec<_> = ways

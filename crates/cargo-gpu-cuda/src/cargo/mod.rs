@@ -5,6 +5,7 @@ mod jobs;
 use std::{
     ffi::OsString,
     io::{BufRead, BufReader},
+    path::PathBuf,
     process::{Command, Stdio},
     thread,
 };
@@ -24,6 +25,25 @@ pub(crate) struct Outputs {
     pub(crate) scripts: Vec<BuildScript>,
     pub(crate) artifacts: Vec<Artifact>,
     pub(crate) jobs: Vec<Job>,
+    /// Set if rustc failed, which a stale kernel crate can be the cause of.
+    pub(crate) failure: Option<Error>,
+}
+
+impl Outputs {
+    /// Where build scripts have left shared libraries. `cargo test` puts these on the loader's path.
+    pub(crate) fn library_folders(&self) -> Vec<PathBuf> {
+        let of = |script: &BuildScript| {
+            let paths = script
+                .linked_paths
+                .iter()
+                .map(|it| it.as_str().split_once('=').map_or(it.as_str(), |it| it.1));
+            paths
+                .map(PathBuf::from)
+                .filter(|path| path.starts_with(&script.out_dir))
+                .collect::<Vec<_>>()
+        };
+        self.scripts.iter().flat_map(of).collect()
+    }
 }
 
 /// Whether `cargo run` gives this variable to the program that it starts.
@@ -98,8 +118,11 @@ pub(crate) fn build(ui: &Ui, mut command: Command) -> Result<Outputs> {
             Error::machine(format!("cargo was stopped ({status})"))
                 .hint("check the memory and the disk")
         }
-        None if did_compile => Error::compile("cargo could not compile the Rust code")
-            .hint("correct the first error above, and build again"),
+        None if did_compile => {
+            let error = Error::compile("cargo could not compile the Rust code")
+                .hint("correct the first error above, and build again");
+            return Ok(Outputs { failure: Some(error), ..outputs });
+        }
         None => refusal("cargo could not start the build", &said),
     };
     Err(error.into())
@@ -137,6 +160,8 @@ fn refusal(message: &str, said: &str) -> Error {
         Error::machine(message).hint("run `cargo fetch` where there is a network")
     } else if says(&["Permission denied", "Read-only file system"]) {
         Error::machine(message).hint("check the permissions, or pass `--target-dir`")
+    } else if says(&["no test target named `smoke`"]) {
+        crate::smoke::no_case()
     } else if says(&["could not find `Cargo.toml`"]) {
         Error::input(message).hint("run it in a cargo workspace, or pass `--manifest-path`")
     } else {

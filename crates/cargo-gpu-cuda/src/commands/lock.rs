@@ -1,46 +1,82 @@
 //! `cargo gpu lock`.
 
 use anyhow::Result;
-use gpu_host::lockfile::LockFile;
+use gpu_core::Error;
+use gpu_host::{lockfile::LockFile, toolkit::Request};
+use gpu_probe::snapshot::Snapshot;
 use serde_json::json;
 
 use crate::{
-    cli::WorkspaceFlags,
+    origin::{Origin, OriginFlags},
     provision::{self, Provisioner},
-    ui::Ui,
+    ui::{self, Ui},
     workspace::Workspace,
 };
 
-/// Write or check gpu.lock
+/// Write or check gpu.lock, or take a snapshot of this machine's libraries
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu lock --check")]
 pub(crate) struct Args {
     /// Write nothing, and exit 1 if the lock is missing or behind Cargo.toml
-    #[arg(long, conflicts_with = "update")]
+    #[arg(long, conflicts_with_all = ["update", "from_host"])]
     check: bool,
     /// Move every pin to the newest build that Cargo.toml allows
-    #[arg(long)]
+    #[arg(long, conflicts_with = "from_host")]
     update: bool,
+    /// Record the libraries that are not pinned, as this machine has them now
+    #[arg(long)]
+    from_host: bool,
+    /// With --from-host, the locked toolkit whose pinned libraries apply
+    #[arg(long, value_name = "VERSION", requires = "from_host")]
+    toolkit: Option<String>,
     #[command(flatten)]
-    workspace: WorkspaceFlags,
+    origin: OriginFlags,
 }
 
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
-    let workspace = Workspace::open(&args.workspace)?;
+    match &args.origin.bundle {
+        _ if args.from_host => snapshot(args, ui),
+        Some(_) => Err(Error::input("a bundle's lock cannot change")
+            .hint("`lock --bundle` goes with `--from-host`")
+            .into()),
+        None => lock(args, ui),
+    }
+}
+
+fn lock(args: &Args, ui: &Ui) -> Result<()> {
+    let workspace = Workspace::open(&args.origin.workspace)?;
     let before = workspace.lock()?;
     if args.check
         && let Some(stale) = provision::staleness(&workspace, before.as_ref())?
     {
         return Err(stale.into());
     }
-    let LockFile { path, lock, .. } =
-        Provisioner::new(ui, args.workspace.is_offline())?.lock(&workspace, args.update)?;
+    let provisioner = Provisioner::new(ui, workspace.flags.is_offline())?;
+    let LockFile { path, lock, .. } = provisioner.lock(&workspace, args.update)?;
     let is_changed = before.is_none_or(|before| before.lock != lock);
-    ui.status(if is_changed { "Wrote" } else { "Current" }, crate::ui::near(&path).display());
+    ui.status(if is_changed { "Wrote" } else { "Current" }, ui::near(&path).display());
     let toolkits = lock
         .toolkits
         .iter()
         .map(|it| json!({ "release": it.release, "platform": it.platform, "nvcc": it.nvcc }));
-    ui.report(&json!({ "path": path.to_string_lossy(), "changed": is_changed, "archs": lock.archs, "toolkits": Vec::from_iter(toolkits) }));
+    let toolkits: Vec<_> = toolkits.collect();
+    ui.report(&json!({ "path": path.to_string_lossy(), "changed": is_changed, "archs": lock.archs, "toolkits": toolkits }));
+    Ok(())
+}
+
+fn snapshot(args: &Args, ui: &Ui) -> Result<()> {
+    let origin = Origin::open(&args.origin)?;
+    let host = origin.host(origin.pins(&Request::new(args.toolkit.as_deref())?)?.as_ref())?;
+    let spinner = ui.spinner("Checking", "libraries");
+    let snapshot = Snapshot::take(&host.prober()?, &host.pinned)?;
+    drop(spinner);
+    let path = std::path::absolute(host.snapshot_path())?;
+    snapshot.write(&path)?;
+    snapshot.libraries.iter().for_each(|library| ui.result(library));
+    if snapshot.libraries.is_empty() {
+        ui.result("this machine has no library to record");
+    }
+    ui.status("Wrote", ui::near(&path).display());
+    ui.report(&json!({ "path": path.to_string_lossy(), "libraries": snapshot.libraries }));
     Ok(())
 }

@@ -1,40 +1,99 @@
 //! `cargo gpu sync`.
 
 use anyhow::Result;
+use gpu_core::Error;
 use gpu_host::toolkit::Request;
-use serde_json::json;
+use gpu_probe::snapshot::Recorded;
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::{cli::WorkspaceFlags, provision::Provisioner, ui::Ui, workspace::Workspace};
+use crate::{
+    origin::{Origin, OriginFlags},
+    provision::Provisioner,
+    ui::Ui,
+    workspace::Workspace,
+};
 
-/// Make this machine match gpu.lock
+/// Make this machine match gpu.lock and its snapshot
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu sync --locked --toolkit 12.9")]
 pub(crate) struct Args {
     /// Only this locked toolkit [default: all of them]
     #[arg(long, value_name = "VERSION")]
     toolkit: Option<String>,
+    /// Change nothing outside the store: leave a drifted library as it is
+    #[arg(long)]
+    store_only: bool,
     #[command(flatten)]
-    workspace: WorkspaceFlags,
+    origin: OriginFlags,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    toolkits: Vec<Value>,
+    restored: Vec<Recorded>,
 }
 
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
-    let workspace = Workspace::open(&args.workspace)?;
-    let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
-    let lock = provisioner.lock(&workspace, false)?.lock;
-    let requests = match Request::new(args.toolkit.as_deref())? {
+    let (origin, request) = (Origin::open(&args.origin)?, Request::new(args.toolkit.as_deref())?);
+    let provisioner = Provisioner::new(ui, args.origin.workspace.is_offline())?;
+    let mut report = Report::default();
+    match &origin {
+        Origin::Workspace(workspace) => {
+            report.toolkits = install(&provisioner, workspace, &request, ui)?
+        }
+        Origin::Bundle(bundle) => provisioner.libraries(&bundle.pins()?.locked)?,
+        Origin::Nowhere => {}
+    }
+    ui.report(&report);
+    if args.store_only {
+        return Ok(());
+    }
+
+    let host = origin.host(origin.pins(&request)?.as_ref())?;
+    match (host.snapshot(ui)?, &origin) {
+        (Some(snapshot), _) => {
+            // pip reads this as its `--no-index`.
+            let offline = args.origin.workspace.is_offline().then_some(("PIP_NO_INDEX", "1"));
+            let _spinner = ui.spinner("Checking", "libraries");
+            let prober = host.prober()?.envs(offline);
+            report.restored =
+                snapshot.restore(&prober, &host.pinned, |owner| ui.status("Restoring", owner))?;
+        }
+        (None, Origin::Nowhere) => return Err(nothing_to_match().into()),
+        (None, _) => {}
+    }
+    report.restored.iter().for_each(|library| ui.result(format!("restored {library}")));
+    ui.report(&report);
+    Ok(())
+}
+
+pub(super) fn nothing_to_match() -> Error {
+    Error::input("there is no workspace, bundle or snapshot to hold this machine against")
+        .hint("run it in a workspace, pass `--bundle`, or first run `cargo gpu lock --from-host`")
+}
+
+fn install(
+    provisioner: &Provisioner<'_>,
+    workspace: &Workspace,
+    request: &Request,
+    ui: &Ui,
+) -> Result<Vec<Value>> {
+    let lock = provisioner.lock(workspace, false)?.lock;
+    let requests = match request {
         Request::Default => {
             lock.requirements.toolkit.iter().copied().map(Request::Release).collect()
         }
-        one => vec![one],
+        one => vec![one.clone()],
     };
-    let mut toolkits = Vec::new();
-    for request in requests {
+    let install = |request: &Request| {
         let locked = request.entry(&lock, &provisioner.store)?;
-        let toolkit = provisioner.toolkit(locked, &request)?;
+        let toolkit = provisioner.toolkit(locked, request)?;
         provisioner.libraries(locked)?;
         ui.result(&toolkit);
-        toolkits.push(json!({ "release": locked.release, "nvcc": locked.nvcc, "path": toolkit.root.to_string_lossy() }));
-    }
-    ui.report(&json!({ "toolkits": toolkits }));
-    Ok(())
+        Ok(
+            json!({ "release": locked.release, "nvcc": locked.nvcc, "path": toolkit.root.to_string_lossy() }),
+        )
+    };
+    requests.iter().map(install).collect()
 }

@@ -104,7 +104,12 @@ impl Ui {
 
     pub(crate) fn warn(&self, text: impl Display) {
         self.relay(format_args!("{WARNING}warning{WARNING:#}: {text}"));
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(text.to_string());
+        self.keep_warnings(vec![text.to_string()]);
+    }
+
+    /// Puts warnings that were already shown into the JSON document.
+    pub(crate) fn keep_warnings(&self, warnings: Vec<String>) {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).extend(warnings);
     }
 
     /// Another program's line, as it is.

@@ -128,7 +128,7 @@ impl TryFrom<String> for Variable {
 
     fn try_from(name: String) -> Result<Self> {
         const TAKEN_PREFIXES: [&str; 3] = ["GITHUB_", "RUNNER_", "MATRIX_"];
-        const TAKEN: [&str; 2] = [vars::REQUIRE, crate::workflow::SNAPSHOT];
+        const TAKEN: [&str; 2] = [vars::REQUIRE, vars::SNAPSHOT];
         if !is_identifier(&name) {
             return Err(Error::input(format!("{name:?} cannot name a variable"))
                 .hint("use letters, digits and `_`"));

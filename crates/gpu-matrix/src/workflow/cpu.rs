@@ -45,9 +45,17 @@ impl Builder<'_> {
         body.run("Check the lock", "cargo gpu lock --check");
         body.run("Check this workflow", &format!("cargo gpu matrix --check --output {file}"));
         // Plain cargo uses the toolkit that this installs, and cannot install one itself.
-        body.run("Build", &format!("cargo gpu build --locked --workspace --toolkit {toolkit}"));
+        body.run("Build", &format!("{} --toolkit {toolkit}", self.build_command()));
         body.run("Test without a GPU", &shell::script(&self.cpu.test));
         body.finish(self.place(Map::new()))
+    }
+
+    /// Every member is built, unless the workspace has chosen some.
+    fn build_command(&self) -> &'static str {
+        match self.repository.has_default_members {
+            true => "cargo gpu build --locked",
+            false => "cargo gpu build --locked --workspace",
+        }
     }
 
     fn build(&self, bundles: &[Bundle]) -> Map {
@@ -68,7 +76,7 @@ impl Builder<'_> {
         body.set("MATRIX_ARCHS", "${{ matrix.archs }}");
         let release = if self.cpu.release { " --release" } else { "" };
         let mut command = vec![
-            format!("cargo gpu build --locked --workspace{release}"),
+            format!("{}{release}", self.build_command()),
             r#"--toolkit "$MATRIX_TOOLKIT" --arch "$MATRIX_ARCHS""#.to_owned(),
         ];
         if has_features {

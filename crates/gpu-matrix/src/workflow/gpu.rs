@@ -3,7 +3,7 @@
 use gpu_core::{join, vars};
 
 use super::{
-    IS_FORK, Paths, SNAPSHOT, cpu,
+    IS_FORK, Paths, cpu,
     job::{self, ARCHIVE, Body},
 };
 use crate::{
@@ -95,7 +95,7 @@ fn body(name: &str, job: &Job, matrix: &Matrix) -> Body {
     if let Suite::Command { script, .. } = &job.suite {
         body.set_text("MATRIX_COMMAND", script);
     }
-    let snapshot = Map::new().set(SNAPSHOT, job::in_temp("snapshot"));
+    let snapshot = Map::new().set(vars::SNAPSHOT, job::in_temp("snapshot"));
     let snapshot = (!job.settings.setup.is_empty()).then_some(snapshot);
 
     if needs_source(job) {

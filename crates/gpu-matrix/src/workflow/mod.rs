@@ -20,9 +20,6 @@ use crate::{
     yaml::{self, Map, Node},
 };
 
-/// Names the file that holds a job's snapshot of its image's libraries.
-pub(crate) const SNAPSHOT: &str = "CARGO_GPU_SNAPSHOT";
-
 /// True for a pull request whose code is another repository's.
 const IS_FORK: &str = "github.event_name == 'pull_request' \
                        && github.event.pull_request.head.repo.full_name != github.repository";

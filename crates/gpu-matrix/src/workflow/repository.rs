@@ -15,6 +15,8 @@ pub struct Repository<'a> {
     pub workspace: &'a Path,
     /// Whether the workspace has a cargo alias `gpu`, so that nothing needs installing.
     pub has_alias: bool,
+    /// Whether the workspace has `default-members`.
+    pub has_default_members: bool,
     /// What to put after `cargo install` to get this same tool.
     pub install: &'a [String],
 }

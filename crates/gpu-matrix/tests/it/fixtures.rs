@@ -112,6 +112,7 @@ impl Workspace {
 
     pub(crate) fn workflow_at(&self, path: &str) -> Result<String> {
         self.matrix()?.workflow(&Repository {
+            has_default_members: false,
             workflow: Path::new(path),
             workspace: Path::new(self.folder),
             has_alias: self.has_alias,

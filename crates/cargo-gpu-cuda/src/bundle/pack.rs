@@ -1,0 +1,108 @@
+//! Gathers a build into a bundle.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use gpu_core::{Error, config::Platform, lock, lock::Lock, version::Version};
+use gpu_host::files;
+use object::{Object, ObjectSection};
+use xshell::{Shell, cmd};
+
+use super::{Bundle, COMMAND, FORMAT, MANIFEST, Manifest, SANITIZER, SEAL, Suite, digest_of, seal};
+use crate::run::interrupt;
+
+/// Makes the bundle in a temporary folder. `sanitizer` is the one to carry.
+pub(crate) fn pack(
+    mut suite: Suite,
+    lock: &Lock,
+    sanitizer: Option<&Path>,
+) -> Result<(Bundle, Manifest)> {
+    let folder = interrupt::scratch_folder()?;
+    let mut stage = Stage { root: folder.path(), files: Vec::new() };
+    fs_err::write(stage.add(lock::FILE_NAME)?, lock.to_string())?;
+    strip("--strip-all", &std::env::current_exe()?, &stage.add(COMMAND)?)?;
+    // Two builds of one package can be in a program, so the index keeps the names apart.
+    let numbered = |kind: &str, index: usize, file: &Path| {
+        PathBuf::from(format!("{kind}/{index}-{}", file.file_name().unwrap_or_default().display()))
+    };
+    for (index, module) in suite.modules.iter_mut().enumerate() {
+        let file = numbered("modules", index, &module.file);
+        fs_err::copy(&module.file, stage.add(&file)?)?;
+        module.file = file;
+    }
+    for (index, program) in suite.programs.iter_mut().enumerate() {
+        let file = numbered("tests", index, &program.file);
+        // Symbols stay, for the sanitizer's backtraces.
+        strip("--strip-debug", &program.file, &stage.add(&file)?)?;
+        program.file = file;
+    }
+    for part in sanitizer.map(sanitizer_parts).transpose()?.unwrap_or_default() {
+        fs_err::copy(
+            &part,
+            stage.add(Path::new(SANITIZER).join(part.file_name().unwrap_or_default()))?,
+        )?;
+    }
+
+    let (mut files, mut glibc) = (BTreeMap::new(), None);
+    for file in stage.files {
+        let path = folder.path().join(&file);
+        glibc = glibc.max(newest_glibc(&fs_err::read(&path)?));
+        files.insert(file, digest_of(&path)?);
+    }
+    let (platform, min_driver) = (Platform::host()?, suite.min_driver());
+    let manifest = Manifest { format: FORMAT, platform, min_driver, glibc, files, suite };
+    let json = serde_json::to_vec_pretty(&manifest)?;
+    fs_err::write(folder.path().join(SEAL), seal(&json))?;
+    fs_err::write(folder.path().join(MANIFEST), json)?;
+    let bundle = Bundle::open(folder.path())?;
+    Ok((Bundle { _unpacked: Some(folder), ..bundle }, manifest))
+}
+
+struct Stage<'a> {
+    root: &'a Path,
+    files: Vec<PathBuf>,
+}
+
+impl Stage<'_> {
+    /// Where to write a file of the bundle.
+    fn add(&mut self, file: impl Into<PathBuf>) -> Result<PathBuf> {
+        let file = file.into();
+        let path = self.root.join(&file);
+        fs_err::create_dir_all(path.parent().unwrap_or(self.root))?;
+        self.files.push(file);
+        Ok(path)
+    }
+}
+
+fn strip(how: &str, from: &Path, to: &Path) -> Result<()> {
+    let sh = Shell::new()?;
+    let stripped = cmd!(sh, "strip {how} -o {to} {from}").quiet().read();
+    Ok(stripped.map(drop).map_err(|error| {
+        Error::machine(format!("cannot strip {}", from.display()))
+            .note(error.to_string())
+            .hint("check that binutils is installed, and that TMPDIR has room")
+    })?)
+}
+
+/// A toolkit's `bin/compute-sanitizer` only starts the real one, which needs the files beside it.
+fn sanitizer_parts(launcher: &Path) -> Result<Vec<PathBuf>, Error> {
+    let folder = launcher.ancestors().nth(2).unwrap_or(launcher).join(SANITIZER);
+    if !folder.join(SANITIZER).is_file() {
+        return Err(Error::machine(format!(
+            "{} has no sanitizer that can be carried",
+            folder.display()
+        ))
+        .hint("leave out `--with-sanitizer`: the GPU host then installs the locked one"));
+    }
+    Ok(files::children(&folder, "").into_iter().filter(|file| file.is_file()).collect())
+}
+
+/// The newest version of glibc's symbols that an ELF file names.
+fn newest_glibc(file: &[u8]) -> Option<Version> {
+    let names = object::File::parse(file).ok()?.section_by_name(".dynstr")?.data().ok()?;
+    let version = |name| Version::leading(str::from_utf8(name).ok()?.strip_prefix("GLIBC_")?);
+    names.split(|byte| *byte == 0).filter_map(version).max()
+}

@@ -1,0 +1,71 @@
+//! `cargo gpu inspect`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use gpu_core::{Error, arch::Sm};
+use gpu_host::driver;
+use gpu_inspect::{FileReport, Request};
+
+use crate::{
+    cli::WorkspaceFlags,
+    ui::{Table, Ui},
+    workspace::Workspace,
+};
+
+/// Say what GPU code a file holds, and where it runs
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  cargo gpu inspect target/release/app --for 80,90 --driver 535")]
+pub(crate) struct Args {
+    /// Fatbins, cubins, PTX, objects, archives, libraries, programs or wheels
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Exit 1 unless each of these GPUs runs each file
+    #[arg(long = "for", value_name = "LIST")]
+    gpus: Vec<String>,
+    /// The driver that they have, such as 535 or 12.2 [default: a new enough one]
+    #[arg(long, value_name = "VERSION")]
+    driver: Option<String>,
+}
+
+pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+    let gpus = (!args.gpus.is_empty())
+        .then(|| gpu_inspect::parse_gpus(&args.gpus.join(","), native, locked));
+    let driver = args.driver.as_deref().map(gpu_inspect::parse_driver).transpose()?;
+    let request = Request { gpus: gpus.transpose()?.unwrap_or_default(), driver };
+    let spinner = ui.spinner("Reading", gpu_core::count(args.files.len(), "file"));
+    let report = gpu_inspect::inspect(&args.files, request)?;
+    drop(spinner);
+    ui.result(gpu_core::join(report.files.iter().map(describe), "\n\n"));
+    ui.report(&report);
+    Ok(report.check()?)
+}
+
+fn describe(file: &FileReport) -> String {
+    let name = &file.contents.name;
+    if file.gpus.is_empty() {
+        return format!("{name}: no device code");
+    }
+    let (mut code, mut gpus) =
+        (Table::new(FileReport::CODE_COLUMNS), Table::new(FileReport::GPU_COLUMNS));
+    file.code_rows().into_iter().for_each(|row| code.row(row));
+    file.gpu_rows().into_iter().for_each(|row| gpus.row(row));
+    format!("{name}\n\n{code}\n\n{gpus}")
+}
+
+fn native() -> Result<Vec<Sm>, Error> {
+    let driver = driver::probe();
+    driver.problem().map_or(Ok(driver.gpus.iter().map(|gpu| gpu.arch).collect()), Err)
+}
+
+fn locked() -> Result<Vec<Sm>, Error> {
+    let lock = Workspace::open(&WorkspaceFlags::default())
+        .and_then(|it| it.lock())
+        .map_err(crate::classify)?;
+    let archs =
+        lock.map(|file| file.lock.archs).filter(|archs| !archs.is_empty()).ok_or_else(|| {
+            Error::input("`locked` names the lock's archs, and there are none")
+                .hint("name the GPUs, such as `--for 80,90`")
+        })?;
+    Ok(archs.iter().map(|target| target.arch.sm).collect())
+}

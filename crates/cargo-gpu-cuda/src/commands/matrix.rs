@@ -1,0 +1,120 @@
+//! `cargo gpu matrix`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use gpu_core::{Error, config::read_key};
+use gpu_host::{files, lockfile};
+use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
+use serde::de::IgnoredAny;
+
+use crate::{
+    cli::WorkspaceFlags,
+    provenance::Provenance,
+    provision::{self, Provisioner},
+    ui::{self, Ui},
+    workspace::Workspace,
+};
+
+/// Write the GitHub Actions workflow that builds once and tests on every GPU
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  cargo gpu matrix --output .github/workflows/gpu.yml")]
+pub(crate) struct Args {
+    /// Write it to this file, and not to stdout
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write nothing, and exit 1 with a diff if the file is not current
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    workspace: WorkspaceFlags,
+}
+
+pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+    let workspace = Workspace::open(&args.workspace)?;
+    if args.check
+        && let Some(stale) = provision::staleness(&workspace, workspace.lock()?.as_ref())?
+    {
+        return Err(stale.into());
+    }
+    let lock = Provisioner::new(ui, args.workspace.is_offline())?.lock(&workspace, false)?.lock;
+    let matrix = workspace.read_manifest(|text, file| Matrix::new(text, file, &lock))?;
+    ui.report(&matrix);
+
+    let folder = workspace.metadata.workspace_root.as_std_path();
+    let root = folder.ancestors().find(|it| it.join(".git").exists()).unwrap_or(folder);
+    let path = args.output.as_deref().map_or(Ok(root.join(DEFAULT_PATH)), without_dots)?;
+    let text = render(&matrix, &workspace, root, &path, ui)?;
+    let name = ui::near(&path).display().to_string();
+    let found = path.is_file().then(|| fs_err::read(&path)).transpose()?;
+    let found = found.as_deref().map(String::from_utf8_lossy);
+    if args.check {
+        gpu_matrix::check(&name, found.as_deref(), &text)?;
+        ui.status("Current", name);
+        return Ok(());
+    }
+
+    matrix.notes().iter().for_each(|note| ui.note(note));
+    ui.note(format!("the jobs wait for these runners:\n  {}", matrix.runners().join("\n  ")));
+    if args.output.is_none() {
+        ui.result(text.trim_end());
+    } else if path.is_dir()
+        || found.is_some_and(|old| !old.trim().is_empty() && !gpu_matrix::is_generated(&old))
+    {
+        return Err(Error::input(format!("{name} was not written by `cargo gpu matrix`"))
+            .hint("name another file, or delete that one")
+            .into());
+    } else {
+        files::write_if_changed(&path, text.as_bytes())?;
+        ui.status("Wrote", name);
+    }
+    Ok(())
+}
+
+fn render(
+    matrix: &Matrix,
+    workspace: &Workspace,
+    root: &Path,
+    path: &Path,
+    ui: &Ui,
+) -> Result<String> {
+    let folder = workspace.metadata.workspace_root.as_std_path();
+    let has_alias = folder.ancestors().take_while(|it| it.starts_with(root)).any(has_alias);
+    let provenance = Provenance::of_this_program();
+    let install = provenance.install_arguments();
+    let default_members = workspace.read_manifest(|text, file| {
+        read_key::<IgnoredAny>(text, file, "workspace.default-members")
+    })?;
+    let text = matrix.workflow(&Repository {
+        workflow: path.strip_prefix(root).unwrap_or(DEFAULT_PATH.as_ref()),
+        workspace: folder.strip_prefix(root)?,
+        has_alias,
+        has_default_members: default_members.is_some(),
+        install: &install,
+    })?;
+    if provenance.is_local() && text.contains(&install[1]) && !has_alias {
+        ui.warn(format!(
+            "the workflow installs cargo gpu from {}, which a runner will not have; \
+             set `cpu.install` in [workspace.metadata.gpu.matrix]",
+            install[1]
+        ));
+    }
+    Ok(text)
+}
+
+fn has_alias(folder: &Path) -> bool {
+    ["config.toml", "config"].into_iter().any(|name| {
+        let text = lockfile::read_text(&folder.join(".cargo").join(name)).unwrap_or_default();
+        matches!(read_key::<IgnoredAny>(&text, name, "alias.gpu"), Ok(Some(_)))
+    })
+}
+
+/// Absolute, and with `..` resolved as far as the folders exist.
+fn without_dots(path: &Path) -> std::io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let resolved = path
+        .ancestors()
+        .skip(1)
+        .find_map(|it| Some(it.canonicalize().ok()?.join(path.strip_prefix(it).ok()?)));
+    Ok(resolved.unwrap_or(path))
+}

@@ -1,0 +1,216 @@
+//! Gathers what this machine has. A part that fails costs its own line, and never the report.
+
+mod screen;
+
+use std::{path::PathBuf, thread};
+
+use anyhow::Result;
+use gpu_core::{
+    Error,
+    image::{self, Code, Fit, Shipped},
+    machine::{Driver, Gpu},
+    selection::Support,
+    target::{self, Target},
+    version::Version,
+};
+use gpu_host::{
+    compiler::HostCompiler,
+    setup::{self, Overrides},
+    store::Store,
+    toolkit::{Request, Search, Toolkit},
+};
+use gpu_probe::{gpus::Details, libraries::Libraries, mpi::Mpi};
+use serde::Serialize;
+
+use crate::{
+    bundle::Suite,
+    host::Host,
+    origin::{Origin, Pins},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct Report {
+    pub(crate) driver: Driver,
+    details: Details,
+    toolkits: Vec<Found>,
+    /// Why no toolkit is used. A bundle needs none.
+    pub(crate) missing_toolkit: Option<Error>,
+    host_compiler: Option<String>,
+    libraries: Option<Libraries>,
+    mpi: Option<Mpi>,
+    verdict: Option<Verdict>,
+    /// What stood in the way of a part above.
+    faults: Vec<Error>,
+}
+
+#[derive(Serialize)]
+struct Found {
+    path: PathBuf,
+    origin: &'static str,
+    nvcc: Option<String>,
+    /// Why it is not the one that is used.
+    objection: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Verdict {
+    toolkit: Version,
+    targets: Vec<Target>,
+    targets_from: String,
+    /// One for each visible GPU.
+    gpus: Vec<Runs>,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "runs")]
+enum Runs {
+    Sass,
+    Jit,
+    DriverTooOld { needs: Version },
+    Nothing,
+}
+
+impl Runs {
+    fn of(images: impl IntoIterator<Item = Shipped>, gpu: &Gpu, driver: &Driver) -> Self {
+        match image::fit(images, gpu.arch, driver.cuda) {
+            Fit::Runs(shipped) if shipped.image.code == Code::Sass => Self::Sass,
+            Fit::Runs(_) => Self::Jit,
+            Fit::DriverTooOld(shipped) => Self::DriverTooOld { needs: shipped.driver },
+            Fit::Nothing => Self::Nothing,
+        }
+    }
+}
+
+impl Report {
+    pub(crate) fn gather(
+        origin: &Origin,
+        pins: Option<&Pins>,
+        host: &Host,
+        request: &Request,
+        overrides: &Overrides,
+    ) -> Result<Self> {
+        let (prober, store) = (host.prober()?, Store::locate()?);
+        let pinned_folders: Vec<_> = host.pinned.iter().map(|it| it.folder.clone()).collect();
+        let search = Search { store: &store, request, locked: pins.map(|it| &it.locked) };
+        // This may fork, so it comes before there are threads that load libraries.
+        let driver = host.driver()?;
+        let (details, libraries, mpi, (toolkits, used)) = thread::scope(|scope| {
+            let details = scope.spawn(|| Details::probe(&prober, &driver.gpus));
+            let libraries = scope.spawn(|| Libraries::probe(&prober, &pinned_folders));
+            let mpi = scope.spawn(|| Mpi::probe(&prober));
+            let toolkits = toolkits(&search);
+            (joined(details), joined(libraries), joined(mpi), toolkits)
+        });
+
+        let mut faults = Vec::new();
+        let host_compiler = used.as_ref().map(|toolkit| {
+            let compiler = HostCompiler::find(toolkit, None)?;
+            compiler.check(toolkit).map(|()| compiler.to_string())
+        });
+        let verdict = match origin {
+            Origin::Bundle(bundle) => Ok(Verdict::of_bundle(&bundle.suite, &driver)),
+            _ => Verdict::of_build(origin, pins, used.as_ref(), overrides, &driver),
+        };
+        Ok(Self {
+            missing_toolkit: search.find().err().filter(|_| !matches!(origin, Origin::Bundle(_))),
+            host_compiler: kept(host_compiler.transpose(), &mut faults).flatten(),
+            libraries: kept(libraries, &mut faults),
+            mpi: kept(mpi, &mut faults).flatten(),
+            verdict: kept(verdict, &mut faults),
+            driver,
+            details,
+            toolkits,
+            faults,
+        })
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<Error> {
+        let libraries = self.libraries.iter().flat_map(Libraries::warnings);
+        let mpi = self.mpi.iter().flat_map(Mpi::warnings);
+        self.details
+            .warnings()
+            .into_iter()
+            .chain(libraries)
+            .chain(mpi)
+            .chain(self.faults.clone())
+            .collect()
+    }
+}
+
+fn joined<T>(probe: thread::ScopedJoinHandle<'_, T>) -> T {
+    probe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn kept<T>(result: Result<T, Error>, faults: &mut Vec<Error>) -> Option<T> {
+    result.map_err(|fault| faults.push(fault)).ok()
+}
+
+/// Every candidate, and the one that a build would use.
+fn toolkits(search: &Search<'_>) -> (Vec<Found>, Option<Toolkit>) {
+    let mut used = None;
+    let found = search.candidates().map(|candidate| {
+        let objection =
+            candidate.objection.or(used.as_ref().map(|_| "an earlier one will do".to_owned()));
+        let nvcc = candidate.toolkit.as_ref().map(|toolkit| toolkit.facts.nvcc.clone());
+        if objection.is_none() {
+            used = candidate.toolkit;
+        }
+        Found { path: candidate.folder, origin: candidate.origin, nvcc, objection }
+    });
+    (found.collect(), used)
+}
+
+impl Verdict {
+    fn of_build(
+        origin: &Origin,
+        pins: Option<&Pins>,
+        used: Option<&Toolkit>,
+        overrides: &Overrides,
+        driver: &Driver,
+    ) -> Result<Self, Error> {
+        // `build` would first bring the lock in line with the policy.
+        let (wanted, archs) = match origin {
+            Origin::Workspace(workspace) => {
+                (Some(workspace.policy.toolkits()[0]), workspace.policy.archs())
+            }
+            _ => (None, Vec::new()),
+        };
+        let release = pins.map(|it| it.locked.release).or(wanted).or(used.map(Toolkit::release));
+        let toolkit = release.unwrap_or(Version::DEFAULT_TOOLKIT);
+        let support = used.filter(|it| it.release() == toolkit).map(|it| it.facts.support.clone());
+        let selection = setup::select(
+            overrides,
+            &archs,
+            &support.unwrap_or_else(|| Support::on_record(toolkit)),
+        )?;
+        let images =
+            || target::images(&selection.targets).into_iter().map(|it| Shipped::by(toolkit, it));
+        let gpus = driver.gpus.iter().map(|gpu| Runs::of(images(), gpu, driver)).collect();
+        Ok(Self {
+            toolkit,
+            targets_from: selection.origin.to_string(),
+            targets: selection.targets,
+            gpus,
+        })
+    }
+
+    fn of_bundle(suite: &Suite, driver: &Driver) -> Self {
+        let worst = |gpu: &Gpu| {
+            let admitted = suite.modules.iter().filter(|module| module.gate.admits(gpu.arch));
+            admitted
+                .map(|module| Runs::of(module.shipped(), gpu, driver))
+                .max()
+                .unwrap_or(Runs::Nothing)
+        };
+        let gpus = driver.gpus.iter().map(worst).collect();
+        Self {
+            toolkit: suite.toolkit,
+            targets: suite.targets.clone(),
+            targets_from: "the bundle".to_owned(),
+            gpus,
+        }
+    }
+}

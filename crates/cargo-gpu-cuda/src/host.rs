@@ -1,0 +1,195 @@
+//! This machine as tests will meet it: their variables, its GPUs, and its libraries.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+    process::Command,
+    str::FromStr,
+};
+
+use anyhow::Result;
+use gpu_core::{
+    Error,
+    arch::Sm,
+    flags, join,
+    lock::{Lock, LockedToolkit},
+    machine::{Driver, DriverState, Gpu},
+    target, vars,
+};
+use gpu_host::{driver, env, store::Store};
+use gpu_probe::{
+    Prober,
+    libraries::{self, Pinned},
+    snapshot::Snapshot,
+};
+
+use crate::{run::child, ui::Ui};
+
+pub(crate) const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
+/// `NAME=VALUE` on the command line.
+#[derive(Debug, Clone)]
+pub(crate) struct Variable(pub(crate) String, pub(crate) String);
+
+impl FromStr for Variable {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split_once('=') {
+            Some((name, value)) if flags::is_identifier(name) => {
+                Ok(Self(name.into(), value.into()))
+            }
+            _ => Err(Error::input("it is not NAME=VALUE").hint("write it as NCCL_DEBUG=info")),
+        }
+    }
+}
+
+/// A flag wins over a variable that is already set, and that over the configured `env`.
+pub(crate) fn resolve_env(
+    configured: &BTreeMap<String, String>,
+    flags: &[Variable],
+) -> BTreeMap<String, String> {
+    let configured = configured
+        .iter()
+        .map(|(name, value)| (name.clone(), std::env::var(name).unwrap_or(value.clone())));
+    configured.chain(flags.iter().map(|it| (it.0.clone(), it.1.clone()))).collect()
+}
+
+pub(crate) struct Host {
+    store: Store,
+    pub(crate) pinned: Vec<Pinned>,
+    /// What tests get on top of this process's variables.
+    pub(crate) env: BTreeMap<String, OsString>,
+}
+
+impl Host {
+    pub(crate) fn new(
+        pins: Option<(&Lock, &LockedToolkit)>,
+        env: BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let env = env.into_iter().map(|(name, value)| (name, value.into())).collect();
+        let mut host = Self { store: Store::locate()?, pinned: Vec::new(), env };
+        if let Some((lock, locked)) = pins
+            && let Some(prefix) = host.store.libraries(locked)
+        {
+            let folder = prefix.library_folder();
+            host.pinned.extend(lock.requirements.libraries.keys().filter_map(|&library| {
+                let version = locked.version_of(library.package)?.to_owned();
+                Some(Pinned { library, version, folder: folder.clone() })
+            }));
+            host.prepend(LIBRARY_PATH, [folder])?;
+        }
+        Ok(host)
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
+        self.env.get(name).cloned().or_else(|| std::env::var_os(name))
+    }
+
+    /// Puts folders first in a list such as `PATH`.
+    pub(crate) fn prepend(
+        &mut self,
+        name: &str,
+        folders: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<()> {
+        let folders: Vec<_> = folders.into_iter().collect();
+        let old = self.variable(name).unwrap_or_default();
+        // An empty entry would mean the current folder.
+        let old =
+            std::env::split_paths(&old).filter(|it| it != Path::new("") && !folders.contains(it));
+        let list = std::env::join_paths(folders.iter().cloned().chain(old)).map_err(|_| {
+            Error::machine(format!("{name} cannot hold a folder with `:` in its name"))
+                .notes(folders.iter().map(|it| it.display().to_string()))
+                .hint(format!("move it; for the store, set {}", vars::HOME))
+        })?;
+        self.env.insert(name.to_owned(), list);
+        Ok(())
+    }
+
+    /// A program with the variables of a test.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        crate::cargo::forget_own_package(&mut command);
+        command.envs(&self.env);
+        command
+    }
+
+    pub(crate) fn prober(&self) -> Result<Prober> {
+        Ok(Prober::new(std::env::current_exe()?, [child::COMMAND, child::PROBE]).envs(&self.env))
+    }
+
+    pub(crate) fn driver(&self) -> Result<Driver> {
+        if self.env.is_empty() {
+            return Ok(driver::probe().clone());
+        }
+        // The loader reads its path at start-up, so only a new program sees what tests will.
+        let answer = child::ask(
+            self.command(std::env::current_exe()?),
+            &child::Task::Driver,
+            env::probe_timeout(),
+        )?;
+        Ok(answer.unwrap_or_else(|ended| Driver::unusable(DriverState::Failed(ended.to_string()))))
+    }
+
+    /// The value of `CUDA_VISIBLE_DEVICES` that leaves only this GPU. An entry of the list is
+    /// right for an index, a UUID and a MIG instance alike.
+    pub(crate) fn selecting(&self, gpu: &Gpu) -> String {
+        let list =
+            self.variable("CUDA_VISIBLE_DEVICES").map(|it| it.to_string_lossy().into_owned());
+        let entry = list.and_then(|list| Some(list.split(',').nth(gpu.index)?.trim().to_owned()));
+        entry.unwrap_or_else(|| gpu.index.to_string())
+    }
+
+    pub(crate) fn snapshot_path(&self) -> PathBuf {
+        env::path(vars::SNAPSHOT).unwrap_or_else(|| self.store.root().join("snapshot.json"))
+    }
+
+    pub(crate) fn snapshot(&self, ui: &Ui) -> Result<Option<Snapshot>> {
+        let snapshot = Snapshot::read(&self.snapshot_path())?;
+        if snapshot.is_none() && env::path(vars::SNAPSHOT).is_some() {
+            ui.warn(format!(
+                "{} names no file, so drift cannot be seen; `lock --from-host` writes it",
+                vars::SNAPSHOT
+            ));
+        }
+        Ok(snapshot)
+    }
+
+    /// Fails if a library is off the lock or the snapshot. Returns whether there is a snapshot.
+    pub(crate) fn check_libraries(&self, ui: &Ui) -> Result<bool> {
+        let (prober, snapshot) = (self.prober()?, self.snapshot(ui)?);
+        let _spinner = ui.spinner("Checking", "libraries");
+        libraries::check_pinned(&prober, &self.pinned)?;
+        snapshot.iter().try_for_each(|snapshot| snapshot.check(&prober, &self.pinned))?;
+        Ok(snapshot.is_some())
+    }
+}
+
+/// The value of `--expect`.
+#[derive(Debug, Clone)]
+pub(crate) struct Expected(pub(crate) Vec<Sm>);
+
+impl FromStr for Expected {
+    type Err = Error;
+
+    fn from_str(list: &str) -> Result<Self, Error> {
+        Ok(Self(target::parse_fixed(list)?.into_iter().map(|target| target.arch.sm).collect()))
+    }
+}
+
+/// Fails unless there is a GPU, and every one is as expected.
+pub(crate) fn require_gpus(driver: &Driver, expected: Option<&Expected>) -> Result<(), Error> {
+    if let Some(problem) = driver.problem() {
+        return Err(problem);
+    }
+    let Some(Expected(archs)) = expected else { return Ok(()) };
+    match driver.gpus.iter().find(|gpu| !archs.contains(&gpu.arch)) {
+        Some(gpu) => Err(Error::machine(format!(
+            "{} was expected, and this machine has {gpu}",
+            join(archs, " or ")
+        ))
+        .hint("check the runner's labels, or hide the other GPUs with CUDA_VISIBLE_DEVICES")),
+        None => Ok(()),
+    }
+}

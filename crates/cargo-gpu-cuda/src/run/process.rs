@@ -1,0 +1,128 @@
+//! Runs a program that may crash or hang, and leaves none of its processes behind.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{Command, ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use gpu_core::{Error, sanitizer::Ending};
+
+use super::interrupt;
+
+/// Of a program's output, only the end is kept.
+const MOST_OUTPUT: u64 = 32 << 10;
+
+pub(crate) struct Ended {
+    pub(crate) ending: Ending,
+    pub(crate) duration: Duration,
+    /// Both streams.
+    pub(crate) output: String,
+}
+
+pub(crate) fn run(command: Command, timeout: Duration) -> Result<Ended> {
+    run_keeping(command, timeout, MOST_OUTPUT)
+}
+
+pub(crate) fn run_keeping(
+    mut command: Command,
+    timeout: Duration,
+    most_output: u64,
+) -> Result<Ended> {
+    interrupt::defer();
+    // A file, since a pipe stays open for as long as any descendant lives.
+    let mut log = tempfile::tempfile()?;
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
+    let start = Instant::now();
+    let mut child = command.spawn().map_err(|error| {
+        Error::machine(format!("{} cannot be started: {error}", command.get_program().display()))
+            .hint("check that it may be run; a folder mounted `noexec` needs another TMPDIR")
+    })?;
+    let status = loop {
+        match child.try_wait()? {
+            None if start.elapsed() < timeout && interrupt::check().is_ok() => {
+                std::thread::sleep(
+                    (start.elapsed() / 16)
+                        .clamp(Duration::from_millis(1), Duration::from_millis(50)),
+                );
+            }
+            status => break status,
+        }
+    };
+    let duration = start.elapsed();
+    kill_tree(child.id().cast_signed(), status.is_none());
+    // A process that is stuck inside the driver does not die, so do not wait for it here.
+    std::thread::spawn(move || child.wait());
+    interrupt::check()?;
+    Ok(Ended {
+        ending: status.map_or(Ending::TimedOut, ending),
+        duration,
+        output: tail(&mut log, most_output)?,
+    })
+}
+
+pub(crate) fn ending(status: ExitStatus) -> Ending {
+    status
+        .code()
+        .map_or_else(|| Ending::Signaled(status.signal().unwrap_or_default()), Ending::Exited)
+}
+
+/// Kills the group, and the groups that its descendants have made, as mpirun does for its ranks.
+fn kill_tree(leader: i32, is_alive: bool) {
+    let parents = if is_alive { parents() } else { BTreeMap::new() };
+    let mut tree = vec![leader];
+    let mut next = 0;
+    while let Some(&process) = tree.get(next) {
+        tree.extend(
+            parents.iter().filter(|(_, parent)| **parent == process).map(|(child, _)| *child),
+        );
+        next += 1;
+    }
+    for process in tree {
+        // SAFETY: it takes plain integers. A process that leads no group makes it fail, and no more.
+        unsafe { libc::killpg(process, libc::SIGKILL) };
+    }
+}
+
+fn parents() -> BTreeMap<i32, i32> {
+    let parent_of = |entry: std::fs::DirEntry| {
+        let process = entry.file_name().to_str()?.parse().ok()?;
+        // The name, in brackets, may hold anything. The state and the parent follow it.
+        let stat =
+            String::from_utf8_lossy(&std::fs::read(entry.path().join("stat")).ok()?).into_owned();
+        Some((process, stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?))
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect()
+}
+
+fn tail(log: &mut File, most: u64) -> Result<String> {
+    let length = log.seek(SeekFrom::End(0))?;
+    log.seek(SeekFrom::Start(length.saturating_sub(most)))?;
+    let mut bytes = Vec::new();
+    log.take(most).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+}
+
+/// Completes a sentence about the program.
+impl fmt::Display for Ended {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.ending {
+            Ending::Exited(code) => write!(f, "exited with status {code}"),
+            Ending::Signaled(signal) => write!(f, "crashed with signal {signal}"),
+            Ending::TimedOut => write!(f, "did not finish in {} s", self.duration.as_secs()),
+            Ending::NeverStarted => f.write_str("did not start"),
+        }
+    }
+}
+
+/// Whether the dynamic loader refused to start the program.
+pub(crate) fn could_not_load(ended: &Ended) -> bool {
+    ["error while loading shared libraries", "' not found (required by"]
+        .iter()
+        .any(|it| ended.output.contains(it))
+}
