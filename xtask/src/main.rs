@@ -18,6 +18,12 @@ enum Chore {
     Lint,
     /// Build the whole of candle-kernels, which takes minutes
     Candle,
+    /// Make target/hardware.tar, whose run.sh tests this tool on a machine with a GPU
+    Hardware {
+        /// For `cargo gpu build`, such as `--arch 86`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 /// Tests with this in their name take minutes, and have a chore of their own.
@@ -37,6 +43,7 @@ fn main() -> Result<()> {
     match chore {
         Chore::Test { filter } => test(&sh, filter.as_slice()),
         Chore::Lint => lint(&sh),
+        Chore::Hardware { arguments } => hardware(&sh, &arguments),
         Chore::Candle => {
             tools::toolkits(&sh)?;
             Ok(cmd!(sh, "cargo test --workspace --test e2e candle:: -- --ignored --nocapture")
@@ -49,10 +56,27 @@ fn test(sh: &Shell, filter: &[String]) -> Result<()> {
     tools::toolkits(sh)?;
     tools::others(sh)?;
     cmd!(sh, "cargo test --locked --workspace -- {filter...}").run()?;
-    // A test that needs a tool is marked as ignored. Those of `kernels` need a GPU, and stay so.
-    let ignored =
-        cmd!(sh, "cargo test --locked --workspace --exclude kernels --tests --no-fail-fast");
-    Ok(ignored.args(["--", "--ignored", "--skip", SLOW]).args(filter).run()?)
+    // A test that needs a tool is marked as ignored. Smoke cases need a GPU, and stay so.
+    let ignored = cmd!(
+        sh,
+        "cargo test --locked --workspace --exclude kernels --exclude planted --tests --no-fail-fast"
+    );
+    // Logs from real GPUs are not ours to ship, so that test runs only where a folder of them is named.
+    let without_logs = sh.var_os("SANITIZER_LOGS").is_none().then_some("--skip=real_logs_");
+    Ok(ignored.args(["--", "--ignored", "--skip", SLOW]).args(without_logs).args(filter).run()?)
+}
+
+fn hardware(sh: &Shell, arguments: &[String]) -> Result<()> {
+    let folder = sh.create_dir("target/hardware")?;
+    for package in ["kernels", "planted"] {
+        let bundle = folder.join(format!("{package}.tar.gz"));
+        cmd!(sh, "cargo gpu build -p {package} --with-sanitizer --bundle {bundle} {arguments...}")
+            .run()?;
+    }
+    sh.copy_file("tests/planted/run.sh", folder)?;
+    let files =
+        ["run.sh", "kernels.tar.gz", "planted.tar.gz"].map(|name| format!("hardware/{name}"));
+    Ok(cmd!(sh, "tar -cf target/hardware.tar -C target {files...}").run()?)
 }
 
 fn lint(sh: &Shell) -> Result<()> {

@@ -8,7 +8,8 @@ use xshell::{Shell, cmd};
 
 /// The locked toolkits, the default first.
 pub(crate) fn toolkits(sh: &Shell) -> Result<()> {
-    let document: serde_json::Value = cmd!(sh, "cargo gpu sync --locked --json").read()?.parse()?;
+    let document: serde_json::Value =
+        cmd!(sh, "cargo gpu sync --locked --store-only --json").read()?.parse()?;
     let toolkits = document["report"]["toolkits"].as_array().context("sync named no toolkit")?;
     let folders = toolkits.iter().filter_map(|toolkit| toolkit["path"].as_str());
     sh.set_var("GPU_TEST_TOOLKITS", std::env::join_paths(folders)?);
@@ -21,7 +22,14 @@ pub(crate) fn programs() -> Result<PathBuf> {
 
 pub(crate) fn others(sh: &Shell) -> Result<()> {
     let programs = programs()?;
+    let nvidia = ["cuda-version 12.9.*", "cuda-compat", "cuda-driver-dev", "libnvjpeg"];
+    let nvidia = install_tools("test-libraries", &nvidia)?;
     sh.set_var("GPU_TEST_PYTHON", programs.join("bin/python3"));
     sh.set_var("GPU_TEST_TOOLS", programs);
+    sh.set_var("GPU_TEST_LIBRARY", nvidia.join("lib/libnvjpeg.so.12"));
+    sh.set_var("GPU_TEST_NVIDIA", nvidia);
+    // Each brings its own `mpirun`, so they cannot share a prefix.
+    sh.set_var("GPU_TEST_OPENMPI", install_tools("test-openmpi", &["openmpi 5.*"])?);
+    sh.set_var("GPU_TEST_MPICH", install_tools("test-mpich", &["mpich"])?);
     Ok(())
 }

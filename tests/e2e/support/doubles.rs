@@ -23,12 +23,32 @@ impl Run {
     }
 }
 
+/// Builds kernel sources for the host, for `DOUBLE_KERNELS`.
+pub(crate) fn kernels(sources: &[PathBuf], names: &str) -> PathBuf {
+    let texts = sources.iter().map(|source| fs::read_to_string(source).unwrap());
+    let registrations = names.split(' ').map(|name| format!("DOUBLE_KERNEL({name})"));
+    let lines =
+        ["#include \"cuda_on_host.h\"".to_owned()].into_iter().chain(texts).chain(registrations);
+    let unit = gpu_core::join(lines, "\n");
+    let library = folder().join(format!("kernels-{}.so", Digest::of(&unit).short()));
+    let turn = File::create(library.with_extension("lock")).unwrap();
+    turn.lock().unwrap();
+    if !library.exists() {
+        write(&library.with_extension("cpp"), unit);
+        let compiler =
+            Run::new("g++").line(FLAGS).arg("-I").arg(repository().join("tests/doubles/host"));
+        compiler.arg(library.with_extension("cpp")).arg("-o").arg(&library).ok();
+    }
+    library
+}
+
 /// Holds `libcuda.so.1` and `libnvidia-ml.so.1`.
 pub(crate) fn folder() -> &'static PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let sources = |part| files::children(&repository().join("tests/doubles").join(part), "");
-        let texts = ["", "libcuda", "nvml"].into_iter().flat_map(sources).flat_map(fs::read);
+        let texts =
+            ["", "host", "libcuda", "nvml"].into_iter().flat_map(sources).flat_map(fs::read);
         let folder = kept(&format!("doubles-{}", Digest::of_all(texts).short()));
         let turn = File::create(kept("doubles.lock")).unwrap();
         turn.lock().unwrap();

@@ -1,8 +1,13 @@
 //! What the tests share.
 
 pub(crate) mod doubles;
+#[allow(dead_code, reason = "these tests use only some of the makers")]
+#[path = "../../../crates/gpu-probe/tests/probe/fakes.rs"]
+pub(crate) mod fakes;
+mod planted;
 mod project;
 mod run;
+pub(crate) mod sshd;
 pub(crate) mod tools;
 
 use std::{
@@ -13,6 +18,7 @@ use std::{
 };
 
 pub(crate) use self::{
+    planted::has_ended,
     project::{KERNEL, Project},
     run::Run,
 };
@@ -53,7 +59,7 @@ pub(crate) fn copy_folder(from: &Path, to: &Path) {
 pub(crate) fn wait_until(what: &str, condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(600), "gave up waiting until {what}");
+        assert!(start.elapsed() < Duration::from_secs(240), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -97,6 +97,13 @@ impl Run {
         self.exits(0)
     }
 
+    /// What it printed goes to the test's own output.
+    pub(crate) fn succeeds(self) -> bool {
+        let output = self.start().0.wait_with_output().unwrap();
+        print!("{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+        output.status.success()
+    }
+
     /// Expects an error of ours: this exit code, these words, and a hint.
     #[track_caller]
     pub(crate) fn fails(self, code: i32, words: &str) -> Outcome {

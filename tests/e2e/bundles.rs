@@ -1,0 +1,100 @@
+//! A bundle runs where there is nothing else, and a damaged one does not run.
+
+use std::{fs, path::Path};
+
+use gpu_core::vars;
+use gpu_host::files;
+
+use crate::support::{COMMAND, Project, Run, write};
+
+fn unpack(bundle: &Path, folder: &Path) {
+    files::remove(folder).unwrap();
+    fs::create_dir(folder).unwrap();
+    Run::new("tar").arg("-xf").arg(bundle).in_folder(folder).ok();
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_bundle_runs_alone_and_only_while_it_is_whole() {
+    let project = Project::planted();
+    project
+        .policy("toolkit = [12.9, 13.1]\narchs = [80, 90]\nenv = { CONFIGURED = \"it's $HOME\" }");
+    let (bundle, folder) = (project.beside("bundle.tar.gz"), project.beside("unpacked"));
+    project
+        .gpu("build --bundle")
+        .arg(&bundle)
+        .on_gpus("120")
+        .ok()
+        .says("sm_80 sm_90")
+        .says("needs glibc 2.");
+    assert!(bundle.metadata().unwrap().len() < 40_000_000);
+    project.clean();
+    fs::remove_dir_all(&project.root).unwrap();
+    unpack(&bundle, &folder);
+
+    let own = |line: &str| {
+        let run = Run::new(folder.join("cargo-gpu")).line(line).in_folder(&folder).on_planted("90");
+        run.env("PATH", "").without("CARGO").env(vars::HOME, project.beside("store"))
+    };
+    own("smoke --bundle .")
+        .env("PLANTED", "variable,newer")
+        .env("EXPECTED", "it's $HOME")
+        .ok()
+        .says("SASS");
+    own("smoke --bundle ../bundle.tar.gz").ok();
+    own("lock --from-host --bundle .").ok();
+    own("detect --check --expect hopper --bundle .").ok().says("GPU 0 would run SASS");
+    own("sync --bundle .").ok();
+    own("smoke --bundle .").on_planted("75").fails(1, "has no code that runs on GPU 0");
+
+    let refused = |path: &Path, why| {
+        Run::new(COMMAND)
+            .line("smoke --bundle")
+            .arg(path)
+            .on_planted("90")
+            .fails(1, why)
+            .never_says("loaded");
+    };
+    let test = files::children(&folder.join("tests"), "").pop().unwrap();
+    fs::write(&test, [fs::read(&test).unwrap(), vec![0]].concat()).unwrap();
+    refused(&folder, "is missing or was altered");
+    write(
+        &folder.join("bundle.json"),
+        fs::read_to_string(folder.join("bundle.json")).unwrap().replace("HOME", "PATH"),
+    );
+    refused(&folder, "bundle.json was altered");
+
+    let (whole, damaged) = (fs::read(&bundle).unwrap(), project.beside("damaged"));
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    for bytes in [&whole[..whole.len() / 2], &whole[..whole.len() - 4], &flipped, &[]] {
+        write(&damaged, bytes);
+        refused(&damaged, "is damaged");
+    }
+}
+
+#[test]
+fn a_tar_with_paths_or_links_out_of_its_folder_writes_nothing_there() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    write(&at("made/file"), "text");
+    ["tmp", "outside"].into_iter().for_each(|name| fs::create_dir(at(name)).unwrap());
+    std::os::unix::fs::symlink(at("outside"), at("made/link")).unwrap();
+    for (name, members) in [
+        ("../../outside/file".into(), "file"),
+        (at("outside/file"), "file"),
+        ("link/file".into(), "link file"),
+    ] {
+        let tar = Run::new("tar")
+            .line("-P -cf ../bad.tar")
+            .arg(format!("--transform=s|^file$|{}|", name.display()));
+        tar.line(members).in_folder(&at("made")).ok();
+        Run::new(COMMAND)
+            .line("smoke --bundle")
+            .arg(at("bad.tar"))
+            .env("TMPDIR", at("tmp"))
+            .fails(1, "is damaged");
+        assert!(["tmp", "outside"].iter().all(|it| files::children(&at(it), "").is_empty()));
+    }
+    Run::new(COMMAND).line("smoke --bundle").arg(at("absent")).fails(2, "does not exist");
+}

@@ -1,0 +1,28 @@
+//! `inspect`, on a program that this tool built.
+
+use crate::support::Project;
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn it_says_where_a_program_runs_and_fails_where_it_does_not() {
+    let project = Project::new();
+    project.gpu("build --arch 80,90").ok();
+    let inspect =
+        |line| project.gpu("inspect fixture").line(line).in_folder(&project.target.join("debug"));
+    insta::assert_snapshot!(inspect("").ok().stdout);
+
+    inspect("--for 'Ampere 12.0' --driver 575").ok();
+    inspect("--for 75").fails(1, "sm_75");
+    inspect("--for 120 --driver 535").fails(1, "sm_120");
+    inspect("--for native").on_gpus("89").ok();
+    project.gpu("inspect --for locked").arg(project.executable()).ok().says("sm_80");
+    project.gpu("inspect /bin/sh").fails(1, "no device code");
+    project.gpu("inspect Cargo.toml").fails(2, "Cargo.toml");
+}
+
+#[test]
+fn a_reader_that_has_gone_is_no_error() {
+    let project = Project::new();
+    let line = format!("set -o pipefail; {:?} matrix 2>&1 | true", crate::support::COMMAND);
+    project.run("bash").arg("-c").arg(line).ok();
+}

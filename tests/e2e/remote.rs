@@ -1,0 +1,68 @@
+//! `--remote`, against a real sshd on loopback.
+
+use std::fs;
+
+use gpu_core::vars;
+
+use crate::{
+    sanitize::{log, scripted_toolkit},
+    support::{Project, doubles, has_ended, script, sshd::Sshd, wait_until},
+};
+
+const AWKWARD: &str = "it's \"$HOME\" `id`\n\\!";
+
+#[test]
+#[ignore = "needs a toolkit and sshd"]
+fn a_run_over_ssh_keeps_its_variables_reports_and_exit_code_and_leaves_nothing() {
+    let project = Project::planted();
+    project.policy(&format!("toolkit = [12.9, 13.1]\narchs = 80\nenv.CONFIGURED = {AWKWARD:?}"));
+    let kernels =
+        doubles::kernels(&[project.root.join("src/planted.cu")], "sound wrong_value hang");
+    let child = project.beside("child");
+    let variables = [
+        ("DOUBLE_GPUS", "86"),
+        ("DOUBLE_KERNELS", kernels.to_str().unwrap()),
+        ("EXPECTED", AWKWARD),
+        ("CHILD_ID", child.to_str().unwrap()),
+    ];
+    let sshd = Sshd::start(&project.beside("sshd"), &variables);
+
+    sshd.reach(project.gpu("smoke --env PLANTED=variable"))
+        .ok()
+        .says("Case variable")
+        .says("ok, needs a GPU");
+    assert!(sshd.is_tidy());
+
+    let toolkit = scripted_toolkit(&project);
+    project.gpu("build --with-sanitizer --bundle bundle.tgz").env(vars::TOOLKIT, toolkit).ok();
+    let remote = |line: &str| sshd.reach(project.gpu(line).line("--bundle bundle.tgz"));
+    remote("smoke --env PLANTED=wrong_value --junit junit.xml")
+        .fails(1, "2 smoke runs failed")
+        .says("on gpu-host");
+    assert!(project.read("junit.xml").contains("failures=\"2\""));
+    remote("smoke --expect 90").fails(3, "sm_90 was expected");
+    let sanitize = remote("sanitize sound --log-dir logs --json")
+        .arg(format!("--env=LOG={}", log("out-of-bounds").display()));
+    let document = sanitize.exits(1).json();
+    let brought_back = document["report"]["tests"][0]["log"].as_str().unwrap();
+    assert!(brought_back.starts_with(project.root.join("logs").to_str().unwrap()));
+    assert_eq!(fs::read(brought_back).unwrap(), fs::read(log("out-of-bounds")).unwrap());
+
+    for is_ctrl_c in [true, false] {
+        let running = remote("smoke --env PLANTED=hang").start();
+        wait_until("the case runs", || child.metadata().is_ok_and(|it| it.len() > 0));
+        if is_ctrl_c {
+            running.signal(libc::SIGINT);
+            running.exits(130);
+        } else {
+            sshd.drop_connections();
+            running.exits(3).says("the connection to gpu-host failed");
+        }
+        wait_until("the host is tidy", || sshd.is_tidy() && has_ended(&child));
+        fs::remove_file(&child).unwrap();
+    }
+
+    let recorder = script(&project.beside("bin/ssh"), "printf '[%s]' \"$@\" >&2; exit 255");
+    let option_like = project.gpu("smoke --bundle bundle.tgz --remote=-oProxyCommand=true");
+    option_like.first_on_path(recorder.parent().unwrap()).fails(3, "[--][-oProxyCommand=true]");
+}

@@ -1,0 +1,151 @@
+//! `sanitize`, with a scripted sanitizer and with the real ones.
+
+use std::{fs, path::PathBuf};
+
+use gpu_core::vars;
+use serde_json::json;
+
+use crate::support::{Project, Run, repository, script, tools, write};
+
+const TESTS: &str = r#"
+    #[test] fn passes() { assert_eq!(std::env::var("CONFIGURED").unwrap(), "yes"); }
+    #[test] fn fails() { panic!("on purpose"); }
+    #[test] fn crashes() { std::process::abort(); }
+    #[test] fn hangs() { loop { std::thread::park(); } }
+    #[test] #[ignore] fn passes_later() {}
+"#;
+
+pub(crate) fn log(name: &str) -> PathBuf {
+    repository().join(format!("crates/gpu-core/tests/sanitizer/logs/{name}.log"))
+}
+
+/// A toolkit whose sanitizer runs the program, writes the log `$LOG`, and like the real one exits 0.
+pub(crate) fn scripted_toolkit(project: &Project) -> PathBuf {
+    let root = project.beside("toolkit");
+    let own = root.join("compute-sanitizer/compute-sanitizer");
+    tools::wrapped_toolkit(&root, "compute-sanitizer", &format!("exec {own:?} \"$@\""));
+    fs::remove_file(root.join("compute-sanitizer")).unwrap();
+    let body = "echo \"$@\"\nuntil [ \"$1\" = --log-file ]; do shift; done\n\
+        file=${2//%%/%}\nshift 2\n\"$@\"\ncp \"$LOG\" \"$file\"\nexit 0";
+    script(&own, body);
+    root
+}
+
+/// A workspace with no kernel crate.
+fn plain() -> Project {
+    let project = Project::new();
+    let policy =
+        "[workspace.metadata.gpu]\ntoolkit = [12.9, 13.1]\narchs = 80\nenv.CONFIGURED = \"yes\"\n";
+    project.write(
+        "Cargo.toml",
+        format!("[package]\nname = \"fixture\"\nedition = \"2024\"\nbuild = false\n{policy}"),
+    );
+    project.write("src/main.rs", "fn main() {}").write("tests/all.rs", TESTS);
+    project
+}
+
+fn scripted(project: &Project, line: &str, log_name: &str) -> Run {
+    let run =
+        project.gpu("sanitize --log-dir 100%").line(line).on_gpus("86").env("LOG", log(log_name));
+    run.env(vars::TOOLKIT, project.beside("toolkit"))
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_test_is_clean_only_by_its_own_status_and_its_log() {
+    let project = plain();
+    scripted_toolkit(&project);
+    let clean =
+        scripted(&project, "passes", "clean").ok().says("1 clean, 0 failed, 0 no CUDA, 1 ignored");
+    clean.says("doctests are left out").says("logs: 100%");
+    scripted(&project, "--test all -- --include-ignored --exact passes passes_later", "clean")
+        .ok()
+        .says("2 clean");
+    for (line, log, code, words) in [
+        ("passes", "out-of-bounds", 1, "error[invalid-access]"),
+        ("passes --tool racecheck", "race", 1, "[race]"),
+        ("passes --tool initcheck", "uninitialized", 1, "error[uninitialized]"),
+        ("passes --tool synccheck", "barrier", 1, "error[barrier]"),
+        ("fails", "clean", 1, "on purpose"),
+        ("crashes", "clean", 1, "killed by signal 6"),
+        ("hangs --timeout 1", "clean", 1, "did not finish in time"),
+        ("passes", "cut", 1, "unreadable log"),
+        ("passes", "absent", 1, "unreadable log"),
+        ("passes", "no-cuda", 1, "1 no CUDA"),
+        ("nothing", "clean", 1, "no test"),
+        ("passes", "unsupported-device", 3, "cannot check this GPU"),
+        ("passes --tool memchek", "clean", 2, "did you mean `memcheck`?"),
+    ] {
+        scripted(&project, line, log).fails(code, words);
+    }
+    scripted(&project, "passes", "clean").on_gpus("").fails(3, "the driver sees no GPU");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_suppression_is_counted_and_an_idle_one_is_warned_of() {
+    let project = plain();
+    scripted_toolkit(&project);
+    scripted(&project, "passes", "nccl-probes").fails(1, "error[api-error]");
+    let suppression =
+        "[[workspace.metadata.gpu.suppressions]]\nlibrary = \"libnccl.so*\"\nreason = \"probes\"";
+    project.write("Cargo.toml", project.read("Cargo.toml") + suppression);
+    scripted(&project, "passes", "nccl-probes").ok().says("errors: probes");
+    scripted(&project, "passes", "clean").ok().says("a suppression matched nothing: probes");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_finding_shows_its_source_line_and_kernels_get_line_numbers_at_no_later_cost() {
+    let project = Project::new();
+    scripted_toolkit(&project);
+    project.write("tests/all.rs", "#[test] fn passes() {}");
+    let build = || project.gpu("build").on_gpus("86").env(vars::TOOLKIT, project.beside("toolkit"));
+    let artifact = PathBuf::from(build().report()["modules"][0]["artifact"].as_str().unwrap());
+
+    let place = format!("{}:2", project.root.join("src/store.cu").display());
+    let text = fs::read_to_string(log("out-of-bounds"))
+        .unwrap()
+        .replace("/app/my kernels/fill.cu:12", &place);
+    write(&project.beside("log"), text);
+    let sanitize = scripted(&project, "--junit junit.xml", "").env("LOG", project.beside("log"));
+    let outcome =
+        sanitize.env("GITHUB_ACTIONS", "true").env("GITHUB_WORKSPACE", &project.root).exits(1);
+    outcome
+        .says("2 | extern \"C\" __global__ void store")
+        .says("::error file=src/store.cu,line=2,");
+    assert!(project.read("junit.xml").contains("invalid-access"));
+    assert!(tools::cuobjdump("-ptx", &artifact).contains(".loc"));
+
+    assert_eq!(build().report()["jobs"], json!([]));
+    assert!(!tools::cuobjdump("-ptx", &artifact).contains(".loc"));
+}
+
+#[test]
+#[ignore = "needs a toolkit and cuda-compat"]
+fn with_the_real_sanitizers_and_no_gpu_nothing_comes_out_green() {
+    let project = plain();
+    let compat = tools::folder("GPU_TEST_NVIDIA").join("cuda-compat");
+    for toolkit in ["12.9", "13.1"] {
+        let sanitize = |line| project.gpu("sanitize --toolkit").arg(toolkit).line(line);
+        for test in ["passes", "fails"] {
+            sanitize(test).env("LD_LIBRARY_PATH", &compat).fails(3, "the driver sees no GPU");
+        }
+
+        // The double gets the command past its own check, and the sanitizer has the real libcuda.
+        let before = format!(
+            "export LD_LIBRARY_PATH={compat:?}; exec {:?} \"$@\"",
+            tools::toolkits()[usize::from(toolkit == "13.1")].join("bin/compute-sanitizer")
+        );
+        let wrapped =
+            tools::wrapped_toolkit(&project.beside("toolkit"), "compute-sanitizer", &before);
+        let run = project.gpu("sanitize --tool all --json -- --exact passes fails").on_gpus("86");
+        let document = run.env(vars::TOOLKIT, wrapped).exits(1).json();
+        let verdicts = document["report"]["tests"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["verdict"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(verdicts), [["failed"; 4], ["no-cuda"; 4]].concat(), "{toolkit}");
+    }
+}

@@ -1,0 +1,190 @@
+//! `smoke`, with real nvcc and cudarc against the driver double.
+
+use std::{fs, path::PathBuf};
+
+use gpu_core::vars;
+use serde_json::Value;
+
+use crate::support::{Project, doubles, has_ended, wait_until};
+
+/// Each run as `case GPU mode outcome`.
+fn runs(report: &Value) -> Vec<String> {
+    let cells = |run: &Value| {
+        ["case", "gpu", "mode", "outcome"].map(|key| run[key].to_string().replace('"', ""))
+    };
+    report["runs"].as_array().unwrap().iter().map(|run| cells(run).join(" ")).collect()
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn this_repositorys_kernels_pass_on_two_gpus() {
+    let project = Project::copy_of("kernels", "kernels");
+    project.config("groups.hopper = { sources = \"src/hopper/*.cu\", min-arch = 90 }");
+    let sources = ["axpy.cu", "fused_logp.cu", "halo.cu", "hopper/add_max_relu.cu"];
+    let sources: [PathBuf; 4] = sources.map(|it| project.root.join("src").join(it));
+    let kernels = doubles::kernels(&sources, "axpy fused_logp halo_pack add_max_relu");
+    let report = project.gpu("smoke").on_gpus("86;90").env("DOUBLE_KERNELS", kernels).report();
+    insta::assert_snapshot!(runs(&report).join("\n"));
+
+    project.cargo("test --test smoke").ok().says("0 passed; 0 failed; 5 ignored");
+    project.cargo("test --test smoke").env(vars::REQUIRE, "1").exits(101).says("5 failed");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn each_planted_fault_fails_for_its_own_reason() {
+    let project = Project::planted();
+    let smoke = |cases: &str| project.gpu("smoke").on_planted("86").env("PLANTED", cases);
+    smoke("sound").ok().says("loaded 8 kernels in 2 modules").says("ok, 64 values");
+    for (cases, words) in [
+        ("sound,wrong_value", "37"),
+        ("fallback", "it passes with no GPU, so it tests a CPU fallback"),
+        ("late_fault", "CUDA error 700: a kernel used an address outside its memory"),
+        ("absent", "CUDA error 500"),
+        ("unchecked", "it compared no value"),
+        ("crash", "crashed with signal 6"),
+        ("newer", "every case was skipped on GPU 0"),
+        ("", "there is no smoke case"),
+    ] {
+        smoke(cases).fails(1, words);
+    }
+    smoke("sound").env("DOUBLE_LAUNCH", "nothing").fails(1, "sound (GPU 0 sm_86, SASS)");
+    smoke("").arg("--load-only").ok().says("none of these kernels was launched");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_hung_case_is_killed_with_its_children_at_the_timeout_or_on_ctrl_c() {
+    let project = Project::planted();
+    let (child, temporary) = (project.beside("child"), project.beside("tmp"));
+    fs::create_dir(&temporary).unwrap();
+    let smoke = || {
+        project
+            .gpu("smoke")
+            .on_planted("86")
+            .env("PLANTED", "hang")
+            .env("CHILD_ID", &child)
+            .env("TMPDIR", &temporary)
+    };
+    smoke().line("--timeout 3").fails(1, "it did not finish in");
+    wait_until("the child has ended", || has_ended(&child));
+
+    fs::remove_file(&child).unwrap();
+    let running = smoke().start();
+    wait_until("the case runs", || child.metadata().is_ok_and(|it| it.len() > 0));
+    running.signal(libc::SIGINT);
+    running.exits(130);
+    wait_until("the child has ended", || has_ended(&child));
+    assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn the_images_and_the_driver_decide_what_runs() {
+    let project = Project::planted();
+    fs::remove_dir_all(project.root.join("src/hopper")).unwrap();
+    project.config("exclude = \"src/launchers/*\"");
+    let smoke = |arch: &str, gpu| {
+        project.gpu("smoke --arch").arg(arch).on_planted(gpu).env("PLANTED", "sound")
+    };
+
+    smoke("86-real", "120")
+        .fails(1, "has no code that runs on GPU 0")
+        .says("sm_120")
+        .says("SASS sm_86, no PTX");
+    assert_eq!(
+        runs(&smoke("86-real", "86").report()),
+        ["sound 0 sass passed", "sound null control passed"]
+    );
+    assert_eq!(
+        runs(&smoke("86", "120").report()),
+        ["sound 0 jit passed", "sound null control passed"]
+    );
+    assert_eq!(
+        runs(&smoke("86", "86").env("PLANTED", "sass_only").report())[..2],
+        ["sass_only 0 sass passed", "sass_only null control passed"]
+    );
+
+    let old = smoke("86", "86")
+        .env("DOUBLE_DRIVER", "12020")
+        .arg("--json")
+        .ok()
+        .says("the PTX was not tried");
+    assert_eq!(
+        runs(&old.json()["report"])[..2],
+        ["sound 0 sass passed", "sound 0 jit driver-too-old"]
+    );
+    smoke("86", "90").env("DOUBLE_DRIVER", "12020").fails(3, "its compute_86 needs driver 575");
+    smoke("86", "86")
+        .line("--toolkit 13.1")
+        .env("DOUBLE_DRIVER", "12090")
+        .fails(3, "needs driver 580");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn the_hopper_group_is_skipped_on_sm_86_and_required_on_sm_90() {
+    let project = Project::planted();
+    assert!(
+        runs(&project.gpu("smoke").on_planted("86").report())
+            .contains(&"newer 0 null skipped".into())
+    );
+    project
+        .gpu("smoke --arch 86")
+        .on_planted("90")
+        .fails(1, "the group `hopper` is meant for GPU 0");
+    let second_gpu = project.gpu("smoke").on_planted("86;90").env("CUDA_VISIBLE_DEVICES", "1");
+    assert!(runs(&second_gpu.report()).contains(&"newer 0 sass passed".into()));
+}
+
+#[test]
+fn the_wrong_machine_stops_it_before_anything_is_built() {
+    let project = Project::new();
+    let junit = project.beside("junit.xml");
+    project
+        .gpu("smoke --junit")
+        .arg(&junit)
+        .on_gpus("")
+        .fails(3, "the driver sees no GPU")
+        .never_says("Compiling");
+    assert!(fs::read_to_string(junit).unwrap().contains("failures=\"1\""));
+    project
+        .gpu("smoke --expect 90")
+        .on_gpus("86")
+        .fails(3, "sm_90 was expected")
+        .says("sm_86")
+        .never_says("Compiling");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_crate_with_no_kernels_or_no_smoke_test_fails() {
+    let project = Project::new();
+    project.gpu("smoke").on_gpus("86").fails(1, "there is no smoke case");
+    project.write("tests/smoke.rs", "#[test]\nfn plain() {}");
+    project.gpu("smoke").on_gpus("86").fails(1, "fixture::smoke has no smoke case");
+    project
+        .config("output = \"ptx\"")
+        .gpu("smoke --load-only")
+        .on_gpus("86")
+        .ok()
+        .says("loaded 1 kernel");
+    project.gpu("smoke").on_gpus("86").env("DOCS_RS", "1").fails(1, "it was built without them");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn ci_gets_junit_annotations_and_a_summary() {
+    let project = Project::planted();
+    let (junit, summary) = (project.beside("reports/junit.xml"), project.beside("summary.md"));
+    let smoke = project
+        .gpu("smoke --junit")
+        .arg(&junit)
+        .on_planted("86")
+        .env("PLANTED", "sound,wrong_value,newer");
+    let outcome = smoke.env("GITHUB_ACTIONS", "true").env("GITHUB_STEP_SUMMARY", &summary).exits(1);
+    outcome.says("\n::error title=fixture%3A%3Asmoke wrong_value (GPU 0 sm_86%2C SASS)::");
+    let junit = fs::read_to_string(junit).unwrap();
+    assert!(junit.contains("tests=\"7\" failures=\"2\"") && junit.contains("<skipped"), "{junit}");
+    assert_eq!(fs::read_to_string(summary).unwrap().matches("**failed**").count(), 2);
+}

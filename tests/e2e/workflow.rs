@@ -1,0 +1,109 @@
+//! `matrix`, and the steps of its workflow run for real against the driver double.
+
+use std::{fs, path::Path};
+
+use gpu_core::vars;
+use gpu_host::files;
+use serde_json::Value;
+
+use crate::{
+    libraries::Venv,
+    support::{COMMAND, Project, Run, repository, script, tools},
+};
+
+const FILE: &str = ".github/workflows/gpu.yml";
+
+/// Runs a job's scripts for its first row, as GitHub would. Gives the name of the one that failed.
+fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Option<String> {
+    let row = &job["strategy"]["matrix"]["include"][0];
+    let evaluate = |value: &Value| {
+        let text = value.as_str().unwrap().replace("${{ runner.temp }}", temp.to_str().unwrap());
+        let keys = row.as_object().into_iter().flatten();
+        keys.fold(text, |text, (key, value)| {
+            text.replace(&format!("${{{{ matrix.{key} }}}}"), value.as_str().unwrap_or_default())
+        })
+    };
+    let fails = |step: &&Value| {
+        let variables = [job, step].into_iter().filter_map(|it| it["env"].as_object()).flatten();
+        let shell =
+            variables.fold(machine(), |shell, (name, value)| shell.env(name, evaluate(value)));
+        let shell = shell.env("RUNNER_TEMP", temp).line("--noprofile --norc -e -o pipefail -c");
+        !shell.arg(step["run"].as_str().unwrap()).succeeds()
+    };
+    let mut scripts =
+        job["steps"].as_array().unwrap().iter().filter(|step| step["run"].is_string());
+    scripts.find(fails).map(|step| step["name"].as_str().unwrap().to_owned())
+}
+
+#[test]
+#[ignore = "needs a toolkit and Python"]
+fn the_steps_are_green_only_on_the_right_card_with_the_right_libraries() {
+    let project = Project::planted();
+    let matrix = "matrix.cpu.install = \"true\"\nmatrix.jobs = [{ toolkits = \"12.9\", setup = \"pip install $WANTED\" }]";
+    project.policy(&format!("toolkit = [12.9, 13.1]\narchs = 80\n{matrix}"));
+    project.cargo("generate-lockfile --offline").ok();
+    project.gpu("matrix --output").arg(FILE).ok();
+    let workflow: Value = serde_saphyr::from_str(&project.read(FILE)).unwrap();
+    let (jobs, temp) = (&workflow["jobs"], project.beside("runner temp"));
+
+    let installed = script(&project.beside("bin/cargo-gpu"), &format!("exec {COMMAND:?} \"$@\""));
+    let builder = || project.run("bash").first_on_path(installed.parent().unwrap());
+    fs::create_dir(&temp).unwrap();
+    assert_eq!(run_job(&jobs["check"], &temp, &builder), None);
+    assert_eq!(run_job(&jobs["build"], &temp, &builder), None);
+
+    let venv = Venv::new(&project.beside("venv"));
+    let gpu_job = |gpu: &str, wanted: &str| {
+        ["bundle", "snapshot"].into_iter().for_each(|it| files::remove(&temp.join(it)).unwrap());
+        let store = project.beside("store");
+        let runner = || {
+            venv.activate(project.run("bash"))
+                .on_planted(gpu)
+                .env(vars::HOME, &store)
+                .env("WANTED", wanted)
+        };
+        run_job(&jobs["gpu-smoke"], &temp, &runner)
+    };
+    assert_eq!(gpu_job("80", "bystander"), None, "with no NCCL in the image");
+    assert_eq!(gpu_job("86", "bystander").as_deref(), Some("Check the GPU"));
+    venv.pip("install nvidia-nccl-cu12==2.27.7");
+    assert_eq!(gpu_job("80", "bystander"), None);
+    assert_eq!(gpu_job("80", "nvidia-nccl-cu12==2.21.5").as_deref(), Some("Check the libraries"));
+}
+
+#[test]
+fn only_its_own_file_is_replaced_and_a_stale_one_fails_the_check() {
+    let project = Project::new();
+    project.gpu("matrix --check").fails(1, "gpu.yml");
+    project
+        .write(FILE, "name: Mine")
+        .gpu("matrix --output")
+        .arg(FILE)
+        .fails(2, "was not written by");
+    assert_eq!(project.read(FILE), "name: Mine");
+
+    fs::remove_file(project.root.join(FILE)).unwrap();
+    project.gpu("matrix --output").arg(FILE).ok().says("gpu-sm80");
+    assert_eq!(project.gpu("matrix").ok().stdout, project.read(FILE));
+    project.edit(FILE, "\n", "\r\n");
+    project
+        .gpu("matrix --check --output")
+        .arg(format!("../{FILE}"))
+        .in_folder(&project.root.join("src"))
+        .ok();
+    project.policy("toolkit = [12.9, 13.1]\narchs = 86").gpu("lock").ok();
+    project.gpu("matrix --check").fails(1, "+").says("gpu-sm86");
+    assert_eq!(project.gpu("matrix").report()["jobs"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+#[ignore = "needs actionlint"]
+fn this_repositorys_own_lock_and_workflow_are_current() {
+    for line in ["lock --check", "matrix --check"] {
+        Run::new(COMMAND).line(line).in_folder(repository()).ok();
+    }
+    let bin = tools::folder("GPU_TEST_TOOLS").join("bin");
+    let actionlint = Run::new(bin.join("actionlint")).first_on_path(&bin).in_folder(repository());
+    // It does not know the labels of self-hosted runners.
+    actionlint.args(["-ignore", "label \"gpu-sm[0-9]+\" is unknown", FILE]).ok();
+}
