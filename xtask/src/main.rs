@@ -1,5 +1,6 @@
 //! This repository's chores. There is no product logic here.
 
+mod bench;
 mod tools;
 
 use anyhow::Result;
@@ -18,6 +19,8 @@ enum Chore {
     Lint,
     /// Build the whole of candle-kernels, which takes minutes
     Candle,
+    /// Time this tool beside its peers, which takes most of an hour
+    Bench(bench::Args),
     /// Make target/hardware.tar, whose run.sh tests this tool on a machine with a GPU
     Hardware {
         /// For `cargo gpu build`, such as `--arch 86`
@@ -42,6 +45,7 @@ fn main() -> Result<()> {
     sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match chore {
         Chore::Test { filter } => test(&sh, filter.as_slice()),
+        Chore::Bench(args) => bench::run(&sh, &args),
         Chore::Lint => lint(&sh),
         Chore::Hardware { arguments } => hardware(&sh, &arguments),
         Chore::Candle => {

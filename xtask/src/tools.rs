@@ -7,13 +7,14 @@ use cargo_gpu_cuda::install_tools;
 use xshell::{Shell, cmd};
 
 /// The locked toolkits, the default first.
-pub(crate) fn toolkits(sh: &Shell) -> Result<()> {
+pub(crate) fn toolkits(sh: &Shell) -> Result<Vec<PathBuf>> {
     let document: serde_json::Value =
         cmd!(sh, "cargo gpu sync --locked --store-only --json").read()?.parse()?;
     let toolkits = document["report"]["toolkits"].as_array().context("sync named no toolkit")?;
-    let folders = toolkits.iter().filter_map(|toolkit| toolkit["path"].as_str());
-    sh.set_var("GPU_TEST_TOOLKITS", std::env::join_paths(folders)?);
-    Ok(())
+    let folders: Vec<PathBuf> =
+        toolkits.iter().filter_map(|it| Some(it["path"].as_str()?.into())).collect();
+    sh.set_var("GPU_TEST_TOOLKITS", std::env::join_paths(&folders)?);
+    Ok(folders)
 }
 
 pub(crate) fn programs() -> Result<PathBuf> {
@@ -28,6 +29,7 @@ pub(crate) fn others(sh: &Shell) -> Result<()> {
     sh.set_var("GPU_TEST_TOOLS", programs);
     sh.set_var("GPU_TEST_LIBRARY", nvidia.join("lib/libnvjpeg.so.12"));
     sh.set_var("GPU_TEST_NVIDIA", nvidia);
+    sh.set_var("GPU_TEST_CLANG", install_tools("test-clang", &["clang-tools"])?);
     // Each brings its own `mpirun`, so they cannot share a prefix.
     sh.set_var("GPU_TEST_OPENMPI", install_tools("test-openmpi", &["openmpi 5.*"])?);
     sh.set_var("GPU_TEST_MPICH", install_tools("test-mpich", &["mpich"])?);

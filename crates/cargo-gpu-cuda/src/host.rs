@@ -73,6 +73,7 @@ impl Host {
         if let Some((lock, locked)) = pins
             && let Some(prefix) = host.store.libraries(locked)
         {
+            prefix.mark_used();
             let folder = prefix.library_folder();
             host.pinned.extend(lock.requirements.libraries.keys().filter_map(|&library| {
                 let version = locked.version_of(library.package)?.to_owned();

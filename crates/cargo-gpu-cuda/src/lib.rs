@@ -11,6 +11,7 @@ mod cli;
 mod commands;
 mod detect;
 mod host;
+mod init;
 mod origin;
 mod provenance;
 mod provision;

@@ -47,6 +47,17 @@ impl Provenance {
         words.iter().map(ToString::to_string).collect()
     }
 
+    /// The keys of a dependency on one of our libraries.
+    pub(crate) fn dependency(&self, library: &str) -> Vec<(&'static str, String)> {
+        match self {
+            Self::Git { url, revision } => vec![("git", url.clone()), ("rev", revision.clone())],
+            Self::Checkout(folder) => {
+                vec![("path", folder.with_file_name(library).display().to_string())]
+            }
+            Self::Registry => vec![("version", VERSION.to_owned())],
+        }
+    }
+
     /// Whether another machine could not install from there.
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::Checkout(_))

@@ -60,7 +60,7 @@ impl<'a> Provisioner<'a> {
         Ok(LockFile::new(path, lock))
     }
 
-    fn announce(&self, old: Option<&Lock>, lock: &Lock) {
+    pub(crate) fn announce(&self, old: Option<&Lock>, lock: &Lock) {
         let is_new =
             |toolkit: &&LockedToolkit| old.is_none_or(|old| !old.toolkits.contains(toolkit));
         for toolkit in lock.toolkits.iter().filter(is_new) {
@@ -149,7 +149,7 @@ impl<'a> Provisioner<'a> {
         Ok(self.installer()?.install(what, (prefix, packages), is_sound, progress)?)
     }
 
-    fn installer(&self) -> Result<Installer> {
+    pub(crate) fn installer(&self) -> Result<Installer> {
         Ok(Installer::new(&self.store, self.is_offline)?)
     }
 }

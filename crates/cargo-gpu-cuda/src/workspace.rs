@@ -69,9 +69,7 @@ impl Workspace {
             return Ok(());
         }
         let error = Error::input("neither this workspace nor a dependency of it is a kernel crate");
-        Err(error
-            .hint("add `[package.metadata.gpu]` and a build.rs that calls `gpu_build::build()`")
-            .into())
+        Err(error.hint("run `cargo gpu init` in the crate that should have the kernels").into())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gpu_core::{Error, Result, config::Output, receipt::BuiltModule};
+use gpu_core::{Error, Result, bindings, config::Output, receipt::BuiltModule, verify};
 use gpu_host::{files, setup::Setup};
 
 use crate::cargo::{self, Package};
@@ -22,17 +22,29 @@ pub(crate) fn link(package: &Package, setup: &Setup, modules: &[BuiltModule]) ->
     let archive = package.out_dir.join(format!("lib{name}.a"));
     // `ar` adds to an archive, and would keep the object of a source that is gone.
     files::remove(&archive)?;
-    let mut ar = Command::new("ar");
-    ar.arg("crsD").arg(&archive).args(objects.iter().map(|module| &module.artifact));
-    let failed = |why: String| {
-        Error::machine("`ar` could not make the static library")
-            .note(why)
-            .hint("check that binutils is installed, and that the disk has room")
+    let folder = package.out_dir.join(bindings::FOLDER);
+    let binutils = |mut command: Command| {
+        let files = objects.iter().filter_map(|module| module.artifact.file_name());
+        let output = command.args(files).current_dir(&folder).output();
+        let why = match output {
+            Ok(output) if output.status.success() => {
+                return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+            }
+            Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+            Err(error) => error.to_string(),
+        };
+        Err(Error::machine(format!(
+            "`{}` failed on the static library",
+            command.get_program().display()
+        ))
+        .note(why)
+        .hint("check that binutils is installed, and that the disk has room"))
     };
-    let output = ar.output().map_err(|error| failed(error.to_string()))?;
-    if !output.status.success() {
-        return Err(failed(String::from_utf8_lossy(&output.stderr).into_owned()));
-    }
+    let (mut nm, mut ar) = (Command::new("nm"), Command::new("ar"));
+    nm.arg("-APg");
+    verify::distinct_symbols(&binutils(nm)?, &objects)?;
+    ar.arg("crsD").arg(&archive);
+    binutils(ar)?;
 
     for folder in [&package.out_dir, &setup.toolkit.lib] {
         cargo::tell("rustc-link-search", format!("native={}", folder.display()));

@@ -76,6 +76,20 @@ impl Build {
         archs
     }
 
+    /// The toolkit's release as major and minor, such as `(12, 9)`.
+    ///
+    /// `None` in a build without kernels.
+    pub fn toolkit(&self) -> Option<(u32, u32)> {
+        let release = self.situation.setup.as_ref().ok()?.toolkit.release();
+        Some((release.major, release.minor))
+    }
+
+    /// Leaves out the sources that match, as the manifest's `exclude` does.
+    pub fn exclude(&mut self, pattern: &str) -> &mut Self {
+        self.situation.config.exclude.0.push(pattern.to_owned());
+        self
+    }
+
     /// Searches this folder for headers, after those of the manifest.
     pub fn include(&mut self, folder: impl AsRef<Path>) -> &mut Self {
         or_fail(self.flags.preprocess("-I", &folder.as_ref().to_string_lossy()));

@@ -79,7 +79,13 @@ fn with_kernels(
         verify::images(&module.name, &module.images, &compiled.held)?;
         let built = place(&build.package, setup, module, &compiled)?;
         warnings.extend(compiled.diagnostics.into_iter().chain(verify::empty_targets(&built)));
-        inputs.insert(seen.observe(InputKind::File, &built.artifact.to_string_lossy()));
+        let path = built.artifact.to_string_lossy().into_owned();
+        inputs.insert(Input {
+            kind: InputKind::File,
+            path,
+            digest: Some(compiled.digest),
+            stamp: None,
+        });
         modules.push(built);
     }
     plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
@@ -142,6 +148,7 @@ fn place(
         toolkit,
         min_driver: compression.into_iter().fold(toolkit.first_of_major(), Version::max),
         held: compiled.held.clone(),
+        clang_options: module.flags.for_clang(),
     })
 }
 

@@ -21,9 +21,10 @@ impl Sm {
         self.0 % 10
     }
 
-    /// Jetson parts share no SASS with the other GPUs of their major.
+    /// Jetson parts share no SASS with the other GPUs of their major. sm_88 is counted with them,
+    /// since the linker of 13.1 refuses sm_80 code for it.
     pub fn is_tegra(self) -> bool {
-        matches!(self.0, 53 | 62 | 72 | 87 | 101 | 110)
+        matches!(self.0, 53 | 62 | 72 | 87 | 88 | 101 | 110)
     }
 
     /// Thor is sm_101 up to CUDA 12.9, and sm_110 from 13.0.

@@ -35,6 +35,8 @@ enum Role {
     HostCompiler,
     SetsArch,
     SetsOutput,
+    /// It changes only how nvcc goes about its work, which is ours to arrange.
+    Dropped,
     Passed(Effect),
 }
 
@@ -53,6 +55,8 @@ const FLAGS: &[(&[&str], bool, Role)] = &[
        "--device-c", "-dlto", "--dlink-time-opt", "-M", "-MM", "-MD", "-MMD", "-MF", "-dryrun",
        "--dryrun", "-keep-dir", "--keep-dir", "-optf", "--options-file", "-rdc",
        "--relocatable-device-code"], false, Role::SetsOutput),
+    (&["-v", "--verbose"], false, Role::Dropped),
+    (&["-t", "--threads"], true, Role::Dropped),
     (&["-lineinfo", "--generate-line-info", "-G", "--device-debug", "-g", "--debug"],
        false, Role::Passed(Effect::Positional)),
     (&["-O", "--optimize", "-std", "--std", "-Xptxas", "--ptxas-options", "-Xcompiler",
@@ -110,6 +114,7 @@ impl Flags {
         match role {
             Role::Preprocessor(option) => self.preprocess(option, text)?,
             Role::HostCompiler => self.host_compiler = Some(text.to_owned()),
+            Role::Dropped => {}
             Role::SetsArch => return Err(sets_arch()),
             Role::SetsOutput if value == Some("false") => {}
             Role::SetsOutput => {
@@ -154,6 +159,29 @@ impl Flags {
         self.search_path.extend_from_slice(&later.search_path);
         self.host_compiler = later.host_compiler.clone().or(self.host_compiler.take());
         self.effect = self.effect.max(later.effect);
+    }
+
+    /// What clang needs of these flags to read a source as nvcc does.
+    pub fn for_clang(&self) -> Vec<String> {
+        let own = self.nvcc.iter().filter_map(|flag| match split_value(flag) {
+            ("-std" | "--std", Some(value)) => Some(format!("-std={value}")),
+            ("-include" | "--pre-include", Some(value)) => Some(format!("--include={value}")),
+            _ => None,
+        });
+        self.preprocessor.iter().cloned().chain(own).collect()
+    }
+
+    /// The preprocessor's arguments in nvcc's spelling. `None` if its shell would misread one.
+    pub fn preprocessor_for_nvcc(&self) -> Option<Vec<String>> {
+        let spell = |option: &String| {
+            let is_plain = option.chars().all(|c| is_plain_char(c) || c == '=');
+            is_plain.then(|| {
+                option
+                    .strip_prefix("-isystem")
+                    .map_or(option.clone(), |it| format!("-isystem={it}"))
+            })
+        };
+        self.preprocessor.iter().map(spell).collect()
     }
 
     /// Whether nvcc gets the flag with this long name, under one dash or two.

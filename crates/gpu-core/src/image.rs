@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn sass_stays_in_its_major_and_off_tegra() {
-        assert_eq!(gpus_for(Image::sass(arch("80"))), [80, 86, 88, 89]);
+        assert_eq!(gpus_for(Image::sass(arch("80"))), [80, 86, 89]);
         assert_eq!(gpus_for(Image::sass(arch("87"))), [87]);
         assert_eq!(gpus_for(Image::sass(arch("100f"))), [100, 103, 107]);
         assert_eq!(gpus_for(Image::sass(arch("100a"))), [100]);

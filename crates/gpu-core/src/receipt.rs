@@ -83,6 +83,8 @@ pub struct BuiltModule {
     /// No image loads on a driver older than this, whatever it is.
     pub min_driver: Version,
     pub held: Vec<Held>,
+    /// For an editor, relative to the package.
+    pub clang_options: Vec<String>,
 }
 
 impl BuiltModule {

@@ -252,6 +252,7 @@ mod tests {
             toolkit: Version::new(12, 9),
             min_driver: Version::new(12, 0),
             held: Vec::new(),
+            clang_options: Vec::new(),
         }
     }
 

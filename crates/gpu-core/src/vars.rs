@@ -4,6 +4,10 @@ pub const ARCH: &str = "CARGO_GPU_ARCH";
 pub const TOOLKIT: &str = "CARGO_GPU_TOOLKIT";
 pub const HOME: &str = "CARGO_GPU_HOME";
 pub const CACHE: &str = "CARGO_GPU_CACHE";
+/// What the compile cache is kept under.
+pub const CACHE_SIZE: &str = "CARGO_GPU_CACHE_SIZE";
+/// A program to put in front of nvcc, such as sccache.
+pub const LAUNCHER: &str = "CARGO_GPU_LAUNCHER";
 pub const REQUIRE: &str = "CARGO_GPU_REQUIRE";
 /// The URL that conda channels are found under.
 pub const MIRROR: &str = "CARGO_GPU_MIRROR";

@@ -1,6 +1,6 @@
 //! Judges what was built against what was planned.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Error, Result, did_you_mean,
@@ -87,6 +87,29 @@ pub fn source_names(symbol: &str) -> Vec<String> {
         [name] => vec![(*name).to_owned()],
         [.., name] => vec![(*name).to_owned(), path.join("::")],
     }
+}
+
+/// The linker takes a symbol from the first object that has it and says nothing, so two
+/// sources that both define one would ship either's code. `listing` is that of `nm -APg`.
+pub fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Result<()> {
+    let mut owners = BTreeMap::new();
+    for (file, rest) in listing.lines().filter_map(|line| line.rsplit_once(": ")) {
+        if let [symbol, "T", ..] = rest.split(' ').collect::<Vec<_>>()[..]
+            && let Some(first) = owners.insert(symbol, file)
+        {
+            let owns = |module: &&&BuiltModule| {
+                [first, file].iter().any(|it| module.artifact.ends_with(it))
+            };
+            return Err(Error::input(format!(
+                "two sources of the static library define `{symbol}`"
+            ))
+            .notes(modules.iter().filter(owns).map(|module| &module.source))
+            .hint(
+                "exclude one; to choose by the targets, use `Build::archs` and `Build::exclude`",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// A warning if some of the module's targets got no kernel at all.

@@ -78,6 +78,9 @@ impl Setup {
                 .hint("run `cargo gpu sync`"));
         }
 
+        let in_store = locked.map(|locked| store.toolkit(locked));
+        in_store.iter().chain(&libraries).for_each(Prefix::mark_used);
+
         let (prepend, mut append) = (flags_in(vars::PREPEND_FLAGS)?, flags_in(vars::APPEND_FLAGS)?);
         let named = append.host_compiler.as_ref().or(prepend.host_compiler.as_ref());
         let host_compiler = HostCompiler::find(&toolkit, named.map(String::as_str))?;

@@ -1,6 +1,9 @@
 //! The per-user store: installed packages, remembered probes and the compile cache.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
 
 use gpu_core::{
     Error, Result,
@@ -29,6 +32,20 @@ impl Prefix {
 
     pub fn is_complete(&self) -> bool {
         self.marker().is_file()
+    }
+
+    /// Records that it is wanted, which pruning goes by. Once an hour is enough for that.
+    pub fn mark_used(&self) {
+        if self.unused_for().is_some_and(|time| time > Duration::from_secs(3600)) {
+            // A store that cannot be written cannot be pruned either.
+            let _ = std::fs::File::open(self.marker())
+                .and_then(|it| it.set_modified(SystemTime::now()));
+        }
+    }
+
+    /// `None` unless it is complete.
+    pub fn unused_for(&self) -> Option<Duration> {
+        Some(self.marker().metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
     }
 
     /// In a prefix of pinned libraries: links to those alone, without conda's libstdc++ or stubs.

@@ -81,8 +81,8 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Native { driver } => write!(f, "native, from driver {} on", driver.as_driver()),
-            Self::Jit { driver } => write!(f, "JIT, from driver {} on", driver.as_driver()),
+            Self::Native { driver } => write!(f, "native from driver {}", driver.as_driver()),
+            Self::Jit { driver } => write!(f, "JIT from driver {}", driver.as_driver()),
             Self::Unknown => f.write_str("unknown"),
             Self::DriverTooOld { driver } => {
                 write!(f, "will not run before driver {}", driver.as_driver())

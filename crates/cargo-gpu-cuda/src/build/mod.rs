@@ -1,5 +1,6 @@
 //! A checked build: lock, install, run cargo, and make sure of what it left behind.
 
+pub(crate) mod compile_commands;
 mod executables;
 mod receipts;
 mod report;

@@ -16,6 +16,7 @@ use crate::{cargo::Outputs, workspace::Workspace};
 pub(crate) struct KernelCrate {
     pub(crate) name: String,
     pub(crate) id: PackageId,
+    pub(crate) root: PathBuf,
     pub(crate) built: Built,
 }
 
@@ -83,9 +84,12 @@ fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
     let seen = Inputs::new(&root);
     match inputs.iter().find(|input| !seen.is_current(input)) {
         Some(input) => stale(input.describe_change(), "build again once nothing is writing to it"),
-        None => {
-            Finding::Current(KernelCrate { name: package, id: script.package_id.clone(), built })
-        }
+        None => Finding::Current(KernelCrate {
+            name: package,
+            id: script.package_id.clone(),
+            root,
+            built,
+        }),
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use gpu_host::{files, setup::Overrides};
 
 use crate::{
-    build::{Builder, Built, Bundled, Report},
+    build::{Builder, Built, Bundled, Report, compile_commands},
     bundle::{self, Suite},
     cli::{BuildFlags, TargetFlags, ToolkitFlags, WorkspaceFlags},
     provision::Provisioner,
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Also pack compute-sanitizer, and give the kernels line numbers for it
     #[arg(long, requires = "bundle")]
     with_sanitizer: bool,
+    /// Also write compile_commands.json in the workspace's root, for clangd
+    #[arg(long)]
+    compile_commands: bool,
     #[command(flatten)]
     toolkit: ToolkitFlags,
     #[command(flatten)]
@@ -51,6 +54,10 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let mut report = Report::new(&builder, &built)?;
     ui.status("Verified", Report::summary(&built));
 
+    if args.compile_commands {
+        let path = compile_commands::write(&workspace, &builder.setup.toolkit, &built.crates)?;
+        ui.status("Wrote", crate::ui::near(&path).display());
+    }
     if let Some(path) = &args.bundle {
         let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
         let sanitizer = args

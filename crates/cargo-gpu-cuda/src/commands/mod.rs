@@ -1,8 +1,11 @@
 //! The subcommands, a file each.
 
 mod build;
+mod cache;
+mod completions;
 mod detect;
 mod exec;
+mod init;
 mod inspect;
 mod lock;
 mod matrix;
@@ -28,6 +31,9 @@ pub(crate) enum Command {
     Sync(sync::Args),
     Exec(exec::Args),
     Inspect(inspect::Args),
+    Init(init::Args),
+    Cache(cache::Args),
+    Completions(completions::Args),
     #[command(name = child::COMMAND, hide = true)]
     Child {
         arguments: Vec<OsString>,
@@ -46,6 +52,9 @@ impl Command {
             Self::Sync(args) => sync::run(args, ui),
             Self::Exec(args) => exec::run(args, ui),
             Self::Inspect(args) => inspect::run(args, ui),
+            Self::Init(args) => init::run(args, ui),
+            Self::Cache(args) => cache::run(args, ui),
+            Self::Completions(args) => completions::run(args, ui),
             Self::Child { arguments } => child::serve(arguments),
         }
     }

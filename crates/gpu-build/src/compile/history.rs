@@ -50,14 +50,17 @@ impl History {
         self.now().insert(job.to_owned(), Past { duration, facts });
     }
 
-    pub(super) fn save(&self, cache: &Cache) {
+    /// Returns whether any job ran.
+    pub(super) fn save(&self, cache: &Cache) -> bool {
         let mut now = self.now();
-        if !now.is_empty() {
-            let mut all = self.before.clone();
-            all.append(&mut now);
-            // Without it the next build is only ordered less well.
-            let _ = cache.put_entry(&self.key, &all);
+        if now.is_empty() {
+            return false;
         }
+        let mut all = self.before.clone();
+        all.append(&mut now);
+        // Without it the next build is only ordered less well.
+        let _ = cache.put_entry(&self.key, &all);
+        true
     }
 
     fn now(&self) -> MutexGuard<'_, BTreeMap<String, Past>> {

@@ -12,8 +12,13 @@ mod pool;
 mod scratch;
 mod stages;
 
-use gpu_core::{Error, Result, dump::Held, plan::Module, receipt::Input};
-use gpu_host::{cache::Cache, inputs::Inputs, memory, setup::Setup};
+use gpu_core::{Error, Result, digest::Digest, dump::Held, plan::Module, receipt::Input};
+use gpu_host::{
+    cache::{Cache, Limits},
+    inputs::Inputs,
+    memory,
+    setup::Setup,
+};
 
 use self::{history::History, memo::Memo, nvcc::Nvcc, scratch::Scratch, stages::Stages};
 use crate::{Build, cargo};
@@ -23,6 +28,7 @@ const JOB_MEMORY: u64 = 1 << 30;
 
 pub(crate) struct Compiled {
     pub(crate) artifact: Vec<u8>,
+    pub(crate) digest: Digest,
     /// What cuobjdump found in it.
     pub(crate) held: Vec<Held>,
     pub(crate) diagnostics: Vec<String>,
@@ -43,18 +49,16 @@ pub(crate) fn all(
 ) -> Result<Results> {
     let Build { package, situation, .. } = build;
     let scratch = Scratch::new(&package.out_dir)?;
-    let cache = match situation.store.as_ref().and_then(Cache::locate) {
-        Some(cache) => cache
-            .check_writable()
-            .map(|()| cache)
-            .map_err(|error| {
-                cargo::tell("warning", format!("building without the cache: {}", error.message));
-            })
-            .ok(),
-        None => None,
-    };
+    let shared = situation.store.as_ref().and_then(Cache::locate).and_then(|cache| {
+        let warn = |error: &Error| {
+            cargo::tell("warning", format!("building without the cache: {}", error.message))
+        };
+        Some((cache.enter().inspect_err(warn).ok()?, cache))
+    });
     // Stages hand their products on through the cache, so there has to be one.
-    let cache = cache.unwrap_or_else(|| Cache::at(scratch.path()));
+    let (in_use, cache) =
+        shared.map_or_else(|| (None, Cache::at(scratch.path())), |it| (Some(it.0), it.1));
+    let bound = Limits::of_user()?;
 
     let nvcc = Nvcc::new(&package.root, setup, &scratch)?;
     let history = History::load(&cache, &package.name);
@@ -73,7 +77,10 @@ pub(crate) fn all(
             break;
         }
     }
-    history.save(&cache);
+    if history.save(&cache) {
+        drop(in_use);
+        cache.trim(&bound);
+    }
     outcome?.ok_or_else(|| {
         Error::machine(format!("files vanish from {}", cache.root().display()))
             .hint("build again, or set CARGO_GPU_CACHE=off")

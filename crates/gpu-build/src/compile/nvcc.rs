@@ -23,7 +23,7 @@ use gpu_core::{
     preprocessed::Preprocessed,
     vars,
 };
-use gpu_host::{files, setup::Setup};
+use gpu_host::{env, files, setup::Setup};
 
 use super::scratch::Scratch;
 
@@ -32,6 +32,7 @@ pub(super) struct Nvcc<'a> {
     real_toolkit: &'a Path,
     toolkit: PathBuf,
     host_compiler: PathBuf,
+    pub(super) launcher: Option<PathBuf>,
     scratch: &'a Scratch,
     /// fatbinary's arguments, by the arguments of the nvcc call that they came from.
     packings: Mutex<HashMap<Vec<String>, Vec<String>>>,
@@ -54,7 +55,16 @@ impl<'a> Nvcc<'a> {
         }
         let real_toolkit = &setup.toolkit.root;
         let toolkit = scratch.alias(real_toolkit)?;
-        Ok(Self { root, real_toolkit, toolkit, host_compiler, scratch, packings: Mutex::default() })
+        let launcher = env::path(vars::LAUNCHER);
+        Ok(Self {
+            root,
+            real_toolkit,
+            toolkit,
+            host_compiler,
+            launcher,
+            scratch,
+            packings: Mutex::default(),
+        })
     }
 
     /// Compiles the source to PTX for `arch`, or with none to the module's whole artifact.
@@ -68,7 +78,18 @@ impl<'a> Nvcc<'a> {
             (None, Output::Static) => "-c",
             (None, _) => "-fatbin",
         };
-        self.on_source(module, arch, mode, "product")
+        let options = module.flags.preprocessor_for_nvcc().filter(|_| self.may_see(module));
+        let Some((launcher, options)) = self.launcher.as_ref().zip(options) else {
+            return self.on_source(module, arch, mode, "product");
+        };
+        // A launcher caches only an ordinary call, which keeps no text to read the headers from.
+        let (text, folder) = (self.preprocess(module, arch)?, self.scratch.child()?);
+        let nvcc = self.nvcc(module, &folder);
+        let mut command = self.command(launcher, &folder);
+        // It may start a server, which outlives this folder.
+        command.env_remove("TMPDIR").arg(nvcc.get_program()).args(nvcc.get_args()).args(options);
+        command.args(product_options(module, arch)).args([mode, "-x", "cu", &module.source]);
+        Ok((self.make(command, module, &folder, "product")?, text))
     }
 
     /// Runs only the preprocessor passes of [`Self::compile`].
@@ -94,10 +115,7 @@ impl<'a> Nvcc<'a> {
             fs_err::write(&file, flags::response_file(&options))?;
             command.arg(format!("-Xcompiler=@{}", file.display()));
         }
-        if module.output == Output::Static {
-            command.arg("-Xcompiler=-fPIC");
-        }
-        command.args(gencodes(&arch.map_or(module.images.clone(), |arch| vec![Image::ptx(arch)])));
+        command.args(product_options(module, arch));
         command.args([mode, "-x=cu", "--keep", "--keep-dir"]).arg(folder.path()).arg(source);
         let made = self.make(command, module, &folder, product)?;
 
@@ -117,6 +135,14 @@ impl<'a> Nvcc<'a> {
         Ok((made, text))
     }
 
+    /// Whether nvcc may be given the source's own path.
+    fn may_see(&self, module: &Module) -> bool {
+        let real = self.root.join(&module.source).canonicalize();
+        is_plain_path(module.source.as_ref())
+            && is_plain_path(self.root)
+            && real.is_ok_and(|it| is_plain_path(&it))
+    }
+
     /// The source itself if nvcc may see its path, and else a file that includes it.
     fn plain_source(
         &self,
@@ -124,13 +150,10 @@ impl<'a> Nvcc<'a> {
         folder: &Scratch,
         options: &mut Vec<String>,
     ) -> Result<PathBuf> {
-        let (source, absolute) = (Path::new(&module.source), self.root.join(&module.source));
-        if is_plain_path(source)
-            && is_plain_path(self.root)
-            && is_plain_path(&fs_err::canonicalize(&absolute)?)
-        {
-            return Ok(source.to_owned());
+        if self.may_see(module) {
+            return Ok(module.source.clone().into());
         }
+        let absolute = self.root.join(&module.source);
         let path = absolute.to_str().filter(|path| !path.contains(['\n', '\r']));
         let include = match path {
             Some(path) if !path.contains('"') => format!("\"{path}\""),
@@ -227,7 +250,11 @@ impl<'a> Nvcc<'a> {
     }
 
     fn program(&self, name: &str, folder: &Scratch) -> Command {
-        let mut command = Command::new(self.toolkit.join("bin").join(name));
+        self.command(&self.toolkit.join("bin").join(name), folder)
+    }
+
+    fn command(&self, program: &Path, folder: &Scratch) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(self.root).env("LC_ALL", "C").env("TMPDIR", folder.path());
         // The first three are already among the module's flags.
         let read = [vars::PREPEND_FLAGS, vars::APPEND_FLAGS, vars::HOST_COMPILERS[0]];
@@ -284,12 +311,19 @@ pub(super) fn preprocessor_options(module: &Module, arch: Option<Arch>) -> Vec<S
     options
 }
 
+fn product_options(module: &Module, arch: Option<Arch>) -> Vec<String> {
+    let mut options = gencodes(&arch.map_or(module.images.clone(), |arch| vec![Image::ptx(arch)]));
+    options.extend((module.output == Output::Static).then(|| "-Xcompiler=-fPIC".to_owned()));
+    options
+}
+
 /// `-gencode` makes what it names and no more, where `-arch` adds images of its own.
 fn gencodes(images: &[Image]) -> Vec<String> {
     images.iter().map(|it| format!("-gencode=arch={},code={it}", Image::ptx(it.arch))).collect()
 }
 
 fn cannot_start(command: &Command, error: &std::io::Error) -> Error {
-    Error::machine(format!("{} cannot be started: {error}", command.get_program().display()))
-        .hint("run `cargo gpu sync`, which repairs the store")
+    Error::machine(format!("{} cannot be started: {error}", command.get_program().display())).hint(
+        format!("check {}; for a toolkit, `cargo gpu sync` repairs the store", vars::LAUNCHER),
+    )
 }

@@ -46,7 +46,9 @@ pub(super) fn run(
     let mut pipeline = Pipeline { stages, modules, progress, done: 0 };
     let mut queue = Queue::default();
     for (index, module) in modules.iter().enumerate() {
-        first_stages(module).into_iter().for_each(|it| pipeline.start((index, it), &mut queue));
+        first_stages(module, stages.nvcc.launcher.is_some())
+            .into_iter()
+            .for_each(|it| pipeline.start((index, it), &mut queue));
     }
     pool::run(
         queue,
@@ -57,10 +59,11 @@ pub(super) fn run(
     Ok(pipeline.results())
 }
 
-fn first_stages(module: &Module) -> Vec<Stage> {
+/// A launcher sees whole calls, as it would under any other build tool.
+fn first_stages(module: &Module, has_launcher: bool) -> Vec<Stage> {
     let is_whole = match module.output {
         Output::Static => true,
-        Output::Fatbin => module.flags.effect != Effect::Known,
+        Output::Fatbin => has_launcher || module.flags.effect != Effect::Known,
         Output::Ptx => false,
     };
     let archs = module.images.iter().map(|image| (!is_whole).then_some(image.arch));
@@ -122,8 +125,10 @@ impl Pipeline<'_> {
         let results = self.progress.into_iter().map(|mut progress| {
             let judged = progress.judged?;
             let bare_ptx = progress.images.pop_first().map(|(_, ptx)| ptx);
+            let digest = judged.content.or(progress.whole).or(bare_ptx)?;
             Some(Compiled {
-                artifact: memo.cache.blob(&judged.content.or(progress.whole).or(bare_ptx)?)?,
+                artifact: memo.cache.blob(&digest)?,
+                digest,
                 held: judged.held,
                 diagnostics: progress.diagnostics.into_iter().collect(),
             })

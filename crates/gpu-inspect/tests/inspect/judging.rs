@@ -34,9 +34,9 @@ fn without_a_list_the_common_gpus_are_shown_and_none_is_required() {
     let rows: Vec<_> = report.files[0].gpu_rows().iter().map(|row| join(row, " | ")).collect();
     for row in [
         "sm_75 | Turing | T4, RTX 2080, GTX 1660 | will not run",
-        "sm_86 | Ampere | A10, A40, RTX 3090 | native, from driver 525 (CUDA 12.0) on",
-        "sm_87 | Ampere | Jetson Orin | JIT, from driver 575 (CUDA 12.9) on",
-        "sm_100 | Blackwell | B200, GB200 | JIT, from driver 575 (CUDA 12.9) on",
+        "sm_86 | Ampere | A10, A40, RTX 3090 | native from driver 525 (CUDA 12.0)",
+        "sm_87 | Ampere | Jetson Orin | JIT from driver 575 (CUDA 12.9)",
+        "sm_100 | Blackwell | B200, GB200 | JIT from driver 575 (CUDA 12.9)",
     ] {
         assert!(rows.contains(&row.to_owned()), "{row} is not in {rows:#?}");
     }
@@ -45,12 +45,12 @@ fn without_a_list_the_common_gpus_are_shown_and_none_is_required() {
 
 #[test]
 fn a_gpu_that_is_not_listed_is_judged_too() {
-    assert_eq!(verdict(&usual(), 140, None), "JIT, from driver 575 (CUDA 12.9) on");
+    assert_eq!(verdict(&usual(), 140, None), "JIT from driver 575 (CUDA 12.9)");
 }
 
 #[test]
 fn an_old_driver_runs_sass_of_its_major_but_not_newer_ptx() {
-    assert_eq!(verdict(&usual(), 90, Some("535")), "native, from driver 525 (CUDA 12.0) on");
+    assert_eq!(verdict(&usual(), 90, Some("535")), "native from driver 525 (CUDA 12.0)");
     assert_eq!(verdict(&usual(), 120, Some("570")), "will not run before driver 575 (CUDA 12.9)");
     let newer = fatbin(&[sass("13.1", "90")]);
     assert_eq!(verdict(&newer, 90, Some("12.9")), "will not run before driver 580 (CUDA 13.0)");
@@ -67,7 +67,7 @@ fn a_driver_older_than_the_gpu_runs_nothing() {
 #[test]
 fn the_driver_of_a_file_suits_all_its_containers() {
     let bytes = [fatbin(&[sass("13.1", "80")]), fatbin(&[ptx("8.2", "80")])].concat();
-    assert_eq!(verdict(&bytes, 80, None), "JIT, from driver 580 (CUDA 13.0) on");
+    assert_eq!(verdict(&bytes, 80, None), "JIT from driver 580 (CUDA 13.0)");
 }
 
 #[test]

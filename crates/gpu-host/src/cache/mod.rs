@@ -1,7 +1,9 @@
 //! The compile cache on disk: blobs named by their content, and entries named by a key.
 //!
 //! Every file is replaced in one step and checked when read, and a missing or damaged one is a
-//! miss. So builds and pruning can run side by side with no lock.
+//! miss. So builds can share it. Pruning waits until none is using it.
+
+mod prune;
 
 use std::{
     fs::File,
@@ -12,6 +14,7 @@ use std::{
 use gpu_core::{Error, Result, digest::Digest, vars};
 use serde::{Serialize, de::DeserializeOwned};
 
+pub use self::prune::{Limits, Usage};
 use crate::{env, files, store::Store};
 
 #[derive(Debug)]
@@ -38,11 +41,21 @@ impl Cache {
         &self.root
     }
 
-    pub fn check_writable(&self) -> Result<()> {
-        Ok(files::write_atomically(
-            &self.root.join("README"),
-            b"The compile cache of cargo gpu.\n",
-        )?)
+    /// Marks the cache as in use until the file is dropped. Fails if it cannot be written.
+    pub fn enter(&self) -> Result<File> {
+        let file = self.lock_file()?;
+        // On a file system with no locks, a build still survives losing a file.
+        let _ = file.lock_shared();
+        Ok(file)
+    }
+
+    fn lock_file(&self) -> Result<File> {
+        fs_err::create_dir_all(&self.root)?;
+        Ok(fs_err::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.root.join("lock"))?
+            .into())
     }
 
     pub fn put_blob(&self, content: &[u8]) -> Result<Digest> {

@@ -1,0 +1,68 @@
+//! `compile_commands.json`, with which clangd reads the kernels as nvcc does.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use gpu_core::Error;
+use gpu_host::{files, toolkit::Toolkit};
+use serde_json::json;
+
+use super::KernelCrate;
+use crate::workspace::Workspace;
+
+/// clang's own CUDA header includes this one of cuRAND's, which the toolkit need not have.
+const STAND_IN: &str = "curand_mtgp32_kernel.h";
+const STAND_IN_FOLDER: &str = "gpu-clang";
+
+pub(crate) fn write(
+    workspace: &Workspace,
+    toolkit: &Toolkit,
+    crates: &[KernelCrate],
+) -> Result<PathBuf> {
+    let path = workspace.metadata.workspace_root.join("compile_commands.json").into_std_path_buf();
+    if std::fs::read_to_string(&path).is_ok_and(|old| !old.contains(STAND_IN_FOLDER)) {
+        return Err(Error::input(format!("{} was written by another tool", path.display()))
+            .hint("move it away, or delete it")
+            .into());
+    }
+    // clang knows NVIDIA's layout only, so it is shown one.
+    let folder = workspace.metadata.target_directory.join(STAND_IN_FOLDER).into_std_path_buf();
+    files::write_if_changed(&folder.join(STAND_IN), b"")?;
+    for (name, target) in [
+        ("bin", toolkit.root.join("bin")),
+        ("nvvm", toolkit.root.join("nvvm")),
+        ("include", toolkit.include.clone()),
+        ("lib", toolkit.lib.clone()),
+    ] {
+        files::remove(&folder.join(name))?;
+        fs_err::os::unix::fs::symlink(target, folder.join(name))?;
+    }
+    let folder = folder.display();
+    let common = [
+        "clang++".to_owned(),
+        "-xcuda".to_owned(),
+        "-Wno-unknown-cuda-version".to_owned(),
+        format!("--cuda-path={folder}"),
+        format!("-idirafter{folder}"),
+        // CUDA 13 keeps CUB and Thrust here.
+        format!("-isystem{folder}/include/cccl"),
+    ];
+
+    let mut entries = Vec::new();
+    for (found, module) in
+        crates.iter().flat_map(|found| found.built.modules.iter().map(move |it| (found, it)))
+    {
+        let oldest = module.held.first().map(|held| format!("--cuda-gpu-arch={}", held.image.arch));
+        let file = found.root.join(&module.source).display().to_string();
+        let arguments: Vec<_> = common
+            .iter()
+            .chain(&oldest)
+            .chain(&module.clang_options)
+            .map(String::as_str)
+            .chain(["-c", &file])
+            .collect();
+        entries.push(json!({ "directory": found.root.to_string_lossy(), "file": file, "arguments": arguments }));
+    }
+    files::write_if_changed(&path, &serde_json::to_vec_pretty(&entries)?)?;
+    Ok(path)
+}

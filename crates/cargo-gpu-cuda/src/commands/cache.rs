@@ -1,0 +1,108 @@
+//! `cargo gpu cache`.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use gpu_core::{config::ByteSize, count};
+use gpu_host::{
+    cache::{Cache, Limits, Usage},
+    files,
+    store::{Prefix, Store},
+};
+use serde::Serialize;
+
+use crate::ui::{Table, Ui};
+
+/// An install that was used this lately may be in use now.
+const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
+
+/// Show the store, and prune it
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G")]
+pub(crate) struct Args {
+    /// Remove the kernels, toolkits and libraries that were not used for this long
+    #[arg(long, value_name = "AGE")]
+    max_age: Option<humantime::Duration>,
+    /// Remove the kernels that were used longest ago, until the rest fit in this
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<ByteSize>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    parts: Vec<Part>,
+    removed: Usage,
+}
+
+#[derive(Serialize)]
+struct Part {
+    name: String,
+    path: PathBuf,
+    #[serde(flatten)]
+    usage: Usage,
+}
+
+pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+    let store = Store::locate()?;
+    let cache = Cache::locate(&store).filter(|cache| cache.root().exists());
+    let spinner = ui.spinner("Reading", "the store");
+    let limits = Limits { size: args.max_size, age: args.max_age.map(Into::into) };
+    let mut removed = Usage::default();
+    if let Some(cache) = cache.as_ref().filter(|_| limits.size.is_some() || limits.age.is_some()) {
+        removed = cache.prune(&limits, || ui.status("Waiting", "for a running build"))?;
+    }
+    for prefix in installs(&store).into_iter().filter(|it| is_old(it, limits.age)) {
+        let usage = Usage::of(&prefix.0);
+        files::remove(&prefix.marker())?;
+        files::remove(&prefix.0)?;
+        removed = Usage { files: removed.files + usage.files, bytes: removed.bytes + usage.bytes };
+    }
+
+    let kernels = cache.map(|cache| ("compiled kernels".to_owned(), cache.root().to_owned()));
+    let others = installs(&store)
+        .into_iter()
+        .map(|prefix| prefix.0)
+        .chain([store.index()])
+        .filter(|it| it.exists());
+    let others = others
+        .map(|path| (path.strip_prefix(store.root()).unwrap_or(&path).display().to_string(), path));
+    let parts = kernels.into_iter().chain(others).map(|(name, path)| Part {
+        name,
+        usage: Usage::of(&path),
+        path,
+    });
+    let report = Report { parts: parts.collect(), removed };
+    drop(spinner);
+
+    if limits.size.is_some() || limits.age.is_some() {
+        ui.status(
+            "Removed",
+            format!("{}, {}", count(removed.files, "file"), ByteSize(removed.bytes)),
+        );
+    }
+    let mut table = Table::new([&*store.root().to_string_lossy(), ">size"]);
+    report
+        .parts
+        .iter()
+        .for_each(|part| table.row([part.name.clone(), ByteSize(part.usage.bytes).to_string()]));
+    table.row([
+        "total".to_owned(),
+        ByteSize(report.parts.iter().map(|part| part.usage.bytes).sum()).to_string(),
+    ]);
+    ui.result(table);
+    ui.report(&report);
+    Ok(())
+}
+
+fn installs(store: &Store) -> Vec<Prefix> {
+    let folders = ["toolkits", "libraries", "tools"]
+        .map(|kind| files::children(&store.root().join(kind), ""));
+    folders.concat().into_iter().filter(|path| path.is_dir()).map(Prefix).collect()
+}
+
+/// What an install left when it was cut short has no marker, and goes by its folder's time.
+fn is_old(prefix: &Prefix, most: Option<Duration>) -> bool {
+    let age =
+        prefix.unused_for().or_else(|| prefix.0.metadata().ok()?.modified().ok()?.elapsed().ok());
+    most.is_some_and(|most| age > Some(most.max(LEAST_INSTALL_AGE)))
+}

@@ -1,0 +1,89 @@
+//! `cargo gpu init`.
+
+use anyhow::Result;
+use cargo_metadata::Package;
+use gpu_core::{Error, did_you_mean};
+use gpu_host::files;
+use serde_json::json;
+
+use crate::{
+    cli::WorkspaceFlags,
+    init::Plan,
+    provision::Provisioner,
+    ui::{self, Ui},
+    workspace::Workspace,
+};
+
+/// Set up a crate: configure its .cu files, or give it a first kernel
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  cargo new demo && cd demo && cargo gpu init && cargo gpu build"
+)]
+pub(crate) struct Args {
+    /// The package to set up [default: the one in this folder]
+    #[arg(short, long, value_name = "NAME")]
+    package: Option<String>,
+    #[command(flatten)]
+    workspace: WorkspaceFlags,
+}
+
+pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+    let workspace = Workspace::open(&args.workspace)?;
+    let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
+    let package = package(args, &workspace)?;
+    let spinner = ui.spinner("Solving", "packages from conda-forge");
+    let Plan { mut files, lock, steps } =
+        Plan::new(&workspace, package, &provisioner.installer()?)?;
+    drop(spinner);
+
+    let old = workspace.lock()?.map(|file| file.lock);
+    if old.as_ref() != Some(&lock) {
+        files.push((workspace.lock_path(), lock.to_string()));
+    }
+    if args.workspace.is_locked() && !files.is_empty() {
+        return Err(Error::check("the crate is not set up")
+            .hint("run it without `--locked` or `--frozen`")
+            .into());
+    }
+    provisioner.announce(old.as_ref(), &lock);
+    for (path, text) in &files {
+        let verb = if path.exists() { "Updated" } else { "Created" };
+        files::write_atomically(path, text.as_bytes())?;
+        ui.status(verb, ui::near(path).display());
+    }
+    if files.is_empty() {
+        ui.status("Current", format!("{} is set up already", package.name));
+    }
+    steps.iter().for_each(|step| ui.result(step));
+    ui.result("next: cargo gpu build");
+    let written: Vec<_> = files.iter().map(|(path, _)| path.to_string_lossy()).collect();
+    ui.report(&json!({ "written": written, "steps": steps }));
+    Ok(())
+}
+
+fn package<'a>(args: &Args, workspace: &'a Workspace) -> Result<&'a Package> {
+    let packages = &workspace.metadata.packages;
+    let names = || packages.iter().map(|package| package.name.as_str());
+    if let Some(name) = &args.package {
+        let unknown = || {
+            Error::input(format!("the workspace has no package `{name}`"))
+                .hint(did_you_mean(name, names()))
+        };
+        return Ok(packages
+            .iter()
+            .find(|package| package.name == name.as_str())
+            .ok_or_else(unknown)?);
+    }
+    let start =
+        fs_err::canonicalize(args.workspace.manifest_path.as_deref().unwrap_or(".".as_ref()))?;
+    let nearest = start.ancestors().find_map(|folder| {
+        let manifest = folder.join("Cargo.toml").canonicalize().ok()?;
+        packages
+            .iter()
+            .find(|package| package.manifest_path.canonicalize().is_ok_and(|it| it == manifest))
+    });
+    Ok(nearest.ok_or_else(|| {
+        Error::input("this is the root of a workspace, and no package")
+            .hint(format!("choose one with `-p`: {}", gpu_core::join(names(), ", ")))
+    })?)
+}

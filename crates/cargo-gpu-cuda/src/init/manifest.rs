@@ -1,0 +1,95 @@
+//! Adds to a user's Cargo.toml, keeping all that is there as it is.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use gpu_core::Error;
+use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value};
+
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+pub(super) struct Manifest {
+    pub(super) path: PathBuf,
+    original: String,
+    document: DocumentMut,
+}
+
+impl Manifest {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let original = fs_err::read_to_string(path)?;
+        let document = original.trim_start_matches(BYTE_ORDER_MARK).parse().map_err(|error| {
+            Error::input(format!("{} is not TOML: {error}", path.display()))
+                .hint("correct that line")
+        })?;
+        Ok(Self { path: path.to_owned(), original, document })
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        key.split('.').try_fold(self.document.as_item(), |item, part| item.get(part)).is_some()
+    }
+
+    /// Sets the dotted `key`, unless it has a value.
+    pub(super) fn add(&mut self, key: &str, value: impl Into<Item>) {
+        if self.has(key) {
+            return;
+        }
+        let (tables, last) = key.rsplit_once('.').unwrap_or(("", key));
+        let mut parent = self.document.as_item_mut();
+        for part in tables.split_terminator('.') {
+            let mut table = Table::new();
+            table.set_implicit(true);
+            let Some(entries) = parent.as_table_like_mut() else { return };
+            if !entries.contains_key(part) {
+                entries.insert(part, table.into());
+            }
+            parent = &mut parent[part];
+        }
+        if let Some(entries) = parent.as_table_like_mut() {
+            entries.insert(last, value.into());
+        }
+    }
+
+    pub(super) fn add_dependency(
+        &mut self,
+        key: &str,
+        fields: impl IntoIterator<Item = (&'static str, impl Into<Value>)>,
+    ) {
+        self.add(key, Value::from(InlineTable::from_iter(fields)));
+    }
+
+    /// Adds a `[[test]]` with no harness, unless there is one of this name.
+    pub(super) fn add_test(&mut self, name: &str) {
+        let mut test = Table::from_iter([("name", Value::from(name)), ("harness", false.into())]);
+        test.fmt();
+        match self.document.entry("test").or_insert(ArrayOfTables::new().into()) {
+            Item::ArrayOfTables(tests)
+                if !tests.iter().any(|it| it.get("name").and_then(Item::as_str) == Some(name)) =>
+            {
+                tests.push(test)
+            }
+            Item::Value(Value::Array(tests))
+                if !tests.iter().any(|it| {
+                    it.as_inline_table().and_then(|it| it.get("name")?.as_str()) == Some(name)
+                }) =>
+            {
+                tests.push(test.into_inline_table());
+            }
+            _ => {}
+        }
+    }
+
+    /// With the file's own line ends and byte order mark.
+    pub(super) fn text(&self) -> String {
+        let text = self.document.to_string().replace("\r\n", "\n");
+        if text == self.original.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n") {
+            return self.original.clone();
+        }
+        let mark = if self.original.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK } else { "" };
+        let line_end = if self.original.contains("\r\n") { "\r\n" } else { "\n" };
+        format!("{mark}{}", text.replace('\n', line_end))
+    }
+
+    pub(super) fn is_changed(&self) -> bool {
+        self.text() != self.original
+    }
+}

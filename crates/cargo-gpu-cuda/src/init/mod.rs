@@ -1,0 +1,174 @@
+//! Works out what a crate lacks to be a kernel crate. It writes nothing itself.
+
+mod manifest;
+mod policy;
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use cargo_metadata::Package;
+use gpu_core::{Error, lock::Lock};
+use gpu_host::{driver, inputs::Inputs};
+use gpu_install::Installer;
+use toml_edit::{Array, Table, Value, value};
+
+use self::manifest::Manifest;
+use crate::{bundle::SMOKE, provenance::Provenance, workspace::Workspace};
+
+const CONFIG: &str = "package.metadata.gpu";
+
+const EXAMPLE: [(&str, &str); 3] = [
+    ("src/scale.cu", include_str!("template/scale.cu")),
+    ("src/gpu.rs", include_str!("template/gpu.rs.txt")),
+    ("tests/smoke.rs", include_str!("template/smoke.rs.txt")),
+];
+
+pub(crate) struct Plan {
+    /// New files, and then manifests that grow.
+    pub(crate) files: Vec<(PathBuf, String)>,
+    pub(crate) lock: Lock,
+    /// What is left for the user to type.
+    pub(crate) steps: Vec<String>,
+}
+
+impl Plan {
+    pub(crate) fn new(
+        workspace: &Workspace,
+        package: &Package,
+        installer: &Installer,
+    ) -> Result<Self> {
+        let folder = package.manifest_path.parent().unwrap_or(&package.manifest_path).as_std_path();
+        let mut edit = Edit {
+            folder,
+            manifest: Manifest::open(package.manifest_path.as_ref())?,
+            files: Vec::new(),
+            steps: Vec::new(),
+        };
+        let mut sources = Inputs::new(folder).sources("");
+        let is_own = |file: &String| {
+            Path::new(file)
+                .ancestors()
+                .skip(1)
+                .all(|it| it == Path::new("") || !folder.join(it).join("Cargo.toml").exists())
+        };
+        sources.retain(|file| file.ends_with(".cu") && is_own(file));
+        match (edit.manifest.has(CONFIG), sources.is_empty()) {
+            (true, _) => {}
+            (false, true) => edit.add_example()?,
+            (false, false) => edit.configure(&sources)?,
+        }
+        edit.add_build_script(package)?;
+
+        let root_path = workspace.metadata.workspace_root.join("Cargo.toml");
+        let mut manifests = vec![edit.manifest];
+        if root_path != package.manifest_path {
+            manifests.insert(0, Manifest::open(root_path.as_ref())?);
+        }
+        let old = workspace.lock()?.map(|file| file.lock);
+        let lock = policy::settle(&mut manifests[0], old.as_ref(), driver::probe(), installer)?;
+        let changed =
+            manifests.iter().filter(|it| it.is_changed()).map(|it| (it.path.clone(), it.text()));
+        Ok(Self { files: edit.files.into_iter().chain(changed).collect(), lock, steps: edit.steps })
+    }
+}
+
+struct Edit<'a> {
+    folder: &'a Path,
+    manifest: Manifest,
+    files: Vec<(PathBuf, String)>,
+    steps: Vec<String>,
+}
+
+impl Edit<'_> {
+    fn add_example(&mut self) -> Result<()> {
+        for (name, text) in EXAMPLE {
+            let path = self.folder.join(name);
+            if path.symlink_metadata().is_ok() || path.with_extension("").is_dir() {
+                return Err(Error::input(format!(
+                    "the example needs the name {name}, which is taken"
+                ))
+                .hint("rename that, or put a .cu file of your own in the crate, and run it again")
+                .into());
+            }
+            self.files.push((path, text.to_owned()));
+        }
+        self.manifest.add(&format!("{CONFIG}.require"), value(Array::from_iter(["scale"])));
+        // `cuda-12000` names only what every supported driver has.
+        let features =
+            Array::from_iter(["std", "driver", "nvrtc", "dynamic-loading", "cuda-12000"]);
+        let cudarc: [(_, Value); 3] = [
+            ("version", "0.19.10".into()),
+            ("default-features", false.into()),
+            ("features", features.into()),
+        ];
+        self.manifest.add_dependency("dependencies.cudarc", cudarc);
+        self.manifest.add_dependency(
+            "dev-dependencies.gpu-smoke",
+            Provenance::of_this_program().dependency("gpu-smoke"),
+        );
+        self.manifest.add_test(SMOKE);
+        self.steps.push(
+            "to launch the kernel from your code, add `mod gpu;` and call `gpu::scale`".to_owned(),
+        );
+        Ok(())
+    }
+
+    fn configure(&mut self, sources: &[String]) -> Result<()> {
+        let pattern = |file: &String| {
+            file.split_once('/')
+                .map_or("*.cu".to_owned(), |(top, _)| format!("{}/**/*.cu", literal(top)))
+        };
+        let patterns: BTreeSet<_> = sources.iter().map(pattern).collect();
+        self.manifest.add(CONFIG, Table::new());
+        self.manifest.add(&format!("{CONFIG}.sources"), value(Array::from_iter(patterns)));
+        if self.folder.join("include").is_dir() {
+            self.manifest.add(&format!("{CONFIG}.include"), value(Array::from_iter(["include"])));
+        }
+        let texts: Vec<_> = sources
+            .iter()
+            .map(|file| fs_err::read(self.folder.join(file)))
+            .collect::<Result<_, _>>()?;
+        if texts.iter().any(|text| memchr::memmem::find(text, b"<<<").is_some()) {
+            self.manifest.add(&format!("{CONFIG}.output"), value("static"));
+            self.steps.push("the sources launch kernels, so they become a static library: declare its functions in `extern \"C\"`".to_owned());
+        } else {
+            self.steps.push(
+                "to reach the fatbins, add `include!(concat!(env!(\"OUT_DIR\"), \"/gpu.rs\"));`"
+                    .to_owned(),
+            );
+        }
+        Ok(())
+    }
+
+    fn add_build_script(&mut self, package: &Package) -> Result<()> {
+        self.manifest.add_dependency(
+            "build-dependencies.gpu-build",
+            Provenance::of_this_program().dependency("gpu-build"),
+        );
+        let own = package.targets.iter().find(|target| target.is_custom_build());
+        let path =
+            own.map_or(self.folder.join("build.rs"), |target| target.src_path.clone().into());
+        if !path.exists() {
+            self.files.push((path, include_str!("template/build.rs.txt").to_owned()));
+        } else if !fs_err::read_to_string(&path)?.contains("gpu_build") {
+            self.steps.push(format!(
+                "add this line to `main` in {}:\n  gpu_build::build();",
+                crate::ui::near(&path).display()
+            ));
+        }
+        if own.is_none() && self.manifest.has("package.build") {
+            self.steps.push("remove `build = false` from [package]".to_owned());
+        }
+        Ok(())
+    }
+}
+
+/// The pattern that matches this name alone.
+fn literal(name: &str) -> String {
+    name.chars()
+        .map(|c| if "*?[]".contains(c) { format!("[{c}]") } else { c.to_string() })
+        .collect()
+}

@@ -1,0 +1,112 @@
+//! `cargo xtask bench`: this tool beside its peers, on the same files, flags, toolkit and cores.
+//!
+//! It prints Markdown tables. It needs a machine that is doing nothing else.
+
+mod contender;
+mod measure;
+mod others;
+mod rebuilds;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::tools;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The parts to run [default: all]
+    parts: Vec<Part>,
+    /// How many runs each median is of
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Ptx,
+    Fatbin,
+    TwoArchs,
+    Static,
+    /// Nothing changed, with 50 and with 500 sources
+    Scale,
+    /// Compiling gpu-build itself
+    Dependencies,
+    Inspect,
+}
+
+struct Bench<'a> {
+    sh: &'a Shell,
+    runs: u8,
+    cores: usize,
+    /// Under `target`, and emptied part by part.
+    folder: PathBuf,
+    repository: PathBuf,
+    command: PathBuf,
+    toolkit: PathBuf,
+}
+
+pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
+    let toolkit = tools::toolkits(sh)?.swap_remove(0);
+    let peers =
+        cargo_gpu_cuda::install_tools("bench-peers", &["cmake", "ninja", "sccache", "ccache"])?;
+    let path = sh.var_os("PATH").unwrap_or_default();
+    let path = [toolkit.join("bin")].into_iter().chain(std::env::split_paths(&path));
+    sh.set_var("PATH", std::env::join_paths([peers.join("bin")].into_iter().chain(path))?);
+    sh.set_var("CUDA_VISIBLE_DEVICES", "");
+
+    let repository = sh.current_dir().canonicalize()?;
+    let bench = Bench {
+        sh,
+        runs: args.runs,
+        cores: std::thread::available_parallelism()?.get(),
+        folder: sh.create_dir(repository.join("target/bench"))?,
+        command: std::env::current_exe()?.with_file_name("cargo-gpu"),
+        repository,
+        toolkit,
+    };
+    for program in ["nvcc", "cmake", "ninja", "sccache", "ccache", "rustc"] {
+        let banner = cmd!(sh, "{program} --version").read()?;
+        println!("{program}: {}", banner.lines().find(|it| it.contains('.')).unwrap_or_default());
+    }
+    println!("cores: {}", bench.cores);
+
+    for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
+        match part {
+            Part::Ptx => rebuilds::run(&bench, &rebuilds::PTX),
+            Part::Fatbin => rebuilds::run(&bench, &rebuilds::FATBIN),
+            Part::TwoArchs => rebuilds::run(&bench, &rebuilds::TWO_ARCHS),
+            Part::Static => rebuilds::run(&bench, &rebuilds::STATIC),
+            Part::Scale => others::scale(&bench),
+            Part::Dependencies => others::dependencies(&bench),
+            Part::Inspect => others::inspect(&bench),
+        }?;
+    }
+    Ok(())
+}
+
+impl Bench<'_> {
+    /// An empty folder.
+    fn fresh(&self, name: &str) -> Result<PathBuf> {
+        self.sh.remove_path(self.folder.join(name))?;
+        Ok(self.sh.create_dir(self.folder.join(name))?)
+    }
+
+    /// The `src` folder of candle-kernels, fetched from the crate registry.
+    fn candle(&self) -> Result<PathBuf> {
+        let (sh, manifest) = (self.sh, self.fresh("fetch")?.join("Cargo.toml"));
+        let text = "package.name = 'fetch'\nlib.path = 'lib.rs'\ndependencies.candle-kernels = '=0.11.1'\n[workspace]";
+        sh.write_file(&manifest, text)?;
+        let metadata =
+            cmd!(sh, "cargo metadata -q --format-version 1 --manifest-path {manifest}").read()?;
+        let metadata: serde_json::Value = metadata.parse()?;
+        let mut packages = metadata["packages"].as_array().into_iter().flatten();
+        let found = packages
+            .find(|it| it["name"] == "candle-kernels")
+            .and_then(|it| it["manifest_path"].as_str());
+        Ok(PathBuf::from(found.context("cargo did not fetch candle-kernels")?)
+            .with_file_name("src"))
+    }
+}
