@@ -5,16 +5,19 @@
 
 mod support;
 
+mod adoption;
 mod awkward_text;
 mod bad_input;
 mod bundles;
 mod candle;
+mod compatibility;
 mod detect;
 mod exec;
 mod faults;
 mod inspect;
 mod libraries;
 mod locking;
+mod manual;
 mod model;
 mod mpi;
 mod outputs;

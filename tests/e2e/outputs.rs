@@ -179,3 +179,34 @@ fn a_dependency_obeys_the_top_workspaces_lock() {
     project.cargo("build").ok();
     project.assert_stores(13_860);
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn two_sources_that_define_one_launcher_are_refused_until_the_builder_chooses() {
+    let project = Project::new();
+    let launcher = |value| {
+        format!("__global__ void k{value}() {{}}\nextern \"C\" int launch() {{ return {value}; }}")
+    };
+    project.write("src/store.cu", launcher(80)).write("src/store_dummy.cu", launcher(75));
+    let main =
+        "unsafe extern \"C\" { safe fn launch() -> i32; }\nfn main() { print!(\"{}\", launch()); }";
+    project
+        .config("output = \"static\"\nflags = [\"--verbose\", \"--threads\", \"4\"]")
+        .write("src/main.rs", main);
+    project
+        .gpu("build")
+        .fails(2, "two sources of the static library define `launch`")
+        .says("src/store_dummy.cu");
+
+    let script = r#"fn main() {
+        let mut build = gpu_build::Build::new();
+        assert_eq!(build.toolkit(), Some((12, 9)));
+        let other = if build.archs()[0] < 80 { "src/store.cu" } else { "**/*_dummy.cu" };
+        build.exclude(other).build();
+    }"#;
+    project.write("build.rs", script);
+    for (archs, expected) in [("80", "80"), ("75,80", "75")] {
+        project.gpu("build --arch").arg(archs).ok().never_says("warning");
+        assert_eq!(project.run(project.executable()).ok().stdout, expected);
+    }
+}

@@ -218,3 +218,39 @@ fn after_random_edits_the_fatbin_is_that_of_one_plain_nvcc_call() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_launcher_gets_one_ordinary_call_and_headers_are_still_tracked() {
+    let project = Project::new();
+    let calls = project.beside("calls");
+    let launcher =
+        script(&project.beside("launcher"), &format!("echo \"$@\" >> {calls:?}; exec \"$@\""));
+    let build = || project.gpu("build --arch 80,90").env(vars::LAUNCHER, &launcher).ok();
+    build();
+    let call = fs::read_to_string(&calls).unwrap();
+    assert!(
+        call.lines().count() == 1 && call.contains(" -Iinclude ") && !call.contains("--keep"),
+        "{call}"
+    );
+    project.edit("include/value.h", "1001", "1002");
+    build();
+    project.assert_stores(1002);
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn the_cache_is_pruned_on_request_and_to_its_bound() {
+    let project = Project::new();
+    let cached = |line| {
+        let report = project.gpu(line).env(vars::HOME, project.beside("store")).report();
+        report["parts"][0]["bytes"].as_u64().unwrap()
+    };
+    project.gpu("build").env(vars::CACHE_SIZE, "0").ok();
+    assert_eq!(cached("cache"), 0);
+    project.clean();
+    project.gpu("build").ok().says("to sm_80");
+    assert!(cached("cache --max-age 1h") > 0);
+    assert_eq!(cached("cache --max-size 0"), 0);
+    project.gpu("cache --max-size 12").exits(2).says("is not a size");
+}

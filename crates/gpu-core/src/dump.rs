@@ -21,6 +21,8 @@ pub struct Held {
 
 /// The SASS and PTX images of a dump, sorted.
 pub fn parse(dump: &str) -> Vec<Held> {
+    // Nearly all of it is PTX statements, which an unoptimised build script is slow to search.
+    let dump: String = dump.split_inclusive('\n').filter(|line| !line.ends_with(";\n")).collect();
     let mut held: Vec<_> = dump.split("\nFatbin ").skip(1).filter_map(parse_block).collect();
     held.sort_by_key(|held| held.image);
     held

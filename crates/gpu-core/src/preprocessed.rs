@@ -1,8 +1,8 @@
 //! Reads the preprocessor's output: which files went into it, and what code it holds.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
-use crate::digest::{Digest, Hasher};
+use crate::digest::Digest;
 
 /// What the passes of one compile came to.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,19 +13,24 @@ pub struct Preprocessed {
     pub code: Digest,
 }
 
-/// With these, a token's position reaches the compiled code.
-const POSITIONAL: [&str; 4] =
-    ["__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "__builtin_source_location"];
+/// After `__builtin_`: with these, a token's position reaches the compiled code.
+const POSITIONAL: [&str; 4] = ["LINE", "COLUMN", "FILE", "source_location"];
 
 impl Preprocessed {
-    pub fn read(passes: &[Vec<u8>]) -> Self {
+    /// `digest` is SHA-256, by whatever means is fastest for megabytes.
+    pub fn read(passes: &[Vec<u8>], digest: impl Fn(&[u8]) -> Digest) -> Self {
         let mut files = BTreeSet::new();
-        let codes: Vec<_> = passes.iter().map(|pass| read_pass(pass, &mut files)).collect();
+        let codes: Vec<_> =
+            passes.iter().map(|pass| digest(&read_pass(pass, &mut files))).collect();
         Self { files, code: Digest::of_all(codes.iter().map(Digest::as_str)) }
     }
 }
 
-fn read_pass(bytes: &[u8], files: &mut BTreeSet<String>) -> Digest {
+/// The text without its layout, unless the code can see that.
+///
+/// It searches for single characters: those searches come optimised with the standard library,
+/// where one for a string would be compiled along with the build script.
+fn read_pass<'a>(bytes: &'a [u8], files: &mut BTreeSet<String>) -> Cow<'a, [u8]> {
     let text = String::from_utf8_lossy(bytes);
     let mut code = String::with_capacity(text.len());
     for line in text.split('\n').map(str::trim_ascii).filter(|line| !line.is_empty()) {
@@ -34,31 +39,31 @@ fn read_pass(bytes: &[u8], files: &mut BTreeSet<String>) -> Digest {
                 files.insert(unescape(name));
             }
             Some(_) => {}
-            None => code.extend([line, "\n"]),
+            None => {
+                code.push_str(line);
+                code.push('\n');
+            }
         }
     }
-    let is_lossy = matches!(text, std::borrow::Cow::Owned(_));
-    let is_positional = code
-        .match_indices("__builtin_")
-        .any(|(at, _)| POSITIONAL.iter().any(|builtin| code[at..].starts_with(builtin)));
-    let mut hasher = Hasher::default();
+    let mut builtins =
+        code.match_indices('b').filter_map(|(at, _)| code[at..].strip_prefix("builtin_"));
+    let is_positional = builtins.any(|name| POSITIONAL.iter().any(|it| name.starts_with(it)));
     // Inside a raw string, blank lines and indentation are content.
-    hasher.update(match is_lossy || is_positional || has_raw_string(&code) {
-        true => bytes,
-        false => code.as_bytes(),
-    });
-    hasher.finish()
+    match matches!(text, Cow::Owned(_)) || is_positional || has_raw_string(&code) {
+        true => bytes.into(),
+        false => code.into_bytes().into(),
+    }
 }
 
 /// Splits `# 12 "file" 1 3` into the name and the flags. Flag 1 says that the file is entered.
 fn marker(line: &str) -> Option<(&str, &str)> {
-    let (number, rest) = line.strip_prefix("# ")?.split_once(" \"")?;
-    number.parse::<u64>().ok().and(rest.rsplit_once('"'))
+    let (number, rest) = line.strip_prefix("# ")?.split_once('"')?;
+    number.trim_ascii().parse::<u64>().ok().and(rest.rsplit_once('"'))
 }
 
 fn has_raw_string(code: &str) -> bool {
-    code.match_indices("R\"").any(|(at, _)| {
-        let word = code[..at].rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
+    code.match_indices('"').filter_map(|(at, _)| code[..at].strip_suffix('R')).any(|before| {
+        let word = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
         matches!(word, Some("" | "L" | "u" | "U" | "u8"))
     })
 }
@@ -86,7 +91,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Preprocessed {
-        Preprocessed::read(&[text.into()])
+        Preprocessed::read(&[text.into()], |it| Digest::of(it))
     }
 
     #[test]
@@ -111,7 +116,8 @@ mod tests {
                 read(&format!("\n{line}\n\nb)\";")).code
             );
         }
-        let latin = |byte: u8| Preprocessed::read(&[vec![b'"', byte, b'"']]).code;
+        let latin =
+            |byte: u8| Preprocessed::read(&[vec![b'"', byte, b'"']], |it| Digest::of(it)).code;
         assert_ne!(latin(0xe8), latin(0xe9));
     }
 }

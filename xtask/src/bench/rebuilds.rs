@@ -49,7 +49,7 @@ enum Scenario {
 
 pub(super) struct Workload {
     pub(super) product: Product,
-    /// Longest first, which favours the peers and the floor. The last gets the kernel that edits change.
+    /// In the order that a glob gives. The first gets the kernel that edits change.
     pub(super) files: &'static [&'static str],
     archs: &'static [u32],
     tools: &'static [Tool],
@@ -57,17 +57,17 @@ pub(super) struct Workload {
 }
 
 const DEVICE_ONLY: &[&str] = &[
+    "affine",
+    "binary",
+    "cast",
+    "conv",
+    "fill",
+    "indexing",
     "quantized",
     "reduce",
-    "conv",
-    "binary",
-    "unary",
-    "cast",
-    "indexing",
     "sort",
     "ternary",
-    "fill",
-    "affine",
+    "unary",
 ];
 const CMAKE: Tool = Tool::Cmake(None);
 const SCCACHE: Tool = Tool::Cmake(Some("sccache"));
@@ -100,7 +100,7 @@ pub(super) const FATBIN: Workload = Workload {
 pub(super) const TWO_ARCHS: Workload = Workload { archs: &[80, 90], scenarios: &[Cold], ..FATBIN };
 pub(super) const STATIC: Workload = Workload {
     product: Product::Static,
-    files: &["moe/moe_wmma", "moe/moe_gguf", "moe/moe_align", "mmq_gguf/mmq_quantize"],
+    files: &["mmq_gguf/mmq_quantize", "moe/moe_align", "moe/moe_gguf", "moe/moe_wmma"],
     tools: &[Tool::Ours, Tool::Cudaforge, CMAKE, SCCACHE, Tool::Cmake(Some("ccache"))],
     scenarios: &[Cold],
     ..PTX
@@ -193,7 +193,7 @@ fn enter<'a>(
         }
     }
     for (index, name) in sources().enumerate() {
-        let end = if index + 1 == workload.files.len() { MARKED_KERNEL } else { "" };
+        let end = if index == 0 { MARKED_KERNEL } else { "" };
         sh.write_file(
             contender.root.join("src").join(&name),
             sh.read_file(candle.join(&name))? + end,

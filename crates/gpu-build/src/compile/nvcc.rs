@@ -23,7 +23,7 @@ use gpu_core::{
     preprocessed::Preprocessed,
     vars,
 };
-use gpu_host::{env, files, setup::Setup};
+use gpu_host::{cache, env, files, setup::Setup};
 
 use super::scratch::Scratch;
 
@@ -122,7 +122,7 @@ impl<'a> Nvcc<'a> {
         let mut texts = files::children(folder.path(), "");
         texts.retain(|file| file.extension().is_some_and(|ending| ending == "ii"));
         let texts: Vec<_> = texts.iter().map(fs_err::read).collect::<Result<_, _>>()?;
-        let mut text = Preprocessed::read(&texts);
+        let mut text = Preprocessed::read(&texts, cache::digest);
         if text.files.is_empty() {
             return Err(Error::input(format!(
                 "cannot tell which headers {} includes",

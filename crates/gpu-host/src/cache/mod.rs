@@ -7,7 +7,9 @@ mod prune;
 
 use std::{
     fs::File,
+    io::Write,
     path::{Path, PathBuf},
+    process::{Command, Stdio},
     time::SystemTime,
 };
 
@@ -59,7 +61,7 @@ impl Cache {
     }
 
     pub fn put_blob(&self, content: &[u8]) -> Result<Digest> {
-        let digest = Digest::of(content);
+        let digest = digest(content);
         files::write_atomically(&self.path("blobs", &digest), content)?;
         Ok(digest)
     }
@@ -70,24 +72,42 @@ impl Cache {
     }
 
     pub fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {
-        read(&self.path("blobs", digest)).filter(|content| Digest::of(content) == *digest)
+        read(&self.path("blobs", digest)).filter(|content| self::digest(content) == *digest)
     }
 
     pub fn put_entry(&self, key: &Digest, entry: &impl Serialize) -> Result<()> {
         let json = to_json(entry)?;
-        let content = format!("{}\n{json}", Digest::of(&json));
+        let content = format!("{}\n{json}", digest(json.as_bytes()));
         Ok(files::write_atomically(&self.path("entries", key), content.as_bytes())?)
     }
 
     pub fn entry<T: DeserializeOwned>(&self, key: &Digest) -> Option<T> {
         let content = String::from_utf8(read(&self.path("entries", key))?).ok()?;
         let (checksum, json) = content.split_once('\n')?;
-        (Digest::of(json).as_str() == checksum).then(|| serde_json::from_str(json).ok())?
+        (digest(json.as_bytes()).as_str() == checksum).then(|| serde_json::from_str(json).ok())?
     }
 
     fn path(&self, kind: &str, name: &Digest) -> PathBuf {
         self.root.join(kind).join(&name.as_str()[..2]).join(name.as_str())
     }
+}
+
+/// Cargo compiles a build script and its dependencies without optimisation, where hashing manages
+/// some 20 MB a second. For anything large it is far quicker to ask the system's `sha256sum`.
+pub fn digest(content: &[u8]) -> Digest {
+    let by_program = || {
+        let mut command = Command::new("sha256sum");
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok()?;
+        let written = child.stdin.take().map(|mut stdin| stdin.write_all(content));
+        let output = child.wait_with_output().ok().filter(|it| it.status.success())?;
+        written?.ok().and(str::from_utf8(output.stdout.get(..64)?).ok()?.parse().ok())
+    };
+    (content.len() > 64 << 10).then(by_program).flatten().unwrap_or_else(|| Digest::of(content))
 }
 
 /// JSON has no way to hold a path that is not UTF-8.
@@ -108,4 +128,15 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     let mut content = Vec::new();
     std::io::Read::read_to_end(&mut open(path)?, &mut content).ok()?;
     Some(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_systems_program_gives_the_same_digest() {
+        let content = vec![7; 1 << 20];
+        assert_eq!(digest(&content), Digest::of(&content));
+    }
 }
