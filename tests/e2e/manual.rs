@@ -38,14 +38,18 @@ fn the_command_reference_is_the_help() {
 }
 
 #[test]
-fn bash_completes_the_subcommands() {
-    let script = format!(
-        "source <({COMMAND:?} completions bash); COMP_WORDS=(cargo-gpu ''); COMP_CWORD=1; _cargo-gpu cargo-gpu '' cargo-gpu; echo \"${{COMPREPLY[@]}}\""
-    );
-    let offered = Run::new("bash").arg("-c").arg(script).ok().stdout;
-    let offered: Vec<_> =
-        offered.split_whitespace().filter(|it| !it.starts_with('-') && *it != "help").collect();
-    assert_eq!(offered, subcommands());
+fn bash_completes_subcommands_and_their_flags() {
+    let offered = |before: &str, word: &str| {
+        let script = format!(
+            "source <({COMMAND:?} completions bash); set -- $(complete -p cargo-gpu | grep -o '_cargo[^ ]*')\n\
+             COMP_WORDS=(cargo-gpu {before} {word}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))\n\
+             $1 cargo-gpu {word} ''; echo -n \"${{COMPREPLY[@]}}\""
+        );
+        Run::new("bash").arg("-c").arg(script).ok().stdout
+    };
+    assert_eq!(offered("", "s"), "smoke sanitize sync");
+    assert_eq!(offered("", "_"), "");
+    assert_eq!(offered("smoke", "--load"), "--load-only");
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub(crate) fn others(sh: &Shell) -> Result<()> {
     sh.set_var("GPU_TEST_TOOLS", programs);
     sh.set_var("GPU_TEST_LIBRARY", nvidia.join("lib/libnvjpeg.so.12"));
     sh.set_var("GPU_TEST_NVIDIA", nvidia);
-    sh.set_var("GPU_TEST_CLANG", install_tools("test-clang", &["clang-tools"])?);
+    sh.set_var("GPU_TEST_CLANG", install_tools("test-clang", &["clang-tools 22.*", "clang-22"])?);
     // Each brings its own `mpirun`, so they cannot share a prefix.
     sh.set_var("GPU_TEST_OPENMPI", install_tools("test-openmpi", &["openmpi 5.*"])?);
     sh.set_var("GPU_TEST_MPICH", install_tools("test-mpich", &["mpich"])?);

@@ -21,7 +21,8 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         clap::Command::new("cargo-gpu").args(all.get_arguments().cloned()).subcommands(shown);
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "cargo-gpu", &mut script);
-    let script = String::from_utf8(script)?;
+    // For bash it spells a name with a dash in two ways, and so never completes a subcommand's flags.
+    let script = String::from_utf8(script)?.replace("cargo__subcmd__gpu", "cargo__gpu");
     ui.result(script.trim_end());
     ui.report(&serde_json::json!({ "script": script }));
     Ok(())
