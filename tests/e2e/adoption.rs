@@ -106,6 +106,7 @@ fn init_configures_existing_sources_and_keeps_what_the_user_wrote() {
 }
 
 #[test]
+#[ignore = "needs the network"]
 fn init_writes_nothing_when_it_cannot_finish() {
     let project = without_kernels(MANIFEST);
     project.write("src/gpu.rs", "// Mine.").gpu("init").fails(2, "src/gpu.rs, which is taken");
@@ -116,6 +117,13 @@ fn init_writes_nothing_when_it_cannot_finish() {
         .env(vars::HOME, project.beside("store"))
         .fails(3, "cannot read the index");
     assert_eq!(project.read("Cargo.toml"), MANIFEST);
+    assert!(!project.root.join("build.rs").exists());
+
+    let lone = "[package]\nname = \"fixture\"\n[dependencies]\ninner.path = \"inner\"\n";
+    project.write("Cargo.toml", lone).write("inner/src/lib.rs", "");
+    project.write("inner/Cargo.toml", "[package]\nname = \"inner\"\n[workspace]");
+    project.gpu("init").fails(2, "multiple workspace roots").says("nothing was changed");
+    assert_eq!(project.read("Cargo.toml"), lone);
     assert!(!project.root.join("build.rs").exists());
 }
 
@@ -185,4 +193,25 @@ fn clangd_resolves_the_includes_and_defines() {
         .write("compile_commands.json", "[{}]")
         .gpu("build --compile-commands")
         .fails(2, "another tool");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn two_crates_that_define_one_launcher_are_warned_of() {
+    let project = Project::new();
+    let launcher = "__global__ void idle() {}\nextern \"C\" int launch() { return 1; }";
+    project
+        .config("output = \"static\"")
+        .write("src/store.cu", launcher)
+        .write("src/main.rs", "fn main() {}");
+    project.other_tables("[dependencies]\nfixture-other.path = \"other\"");
+    project.write(
+        "other/Cargo.toml",
+        Project::package("fixture-other") + "\n[package.metadata.gpu]\noutput = \"static\"",
+    );
+    project
+        .write("other/build.rs", project.read("build.rs"))
+        .write("other/src/lib.rs", "")
+        .write("other/src/k.cu", launcher);
+    project.gpu("build").ok().says("both define `launch`");
 }

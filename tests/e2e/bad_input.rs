@@ -32,10 +32,31 @@ fn wrong_config_is_explained() {
         ("output = \"fatbn\"", "did you mean `fatbin`?"),
         ("sources = [\"cuda/*.cu\"]", "the pattern `cuda/*.cu` matches no source file"),
         ("flags = [\"-gencode\", \"arch=compute_90,code=sm_90\"]", "sets the arch"),
+        ("flags = \"-DA=1 -DFAST\"", "looks like several flags in one string"),
+        (
+            "groups.g = { sources = \"src\", features = \"flsh\" }",
+            "the feature `flsh`, which the crate lacks",
+        ),
         ("flags = [\"-Inowhere\"]", "the include folder `nowhere` does not exist"),
     ] {
         project.config(config).gpu("build").fails(2, words);
     }
+    project
+        .config("output = \"ptx\"")
+        .gpu("build --arch 90a,100")
+        .fails(2, "does not run on sm_100");
+    project
+        .config("output = \"static\"")
+        .write("src/table.cu", "asm(\".incbin \\\"table\\\"\");")
+        .write("table", "1");
+    project.gpu("build").fails(2, "uses `.incbin`");
+    project
+        .config("exclude = [\"src/table.cu\", \"src/old\"]")
+        .gpu("build")
+        .ok()
+        .says("`src/old` in `exclude` matches no");
+    project.write("build.rs", "fn main() { gpu_build::build(); gpu_build::build(); }");
+    project.gpu("build").fails(2, "builds the kernels twice");
     project.config("").write("src/more/Store.cu", KERNEL);
     project.gpu("build").fails(2, "two sources would both be `STORE`");
 }

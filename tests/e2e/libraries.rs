@@ -51,6 +51,7 @@ fn drift_is_caught_by_every_check_and_only_sync_puts_it_back() {
             .on_gpus("86")
             .env(vars::SNAPSHOT, project.beside("snapshot"))
     };
+    gpu("detect --check").fails(3, "does not exist");
     gpu("lock --from-host").ok();
     venv.pip("install nvidia-nccl-cu12==2.27.7");
     gpu("detect --check").ok();

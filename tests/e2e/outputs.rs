@@ -101,6 +101,11 @@ fn groups_follow_the_targets_and_features() {
     let hopper =
         report["modules"].as_array().unwrap().iter().find(|it| it["group"] == "hopper").unwrap();
     assert_eq!((&hopper["sass"], &hopper["ptx"]), (&json!(["sm_90a"]), &json!(["sm_90a"])));
+
+    project
+        .edit("Cargo.toml", "90a", "100f")
+        .write("src/hopper/wait.cu", "__global__ void wait() {}");
+    project.gpu("build --arch 103").ok().says("wait    100f");
 }
 
 #[test]

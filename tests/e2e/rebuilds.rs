@@ -52,7 +52,7 @@ fn each_variable_reaches_the_program_under_plain_cargo() {
         project.cargo("build").env(name, value).ok();
         project.assert_stores(expected);
     };
-    stores(vars::APPEND_FLAGS, "-DVALUE=11", 11);
+    stores(vars::APPEND_FLAGS, "-DOTHER,VALUE=11", 11);
     stores(vars::PREPEND_FLAGS, "-D VALUE=12", 12);
     let compiler = script(&project.beside("bin/g++"), "exec g++ -DVALUE=13 \"$@\"");
     stores("NVCC_CCBIN", compiler.to_str().unwrap(), 13);
@@ -170,6 +170,11 @@ fn a_warning_shows_on_a_cache_hit_and_follows_its_line() {
     project.gpu("build").ok().says("src/store.cu(2): warning").never_says("to compute_80");
     project.edit("src/store.cu", "extern", "\nextern");
     project.gpu("build").ok().says("src/store.cu(3): warning");
+    project
+        .edit("include/value.h", "#endif", "#endif\n#warning do not ship")
+        .gpu("build")
+        .ok()
+        .says("do not ship");
 }
 
 /// Each step changes the code, its layout or its targets, and the cache stays throughout.
@@ -253,4 +258,45 @@ fn the_cache_is_pruned_on_request_and_to_its_bound() {
     assert!(cached("cache --max-age 1h") > 0);
     assert_eq!(cached("cache --max-size 0"), 0);
     project.gpu("cache --max-size 12").exits(2).says("is not a size");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_file_that_appears_or_a_link_that_moves_changes_what_is_included() {
+    let project = Project::new();
+    let stores = |value| {
+        project.gpu("build").ok();
+        project.assert_stores(value);
+    };
+    let define = |path: &Path, value: u32| write(path, format!("#define VALUE {value}\n"));
+    project.config("sources = \"src/store.cu\"").edit("src/store.cu", "value.h", "value.cu");
+    for (folder, value) in [("include", 21), ("src", 22)] {
+        define(&project.root.join(folder).join("value.cu"), value);
+        stores(value);
+    }
+
+    project.write("src/value.cu", "#if __has_include(\"../tuning.h\")\n#include \"../tuning.h\"\n#else\n#define VALUE 23\n#endif");
+    stores(23);
+    define(&project.root.join("tuning.h"), 24);
+    stores(24);
+
+    write(&project.beside("outside/a.h"), "#include \"value.h\"");
+    project.write("src/value.cu", format!("#include {:?}", project.beside("outside/a.h")));
+    stores(1001);
+    define(&project.beside("outside/value.h"), 25);
+    stores(25);
+
+    project
+        .config("sources = \"src/store.cu\"\nflags = \"-isystem LINK\"")
+        .write("src/value.cu", "#include <vendor.h>");
+    project.edit("Cargo.toml", "LINK", project.beside("current").to_str().unwrap());
+    for value in [26, 27] {
+        define(&project.beside(&format!("version-{value}/vendor.h")), value);
+        Run::new("ln")
+            .arg("-sfn")
+            .arg(format!("version-{value}"))
+            .arg(project.beside("current"))
+            .ok();
+        stores(value);
+    }
 }

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use gpu_core::vars;
 use serde_json::json;
 
-use crate::support::{Project, Run, repository, script, tools, write};
+use crate::support::{Project, Run, has_ended, repository, script, tools, wait_until, write};
 
 const TESTS: &str = r#"
     #[test] fn passes() { assert_eq!(std::env::var("CONFIGURED").unwrap(), "yes"); }
@@ -148,4 +148,25 @@ fn with_the_real_sanitizers_and_no_gpu_nothing_comes_out_green() {
             .map(|it| it["verdict"].as_str().unwrap());
         assert_eq!(Vec::from_iter(verdicts), [["failed"; 4], ["no-cuda"; 4]].concat(), "{toolkit}");
     }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn every_program_is_checked_on_every_arch_and_leaves_no_process() {
+    let project = plain();
+    scripted_toolkit(&project);
+    project.write(
+        "Cargo.toml",
+        project.read("Cargo.toml") + "[[test]]\nname = \"own\"\nharness = false",
+    );
+    let main = r#"fn main() {
+        let child = std::process::Command::new("sleep").arg("600").spawn().unwrap();
+        std::fs::write("child", child.id().to_string()).unwrap();
+        assert_eq!(std::env::var("CUDA_VISIBLE_DEVICES").ok(), None, "the second arch");
+    }"#;
+    project.write("tests/own.rs", main);
+    let outcome =
+        scripted(&project, "--test own", "clean").on_gpus("86;86;90").fails(1, "1 clean, 1 failed");
+    outcome.says("FAILED fixture::own main on GPU 2").says("2,0,1");
+    wait_until("the child has ended", || has_ended(&project.root.join("child")));
 }

@@ -39,6 +39,7 @@ fn each_planted_fault_fails_for_its_own_reason() {
     for (cases, words) in [
         ("sound,wrong_value", "37"),
         ("fallback", "it passes with no GPU, so it tests a CPU fallback"),
+        ("dispatch", "it passes when no kernel can load"),
         ("late_fault", "CUDA error 700: a kernel used an address outside its memory"),
         ("absent", "CUDA error 500"),
         ("unchecked", "it compared no value"),
@@ -133,6 +134,12 @@ fn the_hopper_group_is_skipped_on_sm_86_and_required_on_sm_90() {
         .gpu("smoke --arch 86")
         .on_planted("90")
         .fails(1, "the group `hopper` is meant for GPU 0");
+    project
+        .gpu("smoke")
+        .on_planted("90")
+        .env("PLANTED", "sound")
+        .ok()
+        .says("no case is for them: fixture/newer");
     let second_gpu = project.gpu("smoke").on_planted("86;90").env("CUDA_VISIBLE_DEVICES", "1");
     assert!(runs(&second_gpu.report()).contains(&"newer 0 sass passed".into()));
 }
@@ -187,4 +194,23 @@ fn ci_gets_junit_annotations_and_a_summary() {
     let junit = fs::read_to_string(junit).unwrap();
     assert!(junit.contains("tests=\"7\" failures=\"2\"") && junit.contains("<skipped"), "{junit}");
     assert_eq!(fs::read_to_string(summary).unwrap().matches("**failed**").count(), 2);
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_test_of_some_other_copy_or_beside_a_broken_crate_is_not_green() {
+    let project = Project::planted();
+    project.policy("toolkit = [12.9, 13.1]\narchs = 80\n[workspace]\nmembers = [\"other\"]");
+    project
+        .write("other/Cargo.toml", Project::package("fixture-other") + "\n[package.metadata.gpu]");
+    project.write("other/build.rs", project.read("build.rs")).write("other/src/lib.rs", "");
+    project.write("other/src/broken.cu", "this does not compile");
+    project.gpu("smoke --workspace").on_planted("86").fails(4, "could not compile src/broken.cu");
+
+    project.write("src/lib.rs", "pub const PLANTED: &[u8] = include_bytes!(\"planted.cu\");");
+    project
+        .config("exclude = \"src/*/*\"")
+        .gpu("smoke")
+        .on_planted("86")
+        .fails(1, "holds none of the modules");
 }

@@ -37,6 +37,7 @@ expect launcher 0 "ok, 65 values" planted smoke
 
 planted wrong_value "37" smoke
 planted fallback "CPU fallback" smoke
+planted dispatch "CPU fallback" smoke
 planted late_fault "CUDA error 700" smoke
 planted hang "did not finish" smoke --timeout 10
 planted out_of_bounds "error[invalid-access]" sanitize --tool memcheck --log-dir results/logs

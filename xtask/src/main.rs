@@ -90,6 +90,8 @@ fn lint(sh: &Shell) -> Result<()> {
     // With the toolkit there, clippy also sees the code behind `cfg(gpu_group)`.
     tools::toolkits(sh)?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings")
+        .run()?;
     cmd!(sh, "cargo doc --locked --workspace --no-deps --document-private-items")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;

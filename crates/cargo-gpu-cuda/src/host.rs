@@ -146,20 +146,24 @@ impl Host {
         env::path(vars::SNAPSHOT).unwrap_or_else(|| self.store.root().join("snapshot.json"))
     }
 
-    pub(crate) fn snapshot(&self, ui: &Ui) -> Result<Option<Snapshot>> {
-        let snapshot = Snapshot::read(&self.snapshot_path())?;
-        if snapshot.is_none() && env::path(vars::SNAPSHOT).is_some() {
-            ui.warn(format!(
-                "{} names no file, so drift cannot be seen; `lock --from-host` writes it",
-                vars::SNAPSHOT
-            ));
+    pub(crate) fn snapshot(&self) -> Result<Option<Snapshot>> {
+        let path = self.snapshot_path();
+        match Snapshot::read(&path)? {
+            None if env::path(vars::SNAPSHOT).is_some() => {
+                Err(Error::machine(format!("the snapshot {} does not exist", path.display()))
+                    .hint(format!(
+                        "take it with `cargo gpu lock --from-host`, or unset {}",
+                        vars::SNAPSHOT
+                    ))
+                    .into())
+            }
+            snapshot => Ok(snapshot),
         }
-        Ok(snapshot)
     }
 
     /// Fails if a library is off the lock or the snapshot. Returns whether there is a snapshot.
     pub(crate) fn check_libraries(&self, ui: &Ui) -> Result<bool> {
-        let (prober, snapshot) = (self.prober()?, self.snapshot(ui)?);
+        let (prober, snapshot) = (self.prober()?, self.snapshot()?);
         let _spinner = ui.spinner("Checking", "libraries");
         libraries::check_pinned(&prober, &self.pinned)?;
         snapshot.iter().try_for_each(|snapshot| snapshot.check(&prober, &self.pinned))?;

@@ -7,7 +7,12 @@ use gpu_host::{files, setup::Setup};
 
 use crate::cargo::{self, Package};
 
-pub(crate) fn link(package: &Package, setup: &Setup, modules: &[BuiltModule]) -> Result<()> {
+/// Gives the functions that the library defines.
+pub(crate) fn link(
+    package: &Package,
+    setup: &Setup,
+    modules: &[BuiltModule],
+) -> Result<Vec<String>> {
     if let Some(libraries) = &setup.libraries {
         cargo::tell(
             "rustc-link-search",
@@ -16,7 +21,7 @@ pub(crate) fn link(package: &Package, setup: &Setup, modules: &[BuiltModule]) ->
     }
     let objects: Vec<_> = modules.iter().filter(|it| it.output == Output::Static).collect();
     if objects.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let name = format!("{}_kernels", package.name.replace('-', "_"));
     let archive = package.out_dir.join(format!("lib{name}.a"));
@@ -42,7 +47,7 @@ pub(crate) fn link(package: &Package, setup: &Setup, modules: &[BuiltModule]) ->
     };
     let (mut nm, mut ar) = (Command::new("nm"), Command::new("ar"));
     nm.arg("-APg");
-    verify::distinct_symbols(&binutils(nm)?, &objects)?;
+    let symbols = verify::distinct_symbols(&binutils(nm)?, &objects)?;
     ar.arg("crsD").arg(&archive);
     binutils(ar)?;
 
@@ -54,5 +59,5 @@ pub(crate) fn link(package: &Package, setup: &Setup, modules: &[BuiltModule]) ->
     for library in [&own, "static:-bundle=cudart_static", "stdc++", "dl", "rt", "pthread"] {
         cargo::tell("rustc-link-lib", library);
     }
-    Ok(())
+    Ok(symbols)
 }

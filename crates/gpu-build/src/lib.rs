@@ -22,7 +22,10 @@ mod events;
 mod script;
 mod situation;
 
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use gpu_core::{Error, Result, flags, flags::Flags};
 
@@ -121,8 +124,13 @@ impl Build {
         self
     }
 
-    /// Compiles, verifies and embeds the kernels. Call it once.
+    /// Compiles, verifies and embeds the kernels. A build script may do so once.
     pub fn build(&self) {
+        static HAS_BUILT: AtomicBool = AtomicBool::new(false);
+        if HAS_BUILT.swap(true, Ordering::Relaxed) {
+            cargo::fail(&Error::input("build.rs builds the kernels twice, and the second would replace the first")
+                .hint("build once, and give the sources that differ a group in [package.metadata.gpu.groups]"));
+        }
         or_fail(script::run(self));
     }
 }

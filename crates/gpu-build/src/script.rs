@@ -74,6 +74,7 @@ fn with_kernels(
     inputs.extend(results.inputs);
 
     let mut warnings = Vec::from_iter(setup.selection.warning());
+    warnings.extend(plan::idle_excludes(&build.situation.config, sources));
     let mut modules = Vec::new();
     for (module, compiled) in plan.modules.iter().zip(results.modules) {
         verify::images(&module.name, &module.images, &compiled.held)?;
@@ -89,11 +90,17 @@ fn with_kernels(
         modules.push(built);
     }
     plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
-    archive::link(&build.package, setup, &modules)?;
+    let symbols = archive::link(&build.package, setup, &modules)?;
 
     let mut said = BTreeSet::new();
     warnings.retain(|warning| said.insert(warning.clone()));
-    Ok(Built { conditions: setup.conditions.clone(), modules, skipped: plan.skipped, warnings })
+    Ok(Built {
+        conditions: setup.conditions.clone(),
+        modules,
+        skipped: plan.skipped,
+        symbols,
+        warnings,
+    })
 }
 
 /// The plan, once it is known that this machine can carry it out.
@@ -174,8 +181,20 @@ fn announce(build: &Build, outcome: &Outcome) {
             for group in BTreeSet::from_iter(built.modules.iter().flat_map(|it| &it.group)) {
                 cargo::tell("rustc-cfg", format!("gpu_group={group:?}"));
             }
-            built.warnings.iter().for_each(|warning| cargo::tell("warning", warning));
+            built.warnings.iter().for_each(|warning| cargo::tell("warning", abridged(warning)));
         }
+    }
+}
+
+/// Cargo repeats warnings at every build, and one deprecated template can fill a thousand lines.
+fn abridged(warning: &str) -> String {
+    const MOST_LINES: usize = 40;
+    match warning.lines().count().saturating_sub(MOST_LINES) {
+        0 => warning.to_owned(),
+        more => format!(
+            "{}\n... and {more} more lines, which `cargo gpu build --json` has",
+            gpu_core::join(warning.lines().take(MOST_LINES), "\n")
+        ),
     }
 }
 

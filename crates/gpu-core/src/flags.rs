@@ -93,6 +93,15 @@ impl Flags {
 
     /// Reads flags that ship with a crate, and so may name nothing of one machine.
     pub fn of_crate<'a>(items: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let items: Vec<_> = items.into_iter().collect();
+        let is_several = |item: &&&str| {
+            split_item(item).len() == 1
+                && item.split_whitespace().skip(1).any(|it| it.starts_with('-'))
+        };
+        if let Some(item) = items.iter().find(is_several) {
+            return Err(Error::input(format!("{item:?} looks like several flags in one string"))
+                .hint("give each its own item of the list; a macro whose value has spaces goes in `defines`"));
+        }
         let flags = Self::parse(items)?;
         if flags.host_compiler.is_some() {
             return Err(Error::input(

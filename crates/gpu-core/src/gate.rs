@@ -38,15 +38,25 @@ impl Gate {
         self.min.is_none_or(|min| min <= sm) && self.max.is_none_or(|max| sm <= max)
     }
 
-    /// A plain target takes the suffix that `only` asks for. A target's own suffix stays.
+    /// A plain target takes the suffix that `only` asks for. Without one of its own it takes its
+    /// family's. A target's own suffix stays.
     fn variants_of(&self, target: Target) -> Vec<Target> {
         let listed = |arch| self.only.contains(&arch);
         if self.only.is_empty() || listed(target.arch) || listed(target.arch.sm.into()) {
             return vec![target];
         }
-        let wanted =
-            self.only.iter().filter(|it| target.arch.is_plain() && it.sm == target.arch.sm);
-        wanted.map(|arch| Target { arch: *arch, ..target }).collect()
+        let own = self.only.iter().filter(|it| it.sm == target.arch.sm);
+        let family = self
+            .only
+            .iter()
+            .filter(|it| it.variant == Variant::Family && Image::sass(**it).suits(target.arch.sm));
+        let wanted: Vec<_> =
+            if own.clone().next().is_some() { own.collect() } else { Vec::from_iter(family.max()) };
+        wanted
+            .into_iter()
+            .filter(|_| target.arch.is_plain())
+            .map(|arch| Target { arch: *arch, ..target })
+            .collect()
     }
 }
 

@@ -97,9 +97,7 @@ impl Plan {
             context.support.check(&targets)?;
             let output = group.and_then(|group| group.output).unwrap_or(config.output);
             let images = match output {
-                Output::Ptx => {
-                    targets.iter().min().map(|it| Image::ptx(it.arch)).into_iter().collect()
-                }
+                Output::Ptx => Vec::from_iter(only_ptx(&targets)?),
                 Output::Fatbin | Output::Static => target::images(&targets),
             };
             plan.modules.extend(sources.into_iter().map(|source| Module {
@@ -117,6 +115,31 @@ impl Plan {
         name_uniquely(&mut plan.modules)?;
         Ok(plan)
     }
+}
+
+/// The oldest target's PTX, which then has to serve the others too.
+fn only_ptx(targets: &[Target]) -> Result<Option<Image>> {
+    let Some(ptx) = targets.iter().min().map(|oldest| Image::ptx(oldest.arch)) else {
+        return Ok(None);
+    };
+    match targets.iter().find(|target| !ptx.suits(target.arch.sm)) {
+        Some(other) => Err(Error::input(format!(
+            "`output = \"ptx\"` holds only {ptx}, which does not run on {}",
+            other.arch.sm
+        ))
+        .hint("use `output = \"fatbin\"`, or drop the oldest target's suffix")),
+        None => Ok(Some(ptx)),
+    }
+}
+
+/// A warning for each `exclude` that matches nothing. It is no error, since packaging may have
+/// left the files out.
+pub fn idle_excludes(config: &Kernels, files: &[String]) -> Vec<String> {
+    let patterns =
+        config.exclude.iter().chain(config.groups.values().flat_map(|it| it.exclude.iter()));
+    let idle = patterns.filter(|pattern| matching(pattern, files).is_ok_and(|it| it.is_empty()));
+    idle.map(|pattern| format!("the pattern `{pattern}` in `exclude` matches no source file"))
+        .collect()
 }
 
 /// The name and output of the modules outside any group, which every build of the crate has.
@@ -200,7 +223,8 @@ fn matching<'a>(pattern: &str, files: &'a [String]) -> Result<BTreeSet<&'a str>>
     })?;
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     let files = files.iter().map(String::as_str);
-    Ok(files.filter(|file| glob.matches_with(file, options)).collect())
+    let folder = format!("{}/", tidy(pattern).trim_end_matches('/'));
+    Ok(files.filter(|file| glob.matches_with(file, options) || file.starts_with(&folder)).collect())
 }
 
 fn tidy(pattern: &str) -> &str {

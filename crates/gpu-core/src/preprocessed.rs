@@ -1,14 +1,16 @@
 //! Reads the preprocessor's output: which files went into it, and what code it holds.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use crate::digest::Digest;
 
 /// What the passes of one compile came to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Preprocessed {
-    /// Every file that was included, as the preprocessor spelled it.
-    pub files: BTreeSet<String>,
+    /// Every file that was included, as the preprocessor spelled it, and whether it is the system's.
+    pub files: BTreeMap<String, bool>,
+    /// Whether it has the assembler read a file, which no line marker names.
+    pub has_incbin: bool,
     /// Equal for two texts that compile to the same code, wherever their lines are.
     pub code: Digest,
 }
@@ -19,24 +21,38 @@ const POSITIONAL: [&str; 4] = ["LINE", "COLUMN", "FILE", "source_location"];
 impl Preprocessed {
     /// `digest` is SHA-256, by whatever means is fastest for megabytes.
     pub fn read(passes: &[Vec<u8>], digest: impl Fn(&[u8]) -> Digest) -> Self {
-        let mut files = BTreeSet::new();
-        let codes: Vec<_> =
-            passes.iter().map(|pass| digest(&read_pass(pass, &mut files))).collect();
-        Self { files, code: Digest::of_all(codes.iter().map(Digest::as_str)) }
+        let mut files = BTreeMap::new();
+        let codes: Vec<_> = passes.iter().map(|pass| read_pass(pass, &mut files)).collect();
+        let has_incbin = codes.iter().any(|code| {
+            let code = String::from_utf8_lossy(code);
+            code.match_indices('.').any(|(at, _)| code[at..].starts_with(".incbin"))
+        });
+        let codes: Vec<_> = codes.iter().map(|code| digest(code)).collect();
+        Self { files, has_incbin, code: Digest::of_all(codes.iter().map(Digest::as_str)) }
     }
+}
+
+/// The files that a source asks about with `__has_include`, which leaves no trace if they are absent.
+pub fn probed_names(source: &str) -> impl Iterator<Item = &str> {
+    let arguments = source
+        .match_indices('(')
+        .filter(|(at, _)| source[..*at].trim_ascii_end().ends_with("__has_include"));
+    arguments.filter_map(|(at, _)| {
+        source[at + 1..].trim_ascii_start().strip_prefix(['"', '<'])?.split(['"', '>']).next()
+    })
 }
 
 /// The text without its layout, unless the code can see that.
 ///
 /// It searches for single characters: those searches come optimised with the standard library,
 /// where one for a string would be compiled along with the build script.
-fn read_pass<'a>(bytes: &'a [u8], files: &mut BTreeSet<String>) -> Cow<'a, [u8]> {
+fn read_pass<'a>(bytes: &'a [u8], files: &mut BTreeMap<String, bool>) -> Cow<'a, [u8]> {
     let text = String::from_utf8_lossy(bytes);
     let mut code = String::with_capacity(text.len());
     for line in text.split('\n').map(str::trim_ascii).filter(|line| !line.is_empty()) {
         match marker(line) {
             Some((name, flags)) if flags.starts_with(" 1") && !name.starts_with('<') => {
-                files.insert(unescape(name));
+                files.insert(unescape(name), flags.contains('3'));
             }
             Some(_) => {}
             None => {
@@ -55,7 +71,8 @@ fn read_pass<'a>(bytes: &'a [u8], files: &mut BTreeSet<String>) -> Cow<'a, [u8]>
     }
 }
 
-/// Splits `# 12 "file" 1 3` into the name and the flags. Flag 1 says that the file is entered.
+/// Splits `# 12 "file" 1 3` into the name and the flags. Flag 1 says that the file is
+/// entered, and 3 that it is a system header.
 fn marker(line: &str) -> Option<(&str, &str)> {
     let (number, rest) = line.strip_prefix("# ")?.split_once('"')?;
     number.trim_ascii().parse::<u64>().ok().and(rest.rsplit_once('"'))
@@ -98,7 +115,10 @@ mod tests {
     fn lists_the_files_that_were_entered() {
         let text = "# 0 \"a.cu\"\n# 1 \"<built-in>\" 1\n# 1 \"in \\\"q\\\".h\" 1\n\
                     # 9 \"renamed\"\n# 1 \"/s/\\303\\251.h\" 1 3 4\n# 2 \"a.cu\" 2\n";
-        assert_eq!(Vec::from_iter(read(text).files), ["/s/é.h", "in \"q\".h"]);
+        assert_eq!(
+            Vec::from_iter(read(text).files),
+            [("/s/é.h".into(), true), ("in \"q\".h".into(), false)]
+        );
     }
 
     #[test]

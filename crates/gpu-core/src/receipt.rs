@@ -42,6 +42,8 @@ pub struct Built {
     pub conditions: Conditions,
     pub modules: Vec<BuiltModule>,
     pub skipped: Vec<SkippedGroup>,
+    /// The functions that its static library defines.
+    pub symbols: Vec<String>,
     pub warnings: Vec<String>,
 }
 

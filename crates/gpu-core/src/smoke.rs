@@ -280,6 +280,7 @@ mod tests {
                 skipped("hopper", range(90, None), Vec::new()),
                 skipped("flash", Gate { only, ..Gate::default() }, vec!["flash".into()]),
             ],
+            symbols: Vec::new(),
             warnings: Vec::new(),
         };
         let groups = Groups::from(&receipt::Outcome::Built(Box::new(built)));

@@ -91,7 +91,7 @@ pub fn source_names(symbol: &str) -> Vec<String> {
 
 /// The linker takes a symbol from the first object that has it and says nothing, so two
 /// sources that both define one would ship either's code. `listing` is that of `nm -APg`.
-pub fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Result<()> {
+pub fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Result<Vec<String>> {
     let mut owners = BTreeMap::new();
     for (file, rest) in listing.lines().filter_map(|line| line.rsplit_once(": ")) {
         if let [symbol, "T", ..] = rest.split(' ').collect::<Vec<_>>()[..]
@@ -109,7 +109,7 @@ pub fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Result<()> {
             ));
         }
     }
-    Ok(())
+    Ok(owners.into_keys().map(str::to_owned).collect())
 }
 
 /// A warning if some of the module's targets got no kernel at all.

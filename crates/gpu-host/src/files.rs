@@ -12,6 +12,11 @@ use std::{
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     // Renaming over a link would replace the link, and not the file that the user keeps.
     let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let old = path.metadata().ok();
+    // A device or a pipe, such as /dev/stdout, is there to be written to and not replaced.
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return fs_err::write(path, content);
+    }
     let folder = path.parent().unwrap_or(Path::new("."));
     fs_err::create_dir_all(folder)?;
     let write = || {
@@ -20,6 +25,7 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)?;
         file.as_file_mut().write_all(content)?;
+        old.iter().try_for_each(|old| file.as_file().set_permissions(old.permissions()))?;
         file.persist(path)?;
         Ok(())
     };
@@ -30,7 +36,7 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// Leaves an equal file alone, so that its mtime triggers nothing.
 pub fn write_if_changed(path: &Path, content: &[u8]) -> io::Result<()> {
-    if std::fs::read(path).is_ok_and(|old| old == content) {
+    if path.is_file() && std::fs::read(path).is_ok_and(|old| old == content) {
         return Ok(());
     }
     write_atomically(path, content)
@@ -64,4 +70,26 @@ pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
 pub fn stamp(metadata: &std::fs::Metadata) -> String {
     let (inode, size) = (metadata.ino(), metadata.size());
     format!("{inode}-{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::FileTypeExt, process::Command};
+
+    use super::*;
+
+    #[test]
+    fn a_file_keeps_its_mode_and_a_pipe_stays_a_pipe() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, pipe) = (folder.path().join("file"), folder.path().join("pipe"));
+        fs::write(&file, "old").unwrap();
+        fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+        write_atomically(&file, b"new").unwrap();
+        assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
+
+        assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let _reader = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+        write_atomically(&pipe, b"new").unwrap();
+        assert!(pipe.metadata().unwrap().file_type().is_fifo());
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    ffi::OsStr,
     fs::Metadata,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -34,6 +35,10 @@ pub struct Inputs {
 impl Inputs {
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned(), seen: Mutex::default() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     /// The input as it is now.
@@ -102,6 +107,13 @@ fn change_time(metadata: &Metadata) -> SystemTime {
 
 fn has_settled(metadata: &Metadata) -> bool {
     change_time(metadata).elapsed().is_ok_and(|age| age > COARSEST_TICK)
+}
+
+/// Whether a listing of headers would have a file of this relative name.
+pub fn is_listed_header(name: &Path) -> bool {
+    let is_plain = |part: &OsStr| !part.as_encoded_bytes().starts_with(b".") && part != "/";
+    name.iter().all(is_plain)
+        && HEADER_ENDINGS.iter().any(|it| name.extension().unwrap_or_default() == *it)
 }
 
 /// Whether a search goes into this entry: not if it is hidden, or a target folder.

@@ -154,5 +154,12 @@ fn flags_in(variable: &str) -> Result<Flags> {
         Error::input(format!("{variable} has an unclosed quote"))
             .hint("close it, or unset the variable")
     })?;
+    // These are written for nvcc, which reads `-DA,B` as two macros.
+    let split = |word: String| match ["-D", "-U", "-I"].into_iter().find(|it| word.starts_with(it))
+    {
+        Some(option) => word[2..].split(',').map(|value| format!("{option}{value}")).collect(),
+        None => vec![word],
+    };
+    let words: Vec<_> = words.into_iter().flat_map(split).collect();
     Flags::parse(words.iter().map(String::as_str)).map_err(|it| it.note(format!("in {variable}")))
 }

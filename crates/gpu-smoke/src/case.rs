@@ -63,10 +63,10 @@ impl Case {
         Self { max_arch: Some(arch.into()), ..self }
     }
 
-    /// Keeps `cargo gpu smoke` from running the case with `CUDA_FORCE_PTX_JIT`.
+    /// Keeps `cargo gpu smoke` from forcing the JIT compiler on or off for the case.
     ///
-    /// That variable reaches every library in the process, and cuBLAS or NCCL may have no PTX
-    /// for the GPU, or so much that compiling it takes minutes.
+    /// Either reaches every library in the process. cuBLAS or NCCL may have no PTX for the GPU, or
+    /// so much that compiling it takes minutes, and NVRTC has nothing else.
     pub fn no_forced_jit(self) -> Self {
         Self { forced_jit: false, ..self }
     }

@@ -31,6 +31,10 @@ fn case(name: &str) -> Case {
         "fallback" => Case::new(name, |check| {
             compare(check, &launch(planted::PLANTED, "sound").unwrap_or(expected()))
         }),
+        "dispatch" => Case::new(name, |check| {
+            let _device = CudaContext::new(0)?;
+            compare(check, &launch(planted::PLANTED, "absent").unwrap_or(expected()))
+        }),
         "unchecked" => Case::new(name, |_| launch(planted::PLANTED, "sound").map(drop)),
         "late_fault" => Case::new(name, late_fault),
         #[cfg(gpu_group = "launchers")]

@@ -24,7 +24,6 @@ pub(super) struct Sample {
 pub(super) fn measure(command: impl Into<Command>) -> Result<(Sample, String)> {
     let mut command = command.into();
     let (busy, start) = (busy_seconds()?, Instant::now());
-    #[expect(clippy::zombie_processes, reason = "`wait4` reaps it, and gives its usage too")]
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     let mut said = String::new();
     child.stderr.take().context("there is no pipe")?.read_to_string(&mut said)?;

@@ -25,7 +25,7 @@ pub(crate) struct Executable {
 }
 
 /// The programs and shared libraries among the artifacts, with the modules in each.
-pub(super) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<Vec<Executable>> {
+pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<Vec<Executable>> {
     let paths: Vec<_> = artifacts.iter().filter_map(final_file).collect();
     if paths.is_empty() {
         return Ok(Vec::new());

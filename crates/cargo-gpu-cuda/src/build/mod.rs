@@ -1,7 +1,7 @@
 //! A checked build: lock, install, run cargo, and make sure of what it left behind.
 
 pub(crate) mod compile_commands;
-mod executables;
+pub(crate) mod executables;
 mod receipts;
 mod report;
 
@@ -100,6 +100,7 @@ impl<'a> Builder<'a> {
             if is_current {
                 outputs.failure.take().map_or(Ok(()), Err)?;
                 crates.iter().for_each(|found| self.repeat_warnings(found));
+                shared_symbols(&crates).iter().for_each(|warning| self.ui.warn(warning));
                 let library_folders = outputs.library_folders();
                 return Ok(Built { crates, artifacts: outputs.artifacts, library_folders, jobs });
             }
@@ -144,6 +145,26 @@ impl<'a> Builder<'a> {
                 .for_each(|it| self.ui.warn(format!("{}: {it}", found.name)));
         }
     }
+}
+
+/// Only a warning, since the two crates need not be in one program.
+fn shared_symbols(crates: &[KernelCrate]) -> Vec<String> {
+    let pairs = crates
+        .iter()
+        .enumerate()
+        .flat_map(|(index, a)| crates[..index].iter().map(move |b| (a, b)));
+    let warning = |(a, b): (&KernelCrate, &KernelCrate)| {
+        let symbol = a
+            .built
+            .symbols
+            .iter()
+            .rfind(|it| a.id != b.id && b.built.symbols.binary_search(it).is_ok())?;
+        Some(format!(
+            "`{}` and `{}` both define `{symbol}`: a program that links both runs one's code for either",
+            b.name, a.name
+        ))
+    };
+    pairs.filter_map(warning).collect()
 }
 
 /// Scripts run in their package's folder, where a relative path would mean another place.

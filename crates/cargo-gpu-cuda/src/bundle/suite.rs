@@ -68,6 +68,8 @@ pub(crate) struct Program {
     pub(crate) kind: String,
     pub(crate) target: String,
     pub(crate) file: PathBuf,
+    /// Those that it holds, each as `package/module`.
+    pub(crate) modules: Vec<String>,
     /// Its package's folder, where cargo would run it. A bundle has none.
     #[serde(skip)]
     pub(crate) folder: Option<PathBuf>,
@@ -86,6 +88,10 @@ impl Suite {
             }));
         }
         let mut programs: Vec<_> = built.artifacts.iter().filter_map(Program::new).collect();
+        for found in build::executables::examine(&built.artifacts, &built.crates)? {
+            let program = programs.iter_mut().find(|program| program.file == found.path);
+            program.into_iter().for_each(|program| program.modules.clone_from(&found.modules));
+        }
         // Cargo names them in the order that they happened to finish.
         programs.sort_by_key(Program::name);
         modules.sort_by(|a, b| a.package.cmp(&b.package));
@@ -148,6 +154,7 @@ impl Program {
             kind: kinds.into_iter().find(|it| it.1).map_or("lib", |it| it.0).to_owned(),
             target: target.name.clone(),
             file: file.into(),
+            modules: Vec::new(),
             folder: artifact.manifest_path.parent().map(Into::into),
         })
     }
@@ -159,6 +166,10 @@ impl Program {
             "test" => format!("{}::{}", self.package, self.target),
             kind => format!("{}::{kind}/{}", self.package, self.target),
         }
+    }
+
+    pub(crate) fn holds(&self, module: &Module) -> bool {
+        self.modules.contains(&format!("{}/{}", module.package, module.name))
     }
 
     pub(crate) fn is_smoke(&self) -> bool {

@@ -160,8 +160,6 @@ fn refusal(message: &str, said: &str) -> Error {
         Error::machine(message).hint("run `cargo fetch` where there is a network")
     } else if says(&["Permission denied", "Read-only file system"]) {
         Error::machine(message).hint("check the permissions, or pass `--target-dir`")
-    } else if says(&["no test target named `smoke`"]) {
-        crate::smoke::no_case()
     } else if says(&["could not find `Cargo.toml`"]) {
         Error::input(message).hint("run it in a cargo workspace, or pass `--manifest-path`")
     } else {

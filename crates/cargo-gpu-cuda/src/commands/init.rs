@@ -1,5 +1,7 @@
 //! `cargo gpu init`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use cargo_metadata::Package;
 use gpu_core::{Error, did_you_mean};
@@ -45,11 +47,17 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
             .hint("run it without `--locked` or `--frozen`")
             .into());
     }
+    let before: Vec<_> = files.iter().map(|(path, _)| std::fs::read(path).ok()).collect();
+    if let Err(error) = write(&files, &args.workspace) {
+        for ((path, _), old) in files.iter().zip(&before) {
+            old.as_ref()
+                .map_or_else(|| files::remove(path), |old| files::write_if_changed(path, old))?;
+        }
+        return Err(error);
+    }
     provisioner.announce(old.as_ref(), &lock);
-    for (path, text) in &files {
-        let verb = if path.exists() { "Updated" } else { "Created" };
-        files::write_atomically(path, text.as_bytes())?;
-        ui.status(verb, ui::near(path).display());
+    for ((path, _), old) in files.iter().zip(&before) {
+        ui.status(if old.is_some() { "Updated" } else { "Created" }, ui::near(path).display());
     }
     if files.is_empty() {
         ui.status("Current", format!("{} is set up already", package.name));
@@ -59,6 +67,17 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let written: Vec<_> = files.iter().map(|(path, _)| path.to_string_lossy()).collect();
     ui.report(&json!({ "written": written, "steps": steps }));
     Ok(())
+}
+
+/// The policy makes a lone package the root of a workspace, which cargo may object to.
+fn write(files: &[(PathBuf, String)], flags: &WorkspaceFlags) -> Result<()> {
+    files.iter().try_for_each(|(path, text)| files::write_atomically(path, text.as_bytes()))?;
+    let reread = Workspace::open(flags).map_err(crate::classify);
+    Ok(reread.map(drop).map_err(|error| {
+        error.note("nothing was changed").hint(
+            "a workspace has one root: take every `[workspace]` table out of the inner crates",
+        )
+    })?)
 }
 
 fn package<'a>(args: &Args, workspace: &'a Workspace) -> Result<&'a Package> {

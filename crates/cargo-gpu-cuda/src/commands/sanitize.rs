@@ -43,6 +43,11 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     args.tools()?;
+    if args.arguments.iter().any(|it| it == "--bench") {
+        return Err(gpu_core::Error::input("with `--bench`, a test passes without running")
+            .hint("leave it out")
+            .into());
+    }
     if args.run.is_from_bundle() && !args.targets.for_cargo().is_empty() {
         let error = gpu_core::Error::input("a bundle's test programs were chosen when it was made");
         return Err(error

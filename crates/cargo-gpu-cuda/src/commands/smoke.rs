@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use crate::{
-    bundle::SMOKE,
     cli::Arguments,
     run::{self, Item, Job, RunFlags, Stage},
     smoke::{self, Options, Report},
@@ -42,7 +41,8 @@ impl Job for Args {
     fn cargo_line(&self) -> (&'static str, Vec<OsString>) {
         match self.load_only {
             true => ("build", Vec::new()),
-            false => ("test", vec!["--no-run".into(), "--test".into(), SMOKE.into()]),
+            // `--test smoke` would leave out every kernel crate that has no such test.
+            false => ("test", vec!["--no-run".into(), "--tests".into()]),
         }
     }
 

@@ -51,7 +51,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     }
 
     let host = origin.host(origin.pins(&request)?.as_ref())?;
-    match (host.snapshot(ui)?, &origin) {
+    match (host.snapshot()?, &origin) {
         (Some(snapshot), _) => {
             // pip reads this as its `--no-index`.
             let offline = args.origin.workspace.is_offline().then_some(("PIP_NO_INDEX", "1"));

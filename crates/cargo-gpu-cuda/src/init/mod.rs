@@ -20,6 +20,9 @@ use crate::{bundle::SMOKE, provenance::Provenance, workspace::Workspace};
 
 const CONFIG: &str = "package.metadata.gpu";
 
+/// Where .cu files are seldom the crate's own kernels.
+const NOT_KERNELS: [&str; 5] = ["benches/", "examples/", "tests/", "third_party/", "vendor/"];
+
 const EXAMPLE: [(&str, &str); 3] = [
     ("src/scale.cu", include_str!("template/scale.cu")),
     ("src/gpu.rs", include_str!("template/gpu.rs.txt")),
@@ -55,6 +58,10 @@ impl Plan {
                 .all(|it| it == Path::new("") || !folder.join(it).join("Cargo.toml").exists())
         };
         sources.retain(|file| file.ends_with(".cu") && is_own(file));
+        let is_aside = |file: &String| NOT_KERNELS.iter().any(|it| file.starts_with(it));
+        if !sources.iter().all(is_aside) {
+            sources.retain(|file| !is_aside(file));
+        }
         match (edit.manifest.has(CONFIG), sources.is_empty()) {
             (true, _) => {}
             (false, true) => edit.add_example()?,
@@ -104,6 +111,9 @@ impl Edit<'_> {
             ("default-features", false.into()),
             ("features", features.into()),
         ];
+        if self.manifest.has("dependencies.cudarc") {
+            self.steps.push("your cudarc is kept; src/gpu.rs needs 0.19, with the features `driver` and `nvrtc`".to_owned());
+        }
         self.manifest.add_dependency("dependencies.cudarc", cudarc);
         self.manifest.add_dependency(
             "dev-dependencies.gpu-smoke",
@@ -122,6 +132,7 @@ impl Edit<'_> {
                 .map_or("*.cu".to_owned(), |(top, _)| format!("{}/**/*.cu", literal(top)))
         };
         let patterns: BTreeSet<_> = sources.iter().map(pattern).collect();
+        self.steps.push(format!("the kernels are {}", gpu_core::join(&patterns, ", ")));
         self.manifest.add(CONFIG, Table::new());
         self.manifest.add(&format!("{CONFIG}.sources"), value(Array::from_iter(patterns)));
         if self.folder.join("include").is_dir() {
@@ -131,7 +142,7 @@ impl Edit<'_> {
             .iter()
             .map(|file| fs_err::read(self.folder.join(file)))
             .collect::<Result<_, _>>()?;
-        if texts.iter().any(|text| memchr::memmem::find(text, b"<<<").is_some()) {
+        if texts.iter().any(|text| has_code(text, "<<<")) {
             self.manifest.add(&format!("{CONFIG}.output"), value("static"));
             self.steps.push("the sources launch kernels, so they become a static library: declare its functions in `extern \"C\"`".to_owned());
         } else {
@@ -153,7 +164,7 @@ impl Edit<'_> {
             own.map_or(self.folder.join("build.rs"), |target| target.src_path.clone().into());
         if !path.exists() {
             self.files.push((path, include_str!("template/build.rs.txt").to_owned()));
-        } else if !fs_err::read_to_string(&path)?.contains("gpu_build") {
+        } else if !has_code(&fs_err::read(&path)?, "gpu_build::") {
             self.steps.push(format!(
                 "add this line to `main` in {}:\n  gpu_build::build();",
                 crate::ui::near(&path).display()
@@ -164,6 +175,18 @@ impl Edit<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether `words` are in the text, outside the usual forms of comment.
+fn has_code(text: &[u8], words: &str) -> bool {
+    String::from_utf8_lossy(text).lines().map(str::trim_start).any(|line| {
+        !line.starts_with("* ")
+            && line
+                .split("//")
+                .flat_map(|it| it.split("/*"))
+                .next()
+                .is_some_and(|code| code.contains(words))
+    })
 }
 
 /// The pattern that matches this name alone.

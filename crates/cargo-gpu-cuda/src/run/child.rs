@@ -80,7 +80,7 @@ pub(crate) fn serve(arguments: &[OsString]) -> Result<()> {
         Task::Load(modules) => write(&answer, &load::all(&modules)),
         Task::Wrap(line) => {
             let (program, arguments) = line.split_first().context("no program was given")?;
-            write(&answer, &process::ending(Command::new(program).args(arguments).status()?))
+            write(&answer, &process::run_and_clear_up(Command::new(program).args(arguments))?)
         }
         Task::Rank { library, is_cuda_aware } => rank::run(&library, is_cuda_aware, folder),
     }

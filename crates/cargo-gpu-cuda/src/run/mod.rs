@@ -103,7 +103,11 @@ impl Stage<'_> {
     /// `program`, set up to run a test as cargo would, with no skipping.
     pub(crate) fn for_test(&self, program: &Path, test: &Program) -> Command {
         let mut command = self.host.command(program);
-        command.env(vars::REQUIRE, "1");
+        command.env(vars::REQUIRE, "1").env("CARGO_PKG_NAME", &test.package);
+        command
+            .env_remove(vars::SMOKE_LIST)
+            .env_remove(vars::SMOKE_OUTCOME)
+            .env_remove(vars::SMOKE_CONTROL);
         if let Some(folder) = &test.folder {
             command.current_dir(folder).env("CARGO_MANIFEST_DIR", folder);
         }

@@ -66,7 +66,19 @@ pub(crate) fn run_keeping(
     })
 }
 
-pub(crate) fn ending(status: ExitStatus) -> Ending {
+/// Runs it in this process's own group and streams, and then ends whatever it left running.
+pub(super) fn run_and_clear_up(command: &mut Command) -> Result<Ending> {
+    // SAFETY: it takes plain integers. Orphans now become our children, where they can be found.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) };
+    let status = command.status()?;
+    for process in descendants(std::process::id().cast_signed()) {
+        // SAFETY: it takes plain integers.
+        unsafe { libc::kill(process, libc::SIGKILL) };
+    }
+    Ok(ending(status))
+}
+
+fn ending(status: ExitStatus) -> Ending {
     status
         .code()
         .map_or_else(|| Ending::Signaled(status.signal().unwrap_or_default()), Ending::Exited)
@@ -74,19 +86,23 @@ pub(crate) fn ending(status: ExitStatus) -> Ending {
 
 /// Kills the group, and the groups that its descendants have made, as mpirun does for its ranks.
 fn kill_tree(leader: i32, is_alive: bool) {
-    let parents = if is_alive { parents() } else { BTreeMap::new() };
-    let mut tree = vec![leader];
-    let mut next = 0;
+    for process in
+        [leader].into_iter().chain(if is_alive { descendants(leader) } else { Vec::new() })
+    {
+        // SAFETY: it takes plain integers. A process that leads no group makes it fail, and no more.
+        unsafe { libc::killpg(process, libc::SIGKILL) };
+    }
+}
+
+fn descendants(ancestor: i32) -> Vec<i32> {
+    let (parents, mut tree, mut next) = (parents(), vec![ancestor], 0);
     while let Some(&process) = tree.get(next) {
         tree.extend(
             parents.iter().filter(|(_, parent)| **parent == process).map(|(child, _)| *child),
         );
         next += 1;
     }
-    for process in tree {
-        // SAFETY: it takes plain integers. A process that leads no group makes it fail, and no more.
-        unsafe { libc::killpg(process, libc::SIGKILL) };
-    }
+    tree.split_off(1)
 }
 
 fn parents() -> BTreeMap<i32, i32> {

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use gpu_core::{
+    Error,
     digest::Digest,
     sanitizer::{self, Ending, Log, Outcome, Tool},
 };
@@ -37,6 +38,17 @@ pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> 
     for gpu in &stage.driver.gpus {
         fit::picks(stage.suite, gpu, stage.driver.cuda)?;
     }
+    // It names its own libraries in LD_PRELOAD, which has no way to hold these characters.
+    if let Some(path) =
+        stage.sanitizer.as_ref().filter(|it| it.to_string_lossy().contains([' ', ':']))
+    {
+        return Err(Error::machine(format!(
+            "compute-sanitizer cannot run from {}",
+            path.display()
+        ))
+        .hint("move the bundle, TMPDIR or the store to a path with no space or `:`")
+        .into());
+    }
     stage.ui.note("doctests are left out, since cargo builds no program for them");
     let (tests, ignored) = listing::tests(stage, &options.arguments)?;
     report.ignored = ignored;
@@ -53,7 +65,9 @@ pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> 
                 "Checked",
                 format!(
                     "{} {} with {tool}: {}",
-                    checked.program, checked.test, checked.outcome.verdict
+                    checked.program,
+                    checked.name(),
+                    checked.outcome.verdict
                 ),
             );
         }
@@ -74,13 +88,15 @@ pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> 
 fn check(stage: &Stage<'_>, test: &Test<'_>, tool: Tool, options: &Options) -> Result<Checked> {
     let log = options.log_folder.join(log_name(test, tool));
     files::remove(&log)?;
-    let mut command =
-        stage.for_test(stage.sanitizer.as_ref().context("there is no sanitizer")?, test.program);
+    let sanitizer = stage.sanitizer.as_ref().context("there is no sanitizer")?;
+    let mut command = listing::command(stage, sanitizer, test.program, test.gpu);
+    let line =
+        [test.program.file.clone().into()].into_iter().chain(test.arguments.iter().map(Into::into));
     // The sanitizer gives `%` a meaning in this name.
     command.args(tool.args()).arg("--log-file").arg(log.to_string_lossy().replace('%', "%%"));
     command.arg(std::env::current_exe()?);
     let (own_ending, ended) =
-        child::ask_and_watch(command, &Task::Wrap(test.command_line()), stage.timeout)?;
+        child::ask_and_watch(command, &Task::Wrap(line.collect()), stage.timeout)?;
     let ending = match (own_ending, ended.ending) {
         (_, Ending::TimedOut) => Ending::TimedOut,
         (Some(ending), _) => ending,
@@ -95,6 +111,7 @@ fn check(stage: &Stage<'_>, test: &Test<'_>, tool: Tool, options: &Options) -> R
     Ok(Checked {
         program: test.program.name(),
         test: test.name.clone(),
+        gpu: test.gpu.index,
         seconds: ended.duration.as_secs_f64(),
         output: if ending == Ending::Exited(0) { String::new() } else { ended.output },
         log: log.exists().then_some(log),
@@ -108,5 +125,8 @@ fn log_name(test: &Test<'_>, tool: Tool) -> String {
     let words =
         name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty());
     let readable = gpu_core::join(words, "-");
-    format!("{readable:.120}-{:.6}.{tool}.log", Digest::of(name).as_str())
+    format!(
+        "{readable:.120}-{:.6}.{tool}.log",
+        Digest::of(format!("{name} {}", test.gpu.index)).as_str()
+    )
 }

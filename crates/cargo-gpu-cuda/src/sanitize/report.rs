@@ -30,6 +30,8 @@ pub(crate) struct Report {
 pub(super) struct Checked {
     pub(super) program: String,
     pub(super) test: String,
+    /// The GPU that it had as device 0.
+    pub(super) gpu: usize,
     pub(super) seconds: f64,
     #[serde(flatten)]
     pub(super) outcome: Outcome,
@@ -39,6 +41,13 @@ pub(super) struct Checked {
 }
 
 impl Checked {
+    pub(super) fn name(&self) -> String {
+        match self.gpu {
+            0 => self.test.clone(),
+            gpu => format!("{} on GPU {gpu}", self.test),
+        }
+    }
+
     /// Its findings, and then why it does not pass. Empty if it does.
     fn faults(&self) -> Vec<(String, Option<Location>)> {
         let Some(error) = self.outcome.error() else { return Vec::new() };
@@ -75,7 +84,7 @@ impl Report {
     pub(crate) fn items(&self) -> Vec<Item> {
         let item = |checked: &Checked| Item {
             suite: checked.program.clone(),
-            name: format!("{} ({})", checked.test, checked.outcome.tool),
+            name: format!("{} ({})", checked.name(), checked.outcome.tool),
             seconds: checked.seconds,
             status: match checked.outcome.verdict {
                 Verdict::Clean => Status::Passed,
@@ -98,7 +107,9 @@ impl fmt::Display for Report {
                 writeln!(
                     f,
                     "FAILED {} {} with {}\n\n{faults}\n",
-                    checked.program, checked.test, checked.outcome.tool
+                    checked.program,
+                    checked.name(),
+                    checked.outcome.tool
                 )?;
             }
         }
@@ -106,9 +117,9 @@ impl fmt::Display for Report {
         let (idle, shown): (Vec<_>, Vec<_>) =
             self.tests.iter().partition(|it| it.outcome.verdict == Verdict::NoCuda);
         let mut table = Table::new(["test", "tool", ">time", "verdict"]);
-        for Checked { program, test, seconds, outcome, .. } in &shown {
+        for checked @ Checked { program, seconds, outcome, .. } in &shown {
             table.row([
-                format!("{program} {test}"),
+                format!("{program} {}", checked.name()),
                 outcome.tool.to_string(),
                 format!("{seconds:.2} s"),
                 outcome.verdict.to_string(),

@@ -5,7 +5,7 @@ use gpu_core::{
     Error,
     machine::Gpu,
     sanitizer::Ending,
-    smoke::{self, Case, Listing, Unmet},
+    smoke::{self, Case, Groups, Listing, Unmet},
     vars,
 };
 
@@ -22,53 +22,20 @@ use crate::{
     },
 };
 
-pub(super) fn run_all(stage: &Stage<'_>, report: &mut Report) -> Result<()> {
+/// `unloadable` are the GPUs on which [`fit::NO_CODE`] is known to stop modules from loading.
+pub(super) fn run_all(stage: &Stage<'_>, unloadable: &[&Gpu], report: &mut Report) -> Result<()> {
     for program in stage.suite.programs.iter().filter(|program| program.is_smoke()) {
         let listing = list(stage, program)?;
+        if program.modules.is_empty() {
+            return Err(Error::check(format!(
+                "{} holds none of the modules that were built",
+                program.name()
+            ))
+            .hint("have its launchers load the items of gpu.rs, and no other copy of the kernels")
+            .into());
+        }
         for case in &listing.cases {
-            let trial = Trial { stage, program, case };
-            let mut passed = false;
-            let mut record = |gpu: Option<&Gpu>, mode, (outcome, seconds): (Outcome, f64)| {
-                let has_passed = matches!(outcome, Outcome::Passed { .. });
-                let (package, case, gpu) =
-                    (program.package.clone(), case.name.clone(), gpu.map(|gpu| gpu.index));
-                let run = Run { package, case, gpu, mode, outcome, seconds };
-                if !stage.ui.has_bars() {
-                    stage.ui.status(
-                        "Case",
-                        format!("{}: {}", report.label(&run), run.outcome.describe(mode)),
-                    );
-                }
-                report.runs.push(run);
-                has_passed
-            };
-            for gpu in &stage.driver.gpus {
-                match case.needs.applies(listing.groups.as_ref(), gpu.arch) {
-                    Ok(()) => {
-                        for pass in fit::passes(
-                            &trial.modules(gpu),
-                            gpu,
-                            stage.driver.cuda,
-                            case.forced_jit,
-                        ) {
-                            passed |= match pass {
-                                Pass::Run(mode, variable) => {
-                                    record(Some(gpu), Some(mode), trial.on(gpu, variable)?)
-                                }
-                                Pass::DriverTooOld(needs) => record(
-                                    Some(gpu),
-                                    Some(Mode::Jit),
-                                    (Outcome::DriverTooOld { needs }, 0.0),
-                                ),
-                            };
-                        }
-                    }
-                    Err(unmet) => drop(record(Some(gpu), None, (not_run(unmet), 0.0))),
-                }
-            }
-            if passed {
-                record(None, Some(Mode::Control), trial.control()?);
-            }
+            Trial { stage, program, case }.run(listing.groups.as_ref(), unloadable, report)?;
         }
     }
     Ok(())
@@ -117,19 +84,62 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// Those that the case is taken to load: its own package's, if that has any.
+    fn run(&self, groups: Option<&Groups>, unloadable: &[&Gpu], report: &mut Report) -> Result<()> {
+        let (Self { stage, case, .. }, mut passed_on) = (self, None);
+        for gpu in &stage.driver.gpus {
+            if let Err(unmet) = case.needs.applies(groups, gpu.arch) {
+                self.record(report, Some(gpu), None, (not_run(unmet), 0.0));
+                continue;
+            }
+            for pass in fit::passes(&self.modules(gpu), gpu, stage.driver.cuda, case.forced_jit) {
+                let (mode, result) = match pass {
+                    Pass::Run(mode, variable) => (mode, self.on(gpu, variable)?),
+                    Pass::DriverTooOld(needs) => {
+                        (Mode::Jit, (Outcome::DriverTooOld { needs }, 0.0))
+                    }
+                };
+                passed_on = passed_on.or(matches!(result.0, Outcome::Passed { .. }).then_some(gpu));
+                self.record(report, Some(gpu), Some(mode), result);
+            }
+        }
+        if let Some(gpu) = passed_on {
+            let result = self.control(unloadable.contains(&gpu).then_some(gpu))?;
+            self.record(report, None, Some(Mode::Control), result);
+        }
+        Ok(())
+    }
+
+    fn record(
+        &self,
+        report: &mut Report,
+        gpu: Option<&Gpu>,
+        mode: Option<Mode>,
+        (outcome, seconds): (Outcome, f64),
+    ) {
+        let (package, case, group) =
+            (self.program.package.clone(), self.case.name.clone(), self.case.needs.group.clone());
+        let run =
+            Run { package, case, group, gpu: gpu.map(|gpu| gpu.index), mode, outcome, seconds };
+        if !self.stage.ui.has_bars() {
+            self.stage
+                .ui
+                .status("Case", format!("{}: {}", report.label(&run), run.outcome.describe(mode)));
+        }
+        report.runs.push(run);
+    }
+
+    /// Those that the case is taken to load: what its program holds, less other cases' groups.
     fn modules(&self, gpu: &Gpu) -> Vec<&Module> {
-        let all = || self.stage.suite.modules.iter().filter(|module| module.gate.admits(gpu.arch));
-        let is_own = |module: &&Module| {
-            module.package == self.program.package
-                && (module.group.is_none() || module.group == self.case.needs.group)
-        };
-        let own: Vec<_> = all().filter(is_own).collect();
-        if own.is_empty() { all().collect() } else { own }
+        let is_usable =
+            |module: &&Module| self.program.holds(module) && module.gate.admits(gpu.arch);
+        let held = || self.stage.suite.modules.iter().filter(is_usable);
+        let own: Vec<_> =
+            held().filter(|it| it.group.is_none() || it.group == self.case.needs.group).collect();
+        if own.is_empty() { held().collect() } else { own }
     }
 
     fn on(&self, gpu: &Gpu, variable: Option<&str>) -> Result<(Outcome, f64)> {
-        let (outcome, ended) = self.start(&self.stage.host.selecting(gpu), variable)?;
+        let (outcome, ended) = self.start(&self.stage.host.selecting(gpu), variable.as_slice())?;
         let seconds = ended.duration.as_secs_f64();
         let (error, code) = match (outcome, ended.ending) {
             (Some(smoke::Outcome::Passed { values: values @ 1.., .. }), Ending::Exited(0)) => {
@@ -150,31 +160,39 @@ impl Trial<'_> {
         ))
     }
 
-    fn control(&self) -> Result<(Outcome, f64)> {
-        let (outcome, ended) = self.start("", Some(vars::SMOKE_CONTROL))?;
-        let outcome = match (outcome, ended.ending) {
-            (Some(smoke::Outcome::Passed { .. }), _) => Outcome::Failed {
-                error: Error::check("it passes with no GPU, so it tests a CPU fallback")
-                    .hint("call the launcher itself, and let its error fail the case"),
-            },
-            (_, Ending::TimedOut) => Outcome::Failed { error: unfinished(&ended) },
-            _ => Outcome::Passed { values: 0 },
-        };
-        Ok((outcome, ended.duration.as_secs_f64()))
+    /// Runs it with the GPUs hidden, and then on `gpu` with no code that loads. It must fail both times.
+    fn control(&self, gpu: Option<&Gpu>) -> Result<(Outcome, f64)> {
+        let hidden = (String::new(), &[][..], "with no GPU");
+        let unloadable = gpu.map(|gpu| {
+            (self.stage.host.selecting(gpu), &fit::NO_CODE[..], "when no kernel can load")
+        });
+        let mut seconds = 0.0;
+        for (visible, variables, how) in [hidden].into_iter().chain(unloadable) {
+            let (outcome, ended) =
+                self.start(&visible, &[variables, &[vars::SMOKE_CONTROL]].concat())?;
+            seconds += ended.duration.as_secs_f64();
+            let error = match (outcome, ended.ending) {
+                (Some(smoke::Outcome::Passed { .. }), _) => {
+                    Error::check(format!("it passes {how}, so it tests a CPU fallback"))
+                        .hint("call the launcher itself, and let its error fail the case")
+                }
+                (_, Ending::TimedOut) => unfinished(&ended),
+                _ => continue,
+            };
+            return Ok((Outcome::Failed { error }, seconds));
+        }
+        Ok((Outcome::Passed { values: 0 }, seconds))
     }
 
-    fn start(
-        &self,
-        visible: &str,
-        variable: Option<&str>,
-    ) -> Result<(Option<smoke::Outcome>, Ended)> {
+    /// Each of `variables` is set to 1.
+    fn start(&self, visible: &str, variables: &[&str]) -> Result<(Option<smoke::Outcome>, Ended)> {
         let _spinner = self.stage.ui.spinner("Running", &self.case.name);
         let folder = interrupt::scratch_folder()?;
         let file = folder.path().join("outcome.json");
         let mut command = self.stage.for_test(&self.program.file, self.program);
         command.args(["--exact", "--", &self.case.name]).env(vars::SMOKE_OUTCOME, &file);
         command.env("CUDA_VISIBLE_DEVICES", visible).env_remove(DISABLE_JIT).env_remove(FORCE_JIT);
-        command.envs(variable.map(|name| (name, "1")));
+        command.envs(variables.iter().map(|name| (name, "1")));
         let ended = process::run(command, self.stage.timeout)?;
         Ok((child::read(&file), ended))
     }

@@ -18,7 +18,7 @@ const CODES: &[(i32, &str, ErrorKind, &str, &str)] = &[
     (218, "INVALID_PTX", ErrorKind::Check, "the JIT compiler refuses the PTX", "build SASS for this GPU, so that ptxas names the line"),
     (221, "JIT_COMPILER_NOT_FOUND", ErrorKind::Machine, "the driver's JIT compiler is not installed", "install libnvidia-ptxjitcompiler beside libcuda"),
     (222, "UNSUPPORTED_PTX_VERSION", ErrorKind::Machine, "the PTX is newer than the driver", "update the driver, lock an older toolkit, or build SASS for this GPU"),
-    (223, "JIT_COMPILATION_DISABLED", ErrorKind::Check, "only PTX suits the GPU, and this run allows SASS alone", "give every module that the case loads SASS for this GPU"),
+    (223, "JIT_COMPILATION_DISABLED", ErrorKind::Check, "only PTX suits the GPU, and this run allows SASS alone", "if the case uses NVRTC or another library's PTX, mark it `no_forced_jit`"),
     (500, "NOT_FOUND", ErrorKind::Check, "the image for this GPU has no kernel of that name", "check `extern \"C\"`, and list the kernel in `require`"),
     (700, "ILLEGAL_ADDRESS", ErrorKind::Check, "a kernel used an address outside its memory", LOOK_CLOSER),
     (701, "LAUNCH_OUT_OF_RESOURCES", ErrorKind::Check, "a block needs more registers or shared memory than the GPU has", "launch smaller blocks; `cargo gpu build` shows the registers"),

@@ -16,13 +16,13 @@ use crate::bundle::{Module, Suite};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Mode {
-    /// The JIT compiler is disabled.
+    /// Every module has SASS.
     Sass,
     /// The JIT compiler is forced, or is all that there is.
     Jit,
     /// Some modules have only PTX, and the driver chooses.
     Mixed,
-    /// No GPU is visible.
+    /// No GPU is visible, or no code can load.
     Control,
 }
 
@@ -47,6 +47,9 @@ pub(super) enum Pass {
 
 pub(super) const DISABLE_JIT: &str = "CUDA_DISABLE_PTX_JIT";
 pub(super) const FORCE_JIT: &str = "CUDA_FORCE_PTX_JIT";
+
+/// With both set, the driver ignores SASS and refuses PTX.
+pub(super) const NO_CODE: [&str; 2] = [DISABLE_JIT, FORCE_JIT];
 
 /// The image that the driver will pick from each module that is meant for the GPU.
 pub(crate) fn picks<'a>(
@@ -122,7 +125,8 @@ pub(super) fn passes(
     });
     let forced = too_old.max().map_or(Pass::Run(Mode::Jit, Some(FORCE_JIT)), Pass::DriverTooOld);
     let natural = match (sass.iter().all(runs), sass.iter().any(runs)) {
-        (true, _) => Some(Pass::Run(Mode::Sass, Some(DISABLE_JIT))),
+        // A case that opts out may have another library compile PTX. The driver still prefers our SASS.
+        (true, _) => Some(Pass::Run(Mode::Sass, may_force_jit.then_some(DISABLE_JIT))),
         (_, true) => Some(Pass::Run(Mode::Mixed, None)),
         _ => (!can_force).then_some(Pass::Run(Mode::Jit, None)),
     };

@@ -8,10 +8,8 @@ mod mpi;
 pub(crate) mod rank;
 mod report;
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
-use gpu_core::{Error, ErrorKind, count, image::Shipped, machine::Gpu};
+use gpu_core::{Error, ErrorKind, count, gate::Gate, image::Shipped, machine::Gpu};
 
 pub(crate) use self::report::Report;
 use self::{
@@ -41,11 +39,16 @@ pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> 
     };
     let mpi = options.mpi.then(|| mpi::find(stage)).transpose()?;
     let picks = driver.gpus.iter().map(|gpu| fit::picks(stage.suite, gpu, driver.cuda));
+    let mut unloadable = Vec::new();
     for (gpu, picks) in driver.gpus.iter().zip(picks.collect::<Result<Vec<_>, _>>()?) {
-        report.loads.push(load(stage, gpu, &picks)?);
+        report.loads.push(load(stage, gpu, &picks, &[])?);
+        // NVIDIA does not document the two together, so the control is used only where it is seen to work.
+        if !options.load_only && load(stage, gpu, &picks, &fit::NO_CODE).is_err() {
+            unloadable.push(gpu);
+        }
     }
     if !options.load_only {
-        cases::run_all(stage, report)?;
+        cases::run_all(stage, &unloadable, report)?;
         conclude(stage, report)?;
     }
     if let Some(mpi) = mpi {
@@ -55,7 +58,13 @@ pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> 
     Ok(())
 }
 
-fn load(stage: &Stage<'_>, gpu: &Gpu, picks: &[(&Module, Shipped)]) -> Result<Load> {
+/// Each of `variables` is set to 1.
+fn load(
+    stage: &Stage<'_>,
+    gpu: &Gpu,
+    picks: &[(&Module, Shipped)],
+    variables: &[&str],
+) -> Result<Load> {
     let _spinner = stage.ui.spinner("Loading", format!("modules on {gpu}"));
     let wanted = picks.iter().map(|(module, picked)| {
         let held = module.images.iter().filter(|held| held.shipped == *picked);
@@ -74,7 +83,10 @@ fn load(stage: &Stage<'_>, gpu: &Gpu, picks: &[(&Module, Shipped)]) -> Result<Lo
     command
         .env("CUDA_VISIBLE_DEVICES", stage.host.selecting(gpu))
         .env("CUDA_MODULE_LOADING", "EAGER");
-    command.env_remove(DISABLE_JIT).env_remove(FORCE_JIT);
+    command
+        .env_remove(DISABLE_JIT)
+        .env_remove(FORCE_JIT)
+        .envs(variables.iter().map(|it| (it, "1")));
     let (answer, ended) = child::ask_and_watch::<Result<(), load::Failure>>(
         command,
         &Task::Load(wanted),
@@ -134,18 +146,28 @@ fn conclude(stage: &Stage<'_>, report: &Report) -> Result<(), Error> {
             needs.as_driver()
         ));
     }
-    let tested: BTreeSet<_> = passed().map(|run| &run.package).collect();
-    let untested =
-        stage.suite.modules.iter().map(|it| &it.package).filter(|it| !tested.contains(it));
-    for package in BTreeSet::from_iter(untested) {
-        stage.ui.warn(format!(
-            "`{package}` has no case of its own that ran; its kernels are only sure to load"
-        ));
+    let is_untested = |module: &&Module| {
+        let is_held = stage.suite.programs.iter().any(|it| it.is_smoke() && it.holds(module));
+        let has_case =
+            module.gate == Gate::default() || passed().any(|run| run.group == module.group);
+        report.gpus.iter().any(|gpu| module.gate.admits(gpu.arch)) && !(is_held && has_case)
+    };
+    let untested: Vec<_> = stage
+        .suite
+        .modules
+        .iter()
+        .filter(is_untested)
+        .map(|it| format!("{}/{}", it.package, it.name))
+        .collect();
+    if !untested.is_empty() {
+        stage
+            .ui
+            .warn(format!("these modules load, and no case is for them: {}", untested.join(", ")));
     }
     Ok(())
 }
 
-pub(crate) fn no_case() -> Error {
+fn no_case() -> Error {
     Error::check("there is no smoke case to run")
         .hint("add tests/smoke.rs with gpu-smoke, or ask for less with `--load-only`")
 }

@@ -1,17 +1,13 @@
 //! One rank of `smoke --mpi`: it swaps a buffer that a kernel has just written, and checks the other's.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use cudarc::{
-    driver::{
-        CudaContext, CudaSlice, CudaStream, DevicePtr, DevicePtrMut, LaunchConfig, PushKernelArg,
-    },
+    driver::{CudaContext, LaunchConfig, PushKernelArg, result},
     nvrtc::Ptx,
 };
+use gpu_host::env;
 use gpu_probe::mpi::World;
 use serde::{Deserialize, Serialize};
 
@@ -40,12 +36,16 @@ pub(super) fn file(folder: &Path, rank: usize) -> PathBuf {
 }
 
 pub(crate) fn run(library: &Path, is_cuda_aware: bool, folder: &Path) -> Result<()> {
+    // Some transports look for a context as MPI starts, so the launcher's word has to pick the GPU.
+    let local_rank =
+        ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"].into_iter().find_map(env::text);
+    let local_rank: usize = local_rank.and_then(|text| text.parse().ok()).unwrap_or_default();
+    let context = CudaContext::new(local_rank % CudaContext::device_count()?.max(1) as usize)?;
+    let stream = context.default_stream();
+    let kernel = context.load_module(Ptx::from_src(KERNEL))?.load_function("cargo_gpu_halo")?;
     let world = World::init(library)?;
     ensure!(world.size() == 2, "mpirun and {} do not belong together", library.display());
     let (rank, peer) = (world.rank(), 1 - world.rank());
-    let context = CudaContext::new(rank % CudaContext::device_count()?.max(1) as usize)?;
-    let stream = context.default_stream();
-    let kernel = context.load_module(Ptx::from_src(KERNEL))?.load_function("cargo_gpu_halo")?;
 
     let device_pointers = is_cuda_aware && world.reports_cuda();
     let mut progress = Progress { device_pointers, is_exchanging: true, is_done: false };
@@ -53,53 +53,57 @@ pub(crate) fn run(library: &Path, is_cuda_aware: bool, folder: &Path) -> Result<
     for length in LENGTHS {
         // One byte more, to see an overrun and since the driver allocates nothing empty.
         let poison = vec![POISON; length + 1];
-        let (mut send, mut receive) = (stream.clone_htod(&poison)?, stream.clone_htod(&poison)?);
+        let (send, receive) = (Buffer::new(&poison)?, Buffer::new(&poison)?);
         let (count, first) = (length as u32, first_byte(rank) as u32);
+        let mut launch = stream.launch_builder(&kernel);
+        launch.arg(&send.address).arg(&count).arg(&first);
         // SAFETY: the arguments have the types in halo.ptx, which writes the first `count` bytes.
-        unsafe {
-            stream
-                .launch_builder(&kernel)
-                .arg(&mut send)
-                .arg(&count)
-                .arg(&first)
-                .launch(LaunchConfig::for_num_elems(count + 1))
-        }?;
+        unsafe { launch.launch(LaunchConfig::for_num_elems(count + 1)) }?;
         // MPI knows nothing of streams, and would send the buffer before it is written.
         stream.synchronize()?;
 
-        let arrived = match progress.device_pointers {
-            true => on_device(&world, peer, &stream, (&send, &mut receive), length)?,
-            false => {
-                let mut staged = poison;
-                let arrived = world.sendrecv(
-                    peer,
-                    &stream.clone_dtoh(&send)?[..length],
-                    &mut staged[..length],
-                )?;
-                stream.memcpy_htod(&staged, &mut receive)?;
-                arrived
-            }
+        let mut received = poison;
+        let arrived = if device_pointers {
+            // SAFETY: these are two allocations of more than `length` bytes, the stream is idle,
+            // the context is current, and MPI has said that it takes device pointers.
+            let arrived =
+                unsafe { world.sendrecv_raw(peer, send.address, length, receive.address, length) }?;
+            received = receive.read()?;
+            arrived
+        } else {
+            world.sendrecv(peer, &send.read()?[..length], &mut received[..length])?
         };
         ensure!(arrived == length, "rank {rank} got {arrived} bytes in place of {length}");
-        check(&stream.clone_dtoh(&receive)?, peer)?;
+        check(&received, peer)?;
     }
     world.finalize()?;
     progress.is_done = true;
     child::write(&file(folder, rank), &progress)
 }
 
-fn on_device(
-    world: &World,
-    peer: usize,
-    stream: &Arc<CudaStream>,
-    (send, receive): (&CudaSlice<u8>, &mut CudaSlice<u8>),
+/// Plain device memory, which lasts until the rank ends. cudarc's own comes from a pool, which
+/// MPI cannot share between processes.
+struct Buffer {
+    address: u64,
     length: usize,
-) -> Result<usize> {
-    let ((send, _reading), (receive, _writing)) =
-        (send.device_ptr(stream), receive.device_ptr_mut(stream));
-    // SAFETY: these are two allocations of more than `length` bytes, the stream is idle, the
-    // context is current, and MPI has said that it takes device pointers.
-    Ok(unsafe { world.sendrecv_raw(peer, send, length, receive, length) }?)
+}
+
+impl Buffer {
+    fn new(content: &[u8]) -> Result<Self> {
+        // SAFETY: the context is current, and the copy fills the new allocation exactly.
+        unsafe {
+            let address = result::malloc_sync(content.len())?;
+            result::memcpy_htod_sync(address, content)?;
+            Ok(Self { address, length: content.len() })
+        }
+    }
+
+    fn read(&self) -> Result<Vec<u8>> {
+        let mut content = vec![0; self.length];
+        // SAFETY: the allocation is never freed, and has this length.
+        unsafe { result::memcpy_dtoh_sync(&mut content, self.address) }?;
+        Ok(content)
+    }
 }
 
 fn first_byte(rank: usize) -> usize {

@@ -35,6 +35,7 @@ pub(super) struct Load {
 pub(super) struct Run {
     pub(super) package: String,
     pub(super) case: String,
+    pub(super) group: Option<String>,
     /// `None` for the control run.
     pub(super) gpu: Option<usize>,
     /// `None` for a case that did not start.

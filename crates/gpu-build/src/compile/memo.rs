@@ -5,7 +5,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    path::Path,
     sync::{Arc, Mutex, PoisonError},
     time::SystemTime,
 };
@@ -22,6 +21,8 @@ use gpu_host::{
     inputs::Inputs,
 };
 use serde::{Deserialize, Serialize};
+
+use super::rivals;
 
 /// Enough to move among a few branches and sets of defines.
 const MOST_ATTEMPTS: usize = 12;
@@ -119,19 +120,15 @@ impl<'a> Memo<'a> {
         product: Product,
     ) -> Result<Attempt> {
         let (outside, inside): (Vec<_>, Vec<_>) =
-            text.files.iter().partition(|it| it.starts_with('/'));
+            text.files.keys().partition(|it| it.starts_with('/'));
         let observe = |file: &&String| self.seen.observe_used(file, start);
-        // A header that appears in one of these could take the place of one that was included.
-        let beside = inside.iter().filter_map(|file| Path::new(file).parent()?.to_str());
-        let folders: BTreeSet<_> =
-            beside.chain(source.search_path.iter().map(String::as_str)).collect();
-        let listings = folders.into_iter().map(|it| self.seen.observe(InputKind::Headers, it));
+        let rivals = rivals::of(self.seen, &text, &source.search_path);
 
         let inputs: Vec<_> = outside.iter().map(observe).collect();
         let shared = self.cache.put_blob(cache::to_json(&inputs)?.as_bytes())?;
         self.known()
             .insert(shared.clone(), Arc::new(Shared { change: self.change(&inputs), inputs }));
-        let own = inside.iter().map(observe).chain(listings).collect();
+        let own = inside.iter().map(observe).chain(rivals).collect();
         let attempt =
             Attempt { context: source.context.clone(), own, shared, code: text.code, product };
 

@@ -9,6 +9,7 @@ mod memo;
 mod nvcc;
 mod pipeline;
 mod pool;
+mod rivals;
 mod scratch;
 mod stages;
 

@@ -32,6 +32,7 @@ pub(super) struct Nvcc<'a> {
     real_toolkit: &'a Path,
     toolkit: PathBuf,
     host_compiler: PathBuf,
+    is_gcc: bool,
     pub(super) launcher: Option<PathBuf>,
     scratch: &'a Scratch,
     /// fatbinary's arguments, by the arguments of the nvcc call that they came from.
@@ -61,6 +62,7 @@ impl<'a> Nvcc<'a> {
             real_toolkit,
             toolkit,
             host_compiler,
+            is_gcc: setup.host_compiler.gcc_major.is_some(),
             launcher,
             scratch,
             packings: Mutex::default(),
@@ -83,7 +85,7 @@ impl<'a> Nvcc<'a> {
             return self.on_source(module, arch, mode, "product");
         };
         // A launcher caches only an ordinary call, which keeps no text to read the headers from.
-        let (text, folder) = (self.preprocess(module, arch)?, self.scratch.child()?);
+        let (text, folder) = (self.preprocess(module, arch)?.1, self.scratch.child()?);
         let nvcc = self.nvcc(module, &folder);
         let mut command = self.command(launcher, &folder);
         // It may start a server, which outlives this folder.
@@ -93,10 +95,14 @@ impl<'a> Nvcc<'a> {
     }
 
     /// Runs only the preprocessor passes of [`Self::compile`].
-    pub(super) fn preprocess(&self, module: &Module, arch: Option<Arch>) -> Result<Preprocessed> {
+    pub(super) fn preprocess(
+        &self,
+        module: &Module,
+        arch: Option<Arch>,
+    ) -> Result<(Made, Preprocessed)> {
         // `-E` is one device pass. `-M` runs them all, the host's too, and keeps each text.
         let (mode, product) = if arch.is_some() { ("-E", "product.ii") } else { ("-M", "product") };
-        Ok(self.on_source(module, arch, mode, product)?.1)
+        self.on_source(module, arch, mode, product)
     }
 
     fn on_source(
@@ -108,6 +114,12 @@ impl<'a> Nvcc<'a> {
     ) -> Result<(Made, Preprocessed)> {
         let folder = self.scratch.child()?;
         let mut options = preprocessor_options(module, arch);
+        // gcc would name a system header by its real path, and hide a link that may be moved.
+        let has_system_folders = options.iter().any(|it| it.starts_with("-isystem"))
+            || env::path("CPLUS_INCLUDE_PATH").is_some();
+        options.extend(
+            (self.is_gcc && has_system_folders).then(|| "-fno-canonical-system-headers".to_owned()),
+        );
         let source = self.plain_source(module, &folder, &mut options)?;
         let mut command = self.nvcc(module, &folder);
         if !options.is_empty() {
@@ -130,8 +142,19 @@ impl<'a> Nvcc<'a> {
             ))
             .hint("remove the flag that turns off the preprocessor's line markers"));
         }
-        let files = text.files.iter().map(|file| self.with_real_paths(file));
-        text.files = files.chain([module.source.clone()]).collect();
+        if text.has_incbin && module.output == Output::Static {
+            return Err(Error::input(format!(
+                "{} uses `.incbin`, whose file cannot be tracked",
+                module.source
+            ))
+            .hint("embed the file with `include_bytes!`, and pass it to the launcher"));
+        }
+        let files = text.files.iter().map(|(file, is_system)| {
+            let file = self.with_real_paths(file);
+            let is_system = *is_system || Path::new(&file).starts_with(self.real_toolkit);
+            (file, is_system)
+        });
+        text.files = files.chain([(module.source.clone(), false)]).collect();
         Ok((made, text))
     }
 

@@ -1,6 +1,9 @@
 //! The jobs of a build: what each depends on, how the cache answers it, and how it is run.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::{
+    path::Path,
+    time::{Duration, Instant, SystemTime},
+};
 
 use gpu_core::{
     Result, arch::Arch, config::Output, digest::Digest, flags::Effect, image::Image, join,
@@ -97,8 +100,13 @@ impl Stages<'_> {
         // With nothing to compare with, preprocessing first would only do it twice.
         if !attempts.is_empty() && module.flags.effect == Effect::Known {
             let start = SystemTime::now();
-            let text = self.nvcc.preprocess(module, arch)?;
-            if let Some(same) = attempts.iter().find(|it| self.memo.has_same_code(it, &text)) {
+            let (Made { diagnostics, .. }, text) = self.nvcc.preprocess(module, arch)?;
+            // A `#warning` leaves the code as it was.
+            let is_same = |it: &&Attempt| {
+                diagnostics.lines().all(|line| it.product.diagnostics.contains(line))
+                    && self.memo.has_same_code(it, &text)
+            };
+            if let Some(same) = attempts.iter().find(is_same) {
                 return self
                     .memo
                     .record(&source, text, start, same.product.clone())
@@ -192,6 +200,10 @@ impl Stages<'_> {
             self.setup.toolkit.root,
             vars::INCLUDE_PATHS.map(env::path)
         ));
+        // The package's files are recorded as relative, which another checkout would take for its own.
+        if search_path.iter().any(|folder| Path::new(folder).starts_with(&self.package.root)) {
+            context.push(self.package.root.display().to_string());
+        }
         Source { key: key(facts), context: Digest::of_all(context), search_path }
     }
 }

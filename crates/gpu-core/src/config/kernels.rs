@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{ByteSize, Define, List, read_key};
 use crate::{
@@ -102,9 +102,36 @@ impl Kernels {
             return Ok(None);
         };
         for (name, group) in &kernels.groups {
-            check_group(name, group).map_err(|error| error.note(format!("in {file}")))?;
+            let checked = check_group(name, group).and_then(|()| check_features(group, text, file));
+            checked.map_err(|error| error.note(format!("in {file}")))?;
         }
         Ok(Some(kernels))
+    }
+}
+
+/// A group that waits for a feature which does not exist would be skipped for ever.
+fn check_features(group: &Group, text: &str, file: &str) -> Result<()> {
+    type Names = BTreeMap<String, IgnoredAny>;
+    if group.features.is_empty() {
+        return Ok(());
+    }
+    // An optional dependency is a feature too.
+    let mut known = Names::new();
+    for key in ["features", "dependencies", "build-dependencies"] {
+        known.extend(read_key::<Names>(text, file, key)?.unwrap_or_default());
+    }
+    let targets: Option<BTreeMap<String, BTreeMap<String, Names>>> =
+        read_key(text, file, "target")?;
+    known.extend(targets.into_iter().flatten().flat_map(|it| it.1).flat_map(|it| it.1));
+    match group.features.iter().find(|feature| !known.contains_key(feature.trim())) {
+        Some(unknown) => Err(Error::input(format!(
+            "a group needs the feature `{unknown}`, which the crate lacks"
+        ))
+        .hint(match known.is_empty() {
+            true => "declare it in [features]".to_owned(),
+            false => did_you_mean(unknown, known.keys().map(String::as_str)),
+        })),
+        None => Ok(()),
     }
 }
 
