@@ -37,7 +37,7 @@ fn each_planted_fault_fails_for_its_own_reason() {
     let smoke = |cases: &str| project.gpu("smoke").on_planted("86").env("PLANTED", cases);
     smoke("sound").ok().says("loaded 8 kernels in 2 modules").says("ok, 64 values");
     for (cases, words) in [
-        ("sound,wrong_value", "37"),
+        ("sound,wrong_value", "index 37 is 77, expected 76"),
         ("fallback", "it passes with no GPU, so it tests a CPU fallback"),
         ("dispatch", "it passes when no kernel can load"),
         ("late_fault", "CUDA error 700: a kernel used an address outside its memory"),
@@ -192,7 +192,7 @@ fn ci_gets_junit_annotations_and_a_summary() {
     let outcome = smoke.env("GITHUB_ACTIONS", "true").env("GITHUB_STEP_SUMMARY", &summary).exits(1);
     outcome.says("\n::error title=fixture%3A%3Asmoke wrong_value (GPU 0 sm_86%2C SASS)::");
     let junit = fs::read_to_string(junit).unwrap();
-    assert!(junit.contains("tests=\"7\" failures=\"2\"") && junit.contains("<skipped"), "{junit}");
+    assert!(junit.contains("tests=\"7\" skipped=\"1\" failures=\"2\"") && junit.contains("<skipped"), "{junit}");
     assert_eq!(fs::read_to_string(summary).unwrap().matches("**failed**").count(), 2);
 }
 

@@ -35,7 +35,7 @@ expect sanitize 0 "0 failed" kernels sanitize --tool all --log-dir results/logs
 export PLANTED=launcher
 expect launcher 0 "ok, 65 values" planted smoke
 
-planted wrong_value "37" smoke
+planted wrong_value "index 37 is 77" smoke
 planted fallback "CPU fallback" smoke
 planted dispatch "CPU fallback" smoke
 planted late_fault "CUDA error 700" smoke
