@@ -192,7 +192,10 @@ fn ci_gets_junit_annotations_and_a_summary() {
     let outcome = smoke.env("GITHUB_ACTIONS", "true").env("GITHUB_STEP_SUMMARY", &summary).exits(1);
     outcome.says("\n::error title=fixture%3A%3Asmoke wrong_value (GPU 0 sm_86%2C SASS)::");
     let junit = fs::read_to_string(junit).unwrap();
-    assert!(junit.contains("tests=\"7\" skipped=\"1\" failures=\"2\"") && junit.contains("<skipped"), "{junit}");
+    assert!(
+        junit.contains("tests=\"7\" skipped=\"1\" failures=\"2\"") && junit.contains("<skipped"),
+        "{junit}"
+    );
     assert_eq!(fs::read_to_string(summary).unwrap().matches("**failed**").count(), 2);
 }
 

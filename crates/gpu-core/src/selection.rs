@@ -69,7 +69,12 @@ impl Selection {
         let (origin, words) = match &sources.named {
             Some((name, list)) => {
                 let words = target::parse_words(list).map_err(|e| e.note(format!("in {name}")))?;
-                (Origin::Named(name.clone()), words)
+                let origin = if words == [Word::Locked] {
+                    Origin::Lock
+                } else {
+                    Origin::Named(name.clone())
+                };
+                (origin, words)
             }
             None if !(sources.gpus)().is_empty() => (Origin::Gpus, vec![Word::Native]),
             None if !sources.locked.is_empty() => (Origin::Lock, vec![Word::Locked]),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpu_core::{Error, arch::Sm, count, machine::Gpu, version::Version};
+use gpu_core::{Error, arch::Sm, count, join, machine::Gpu, version::Version};
 use serde::{Deserialize, Serialize};
 
 use super::fit::Mode;
@@ -125,6 +125,10 @@ impl Report {
 }
 
 impl Outcome {
+    fn did_run(&self) -> bool {
+        matches!(self, Self::Passed { .. } | Self::Failed { .. })
+    }
+
     pub(super) fn describe(&self, mode: Option<Mode>) -> String {
         match self {
             Self::Passed { .. } if mode == Some(Mode::Control) => "ok, needs a GPU".to_owned(),
@@ -150,15 +154,13 @@ impl fmt::Display for Report {
         for load in &self.loads {
             let gpu = self.gpus.iter().find(|gpu| gpu.index == load.gpu);
             let (kernels, modules) = (count(load.kernels, "kernel"), count(load.modules, "module"));
-            writeln!(f, "{}: loaded {kernels} in {modules}", gpu_core::join(gpu, ""))?;
+            writeln!(f, "{}: loaded {kernels} in {modules}", join(gpu, ""))?;
         }
         if !self.runs.is_empty() {
             let is_one_package =
                 self.runs.windows(2).all(|pair| pair[0].package == pair[1].package);
             let mut table = Table::new(["case", "GPU", "code", ">time", "result"]);
             for run in &self.runs {
-                let did_run =
-                    matches!(run.outcome, Outcome::Passed { .. } | Outcome::Failed { .. });
                 table.row([
                     if is_one_package {
                         run.case.clone()
@@ -167,11 +169,18 @@ impl fmt::Display for Report {
                     },
                     self.gpu(run.gpu),
                     run.mode.map_or("-".to_owned(), |mode| mode.to_string()),
-                    if did_run { format!("{:.2} s", run.seconds) } else { "-".to_owned() },
-                    run.outcome.describe(run.mode),
+                    if run.outcome.did_run() {
+                        format!("{:.2} s", run.seconds)
+                    } else {
+                        "-".to_owned()
+                    },
+                    join(run.outcome.describe(run.mode).split(':').next(), ""),
                 ]);
             }
             writeln!(f, "\n{table}")?;
+            for run in self.runs.iter().filter(|run| !run.outcome.did_run()) {
+                writeln!(f, "{} {}", run.case, run.outcome.describe(run.mode))?;
+            }
         }
         if let Some(exchange) = &self.mpi {
             let result = if exchange.error.is_some() { "FAILED" } else { "ok" };
