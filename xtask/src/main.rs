@@ -90,9 +90,11 @@ fn lint(sh: &Shell) -> Result<()> {
     // With the toolkit there, clippy also sees the code behind `cfg(gpu_group)`.
     tools::toolkits(sh)?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    // The fuzzers then share the workspace's versions, and what clippy has made of them.
+    sh.copy_file("Cargo.lock", "fuzz")?;
     cmd!(sh, "cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings")
         .run()?;
-    cmd!(sh, "cargo doc --locked --workspace --no-deps --document-private-items")
+    cmd!(sh, "cargo doc --locked --workspace --no-deps --keep-going --document-private-items")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
     let shellcheck = tools::programs()?.join("bin/shellcheck");
