@@ -162,6 +162,21 @@ fn a_header_edit_or_a_new_arch_runs_only_the_stages_that_it_changes() {
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_source_is_preprocessed_once_whether_it_is_new_or_edited() {
+    let project = Project::new();
+    let calls = project.beside("calls");
+    let counts = format!("[[ $* == *store.cu* ]] && echo >> {calls:?}\nexec g++ \"$@\"");
+    let compiler = script(&project.beside("bin/g++"), &counts);
+    for (value, total) in [(2, 1), (3, 2)] {
+        project.write("include/value.h", format!("#define VALUE {value}"));
+        project.gpu("build").env("NVCC_CCBIN", &compiler).ok();
+        project.assert_stores(value);
+        assert_eq!(fs::read_to_string(&calls).unwrap().lines().count(), total);
+    }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn a_warning_shows_on_a_cache_hit_and_follows_its_line() {
     let project = Project::new();
     project.edit("src/store.cu", "{ *out", "{ int idle; *out");
@@ -185,6 +200,8 @@ fn after_random_edits_the_fatbin_is_that_of_one_plain_nvcc_call() {
     project.config("flags = [\"-fmad=false\", \"-Xptxas=-O2\"]");
     let mut lines = vec![
         "#include <assert.h>".to_owned(),
+        "namespace { __global__ void hidden() {} } void launch() { hidden<<<1, 1>>>(); }"
+            .to_owned(),
         "template <int... A> __global__ void listed() {}".to_owned(),
         "template __global__ void listed<__CUDA_ARCH_LIST__>();".to_owned(),
     ];

@@ -115,22 +115,27 @@ impl<'a> Memo<'a> {
     pub(super) fn record(
         &self,
         source: &Source,
-        text: Preprocessed,
+        text: &Preprocessed,
         start: SystemTime,
         product: Product,
     ) -> Result<Attempt> {
         let (outside, inside): (Vec<_>, Vec<_>) =
             text.files.keys().partition(|it| it.starts_with('/'));
         let observe = |file: &&String| self.seen.observe_used(file, start);
-        let rivals = rivals::of(self.seen, &text, &source.search_path);
+        let rivals = rivals::of(self.seen, text, &source.search_path);
 
         let inputs: Vec<_> = outside.iter().map(observe).collect();
         let shared = self.cache.put_blob(cache::to_json(&inputs)?.as_bytes())?;
         self.known()
             .insert(shared.clone(), Arc::new(Shared { change: self.change(&inputs), inputs }));
         let own = inside.iter().map(observe).chain(rivals).collect();
-        let attempt =
-            Attempt { context: source.context.clone(), own, shared, code: text.code, product };
+        let attempt = Attempt {
+            context: source.context.clone(),
+            own,
+            shared,
+            code: text.code.clone(),
+            product,
+        };
 
         let mut attempts = self.attempts(source);
         attempts.insert(0, attempt.clone());

@@ -14,7 +14,7 @@ use gpu_host::{env, setup::Setup};
 use super::{
     history::{Facts, History},
     memo::{Attempt, Memo, Product, Source},
-    nvcc::{self, Made, Nvcc},
+    nvcc::{self, Made, Nvcc, Preview},
 };
 use crate::{cargo::Package, events};
 
@@ -97,14 +97,14 @@ impl Stages<'_> {
     ) -> Result<Done> {
         let source = self.source(module, arch, facts);
         let attempts = self.memo.attempts(&source);
-        // With nothing to compare with, preprocessing first would only do it twice.
-        if !attempts.is_empty() && module.flags.effect == Effect::Known {
-            let start = SystemTime::now();
-            let (Made { diagnostics, .. }, text) = self.nvcc.preprocess(module, arch)?;
+        let start = SystemTime::now();
+        let may_stop_early = !attempts.is_empty() && module.flags.effect == Effect::Known;
+        let preview = may_stop_early.then(|| self.nvcc.preview(module, arch)).transpose()?;
+        if let Some(Preview { text, diagnostics, .. }) = &preview {
             // A `#warning` leaves the code as it was.
             let is_same = |it: &&Attempt| {
                 diagnostics.lines().all(|line| it.product.diagnostics.contains(line))
-                    && self.memo.has_same_code(it, &text)
+                    && self.memo.has_same_code(it, text)
             };
             if let Some(same) = attempts.iter().find(is_same) {
                 return self
@@ -115,9 +115,9 @@ impl Stages<'_> {
         }
         let reason = attempts.first().and_then(|latest| self.memo.objection(&source, latest));
         let reason = reason.unwrap_or_else(|| self.history.reason(job, facts));
-        let start = SystemTime::now();
-        let (made, text) = self.timed(job, facts, reason, || self.nvcc.compile(module, arch))?;
-        self.memo.record(&source, text, start, self.keep(made)?).map(Done::Compiled)
+        let (made, text) =
+            self.timed(job, facts, reason, || self.nvcc.compile(module, arch, preview))?;
+        self.memo.record(&source, &text, start, self.keep(made)?).map(Done::Compiled)
     }
 
     fn timed<T>(

@@ -1,0 +1,94 @@
+//! The calls that start from PTX: assembling it, packing images, and reading what was packed.
+
+use std::sync::PoisonError;
+
+use gpu_core::{
+    Error, Result,
+    arch::Arch,
+    config::Output,
+    dump::{self, Held},
+    image::{Code, Image},
+    plan::Module,
+};
+
+use super::{Made, Nvcc, PRODUCT, Scratch, cannot_start, gencodes};
+
+impl Nvcc<'_> {
+    pub(in crate::compile) fn assemble(
+        &self,
+        module: &Module,
+        arch: Arch,
+        ptx: &[u8],
+    ) -> Result<Made> {
+        let folder = self.scratch.child()?;
+        let input = folder.file(&format!("{}.ptx", Image::ptx(arch)));
+        fs_err::write(&input, ptx)?;
+        let mut command = self.nvcc(module, &folder);
+        command.args(gencodes(&[Image::sass(arch)])).arg("-cubin").arg(input);
+        self.make(command, module, &folder)
+    }
+
+    /// Packs the module's images, which come in its own order, into a fatbin.
+    pub(in crate::compile) fn pack(&self, module: &Module, images: &[Vec<u8>]) -> Result<Vec<u8>> {
+        let folder = self.scratch.child()?;
+        let mut arguments = self.packing(module, &folder)?;
+        for (image, content) in module.images.iter().zip(images) {
+            let (kind, ending) = match image.code {
+                Code::Sass => ("elf", "cubin"),
+                Code::Ptx => ("ptx", "ptx"),
+            };
+            let file = folder.file(&format!("{image}.{ending}"));
+            fs_err::write(&file, content)?;
+            let start = format!("--image3=kind={kind},sm={},file=", image.arch.bare());
+            let own = format!("{start}{}", file.display());
+            match arguments.iter_mut().find(|argument| argument.starts_with(&start)) {
+                Some(argument) => *argument = own,
+                None => arguments.push(own),
+            }
+        }
+        let fatbin = folder.file(PRODUCT);
+        let mut command = self.program("fatbinary", &folder);
+        command.arg(format!("--create={}", fatbin.display())).args(arguments);
+        self.run(command, module, &folder)?;
+        Ok(fs_err::read(fatbin)?)
+    }
+
+    /// Asks nvcc how it would call fatbinary, which records some flags for the JIT compiler.
+    fn packing(&self, module: &Module, folder: &Scratch) -> Result<Vec<String>> {
+        let key = [module.flags.nvcc.clone(), gencodes(&module.images)].concat();
+        let mut known = self.packings.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(arguments) = known.get(&key) {
+            return Ok(arguments.clone());
+        }
+        let mut command = self.nvcc(module, folder);
+        command
+            .args(gencodes(&module.images))
+            .args(["--dryrun", "-fatbin"])
+            .arg(folder.file("any.cu"));
+        let steps = self.run(command, module, folder)?;
+        let call = steps.lines().find_map(|line| line.strip_prefix("#$ fatbinary "));
+        let mut arguments = call.and_then(shlex::split).unwrap_or_default();
+        arguments.retain(|it| !it.starts_with("--create") && !it.starts_with("--embedded-fatbin"));
+        known.insert(key, arguments.clone());
+        Ok(arguments)
+    }
+
+    /// What cuobjdump finds in a fatbin or an object.
+    pub(in crate::compile) fn judge(&self, module: &Module, artifact: &[u8]) -> Result<Vec<Held>> {
+        let folder = self.scratch.child()?;
+        let file = folder.file(if module.output == Output::Static { "a.o" } else { "a.fatbin" });
+        fs_err::write(&file, artifact)?;
+        let mut command = self.program("cuobjdump", &folder);
+        command.args(dump::ARGUMENTS).arg(file);
+        let output = command.output().map_err(|error| cannot_start(&command, &error))?;
+        if !output.status.success() {
+            return Err(Error::check(format!(
+                "cuobjdump cannot read what {} became",
+                module.source
+            ))
+            .note(String::from_utf8_lossy(&output.stderr))
+            .hint("look for a flag, or a wrapper around nvcc, that changes the output"));
+        }
+        Ok(dump::parse(&String::from_utf8_lossy(&output.stdout)))
+    }
+}
