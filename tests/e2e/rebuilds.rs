@@ -262,6 +262,19 @@ fn a_launcher_gets_one_ordinary_call_and_headers_are_still_tracked() {
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_launcher_that_fails_is_told_apart_from_a_source_that_does() {
+    let project = Project::new();
+    let launcher = script(&project.beside("launcher"), "echo lost a file >&2; exit 254");
+    let build = || project.gpu("build").env(vars::LAUNCHER, &launcher);
+    build().ok().says("which failed: lost a file");
+    project.assert_stores(1001);
+    project.edit("include/value.h", "1001", "undeclared");
+    build().fails(4, "undeclared").never_says("lost a file");
+    project.gpu("build").env(vars::LAUNCHER, "absent").fails(3, "absent cannot be started");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn the_cache_is_pruned_on_request_and_to_its_bound() {
     let project = Project::new();
     let cached = |line| {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use gpu_core::{
-    Error, Result,
+    Error, ErrorKind, Result,
     arch::Arch,
     config::Output,
     flags::{self, is_plain_path},
@@ -19,6 +19,7 @@ use gpu_core::{
 use gpu_host::{cache, env, files};
 
 use super::{Made, Nvcc, PRODUCT, Scratch, gencodes, steps::Steps};
+use crate::cargo;
 
 const TEXT: &str = "product.ii";
 
@@ -38,31 +39,48 @@ impl Nvcc<'_> {
         arch: Option<Arch>,
         preview: Option<Preview>,
     ) -> Result<(Made, Preprocessed)> {
-        let mode = match (arch, module.output) {
-            (Some(_), _) => "-ptx",
-            (None, Output::Static) => "-c",
-            (None, _) => "-fatbin",
-        };
         let options = module.flags.preprocessor_for_nvcc().filter(|_| self.may_see(module));
-        if let Some((launcher, options)) = self.launcher.as_ref().zip(options) {
-            // A launcher caches only an ordinary call, which keeps no text to read the headers from.
-            let Preview { text, folder, .. } =
-                preview.map_or_else(|| self.preview(module, arch), Ok)?;
-            let nvcc = self.nvcc(module, &folder);
-            let mut command = self.command(launcher, &folder);
-            // It may start a server, which outlives this folder.
-            command.env_remove("TMPDIR").arg(nvcc.get_program()).args(nvcc.get_args());
-            command.args(options).args(product_options(module, arch));
-            command.args([mode, "-x", "cu", &module.source]);
-            return Ok((self.make(command, module, &folder)?, text));
+        let Some((launcher, options)) = self.launcher.as_ref().zip(options) else {
+            return self.compile_directly(module, arch, preview);
+        };
+        // A launcher caches only an ordinary call, which keeps no text to read the headers from.
+        let Preview { text, folder, .. } =
+            preview.map_or_else(|| self.preview(module, arch), Ok)?;
+        let nvcc = self.nvcc(module, &folder);
+        let mut command = self.command(launcher, &folder);
+        // It may start a server, which outlives this folder.
+        command.env_remove("TMPDIR").arg(nvcc.get_program()).args(nvcc.get_args());
+        command.args(options).args(product_options(module, arch));
+        command.args([mode(module, arch), "-x", "cu", &module.source]);
+        match self.make(command, module, &folder) {
+            // The fault may be the launcher's: sccache 0.11 has a race in a fatbin for several archs.
+            Err(error) if error.kind == ErrorKind::Compile => {
+                let compiled = self.compile_directly(module, arch, None)?;
+                let said = error.notes.iter().flat_map(|it| it.lines()).last().unwrap_or_default();
+                let (name, source) = (launcher.display(), &module.source);
+                cargo::tell(
+                    "warning",
+                    format!("compiled {source} without {name}, which failed: {said}"),
+                );
+                Ok(compiled)
+            }
+            made => Ok((made?, text)),
         }
+    }
+
+    fn compile_directly(
+        &self,
+        module: &Module,
+        arch: Option<Arch>,
+        preview: Option<Preview>,
+    ) -> Result<(Made, Preprocessed)> {
         if let Some((arch, preview)) = arch.zip(preview)
             && let Some(made) = self.resume(module, arch, &preview)?
         {
             return Ok((made, preview.text));
         }
         let folder = self.scratch.child()?;
-        let command = self.on_source(module, arch, mode, &folder)?;
+        let command = self.on_source(module, arch, mode(module, arch), &folder)?;
         Ok((self.make(command, module, &folder)?, self.text(module, &folder)?))
     }
 
@@ -207,6 +225,14 @@ pub(in crate::compile) fn preprocessor_options(module: &Module, arch: Option<Arc
     }
     options.extend_from_slice(&module.flags.preprocessor);
     options
+}
+
+fn mode(module: &Module, arch: Option<Arch>) -> &'static str {
+    match (arch, module.output) {
+        (Some(_), _) => "-ptx",
+        (None, Output::Static) => "-c",
+        (None, _) => "-fatbin",
+    }
 }
 
 fn product_options(module: &Module, arch: Option<Arch>) -> Vec<String> {
