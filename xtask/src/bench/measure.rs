@@ -2,12 +2,12 @@
 
 use std::{
     fmt,
-    io::Read,
+    path::PathBuf,
     process::{Command, Stdio},
     time::Instant,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
@@ -20,35 +20,30 @@ pub(super) struct Sample {
     pub(super) own_cpu: f64,
 }
 
-/// Also gives what the command said on stderr.
-pub(super) fn measure(command: impl Into<Command>) -> Result<(Sample, String)> {
-    let mut command = command.into();
-    let (busy, start) = (busy_seconds()?, Instant::now());
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
-    let mut said = String::new();
-    child.stderr.take().context("there is no pipe")?.read_to_string(&mut said)?;
-    let mut status = 0;
-    // SAFETY: `rusage` is plain integers, the child is our own, and both pointers are to locals.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::wait4(child.id().cast_signed(), &mut status, 0, &mut usage);
-        usage
-    };
-    let wall = start.elapsed().as_secs_f64();
-    ensure!(status == 0, "{command:?} failed:\n{said}");
-    let own_cpu = [usage.ru_utime, usage.ru_stime]
-        .map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6)
-        .iter()
-        .sum();
-    Ok((
-        Sample {
-            wall,
-            cpu: busy_seconds()? - busy,
-            peak_mib: usage.ru_maxrss as f64 / 1024.0,
-            own_cpu,
-        },
-        said,
-    ))
+/// The path of GNU time.
+pub(super) struct Timer(pub(super) PathBuf);
+
+impl Timer {
+    /// Also gives what the command said on stderr.
+    pub(super) fn measure(&self, command: impl Into<Command>) -> Result<(Sample, String)> {
+        let command = command.into();
+        // A child's peak memory starts at that of its parent, and GNU time is a small one.
+        let mut timed = Command::new(&self.0);
+        timed.arg("--format=\n%U %S %M").arg(command.get_program()).args(command.get_args());
+        timed.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+        timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+
+        let (busy, start) = (busy_seconds()?, Instant::now());
+        let output = timed.stdout(Stdio::null()).output()?;
+        let (wall, cpu) = (start.elapsed().as_secs_f64(), busy_seconds()? - busy);
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        ensure!(output.status.success(), "{command:?} failed:\n{said}");
+        let usage = said.lines().last().unwrap_or_default().split(' ').flat_map(str::parse::<f64>);
+        let [user, system, peak_kib] = Vec::from_iter(usage)[..] else {
+            bail!("time gave no figures:\n{said}");
+        };
+        Ok((Sample { wall, cpu, peak_mib: peak_kib / 1024.0, own_cpu: user + system }, said))
+    }
 }
 
 /// The first three fields are the hundredths of a second in user, niced and kernel code.

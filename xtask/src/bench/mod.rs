@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
+use self::measure::Timer;
 use crate::tools;
 
 #[derive(clap::Args)]
@@ -46,12 +47,15 @@ struct Bench<'a> {
     repository: PathBuf,
     command: PathBuf,
     toolkit: PathBuf,
+    timer: Timer,
 }
 
 pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
     let toolkit = tools::toolkits(sh)?.swap_remove(0);
-    let peers =
-        cargo_gpu_cuda::install_tools("bench-peers", &["cmake", "ninja", "sccache", "ccache"])?;
+    let peers = cargo_gpu_cuda::install_tools(
+        "bench-peers",
+        &["cmake", "ninja", "sccache", "ccache", "time"],
+    )?;
     let path = sh.var_os("PATH").unwrap_or_default();
     let path = [toolkit.join("bin")].into_iter().chain(std::env::split_paths(&path));
     sh.set_var("PATH", std::env::join_paths([peers.join("bin")].into_iter().chain(path))?);
@@ -66,6 +70,7 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
         command: std::env::current_exe()?.with_file_name("cargo-gpu"),
         repository,
         toolkit,
+        timer: Timer(peers.join("bin/time")),
     };
     for program in ["nvcc", "cmake", "ninja", "sccache", "ccache", "rustc"] {
         let banner = cmd!(sh, "{program} --version").read()?;

@@ -3,17 +3,14 @@
 use anyhow::Result;
 use xshell::{Cmd, cmd};
 
-use super::{
-    Bench,
-    contender::Tool,
-    measure::{Series, measure},
-};
+use super::{Bench, contender::Tool, measure::Series};
 
 /// Times under a second need more runs than the others to settle.
 const QUICK_RUNS_PER_RUN: u8 = 5;
 
 /// Runs the commands in turn, and prints their table.
 fn compare<'a>(
+    bench: &Bench<'_>,
     title: &str,
     runs: u8,
     names: &[String],
@@ -22,7 +19,7 @@ fn compare<'a>(
     let mut results: Vec<_> = names.iter().map(|_| Series::default()).collect();
     for _ in 0..runs {
         for (index, series) in results.iter_mut().enumerate() {
-            series.0.push(measure(command(index)?)?.0);
+            series.0.push(bench.timer.measure(command(index)?)?.0);
         }
     }
     println!("\n| {title} | {}\n|---|--:|--:|--:|--:|", Series::HEADINGS);
@@ -55,9 +52,10 @@ pub(super) fn scale(bench: &Bench<'_>) -> Result<()> {
                 format!("__global__ void k(int* out) {{ *out = {index}; }}"),
             )?;
         }
-        measure(build(0)?)?;
+        bench.timer.measure(build(0)?)?;
         let names = ["cargo gpu build", "cargo build"].map(String::from);
         compare(
+            bench,
             &format!("Nothing changed, {sources} sources"),
             bench.runs.saturating_mul(QUICK_RUNS_PER_RUN),
             &names,
@@ -70,6 +68,7 @@ pub(super) fn scale(bench: &Bench<'_>) -> Result<()> {
 pub(super) fn dependencies(bench: &Bench<'_>) -> Result<()> {
     let tools = [Tool::Ours, Tool::Cudaforge];
     compare(
+        bench,
         "Compiling the build dependency",
         bench.runs,
         &["gpu-build", "cudaforge"].map(String::from),
@@ -101,7 +100,7 @@ pub(super) fn inspect(bench: &Bench<'_>) -> Result<()> {
     ];
     let title = format!("cuRAND, {} MB", library.metadata()?.len() / 1_000_000);
     let names = ["inspect", "cuobjdump"].map(String::from);
-    compare(&title, bench.runs.saturating_mul(QUICK_RUNS_PER_RUN), &names, |index| {
+    compare(bench, &title, bench.runs.saturating_mul(QUICK_RUNS_PER_RUN), &names, |index| {
         Ok(sh.cmd(&programs[index]).arg(&library))
     })
 }

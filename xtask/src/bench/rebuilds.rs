@@ -8,7 +8,7 @@ use xshell::cmd;
 use super::{
     Bench,
     contender::{Contender, FLAGS, Tool},
-    measure::{Sample, Series, measure},
+    measure::{Sample, Series},
 };
 use Scenario::*;
 
@@ -97,7 +97,9 @@ pub(super) const FATBIN: Workload = Workload {
     ],
     ..PTX
 };
-pub(super) const TWO_ARCHS: Workload = Workload { archs: &[80, 90], scenarios: &[Cold], ..FATBIN };
+/// sccache 0.11 fails on a fatbin for several archs.
+pub(super) const TWO_ARCHS: Workload =
+    Workload { archs: &[80, 90], tools: &[Tool::Ours, CMAKE], scenarios: &[Cold], ..FATBIN };
 pub(super) const STATIC: Workload = Workload {
     product: Product::Static,
     files: &["mmq_gguf/mmq_quantize", "moe/moe_align", "moe/moe_gguf", "moe/moe_wmma"],
@@ -188,7 +190,7 @@ fn enter<'a>(
             .filter(|it| !it || tool == Tool::Ours && workload.scenarios.contains(&DebugToRelease))
         {
             contender.is_release = is_release;
-            measure(contender.build()?)?;
+            bench.timer.measure(contender.build()?)?;
             contender.clean()?;
         }
     }
@@ -224,7 +226,7 @@ fn play(scenario: Scenario, contender: &mut Contender<'_>, candle: &Path) -> Res
         OneArchAdded => contender.archs = &[80, 90],
     }
     contender.is_release = scenario == DebugToRelease;
-    let (sample, said) = measure(contender.build()?)?;
+    let (sample, said) = contender.bench.timer.measure(contender.build()?)?;
     let is_edited = sh.read_file(contender.root.join(HEADER))?.contains("marker_1");
     contender.check_current(if is_edited { "marker_1" } else { "marker_0" })?;
     if contender.tool == Tool::Ours && scenario.expects_no_compiler() {
@@ -253,11 +255,11 @@ fn floor(bench: &Bench<'_>, workload: &Workload, root: &Path) -> Result<f64> {
             ));
         }
     }
-    let queue = Mutex::new(commands.into_iter());
+    let (queue, timer) = (Mutex::new(commands.into_iter()), &bench.timer);
     let next = || queue.lock().ok()?.next();
     let worker = || {
         std::iter::from_fn(next)
-            .map(|command| Ok(measure(command)?.0.own_cpu))
+            .map(|command| Ok(timer.measure(command)?.0.own_cpu))
             .collect::<Result<Vec<_>>>()
     };
     let times = thread::scope(|scope| {
