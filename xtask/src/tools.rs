@@ -18,20 +18,59 @@ pub(crate) fn toolkits(sh: &Shell) -> Result<Vec<PathBuf>> {
 }
 
 pub(crate) fn programs() -> Result<PathBuf> {
-    install_tools("test-programs", &["actionlint", "shellcheck", "openssh", "python 3.12.*", "pip"])
+    install_tools(
+        "test-programs",
+        &["actionlint", "shellcheck", "openssh", "python 3.12.*", "pip", "cmake", "make"],
+        &[],
+    )
 }
 
 pub(crate) fn others(sh: &Shell) -> Result<()> {
     let programs = programs()?;
     let nvidia = ["cuda-version 12.9.*", "cuda-compat", "cuda-driver-dev", "libnvjpeg"];
-    let nvidia = install_tools("test-libraries", &nvidia)?;
+    let nvidia = install_tools("test-libraries", &nvidia, &[])?;
     sh.set_var("GPU_TEST_PYTHON", programs.join("bin/python3"));
     sh.set_var("GPU_TEST_TOOLS", programs);
     sh.set_var("GPU_TEST_LIBRARY", nvidia.join("lib/libnvjpeg.so.12"));
     sh.set_var("GPU_TEST_NVIDIA", nvidia);
-    sh.set_var("GPU_TEST_CLANG", install_tools("test-clang", &["clang-tools 22.*", "clang-22"])?);
+    sh.set_var(
+        "GPU_TEST_CLANG",
+        install_tools("test-clang", &["clang-tools 22.*", "clang-22"], &[])?,
+    );
     // Each brings its own `mpirun`, so they cannot share a prefix.
-    sh.set_var("GPU_TEST_OPENMPI", install_tools("test-openmpi", &["openmpi 5.*"])?);
-    sh.set_var("GPU_TEST_MPICH", install_tools("test-mpich", &["mpich"])?);
+    sh.set_var("GPU_TEST_OPENMPI", install_tools("test-openmpi", &["openmpi 5.*"], &[])?);
+    sh.set_var("GPU_TEST_MPICH", install_tools("test-mpich", &["mpich"], &[])?);
+    // Zig ships the headers of glibc 2.41, as Debian 13 has it. Its compiler is not needed.
+    let zig = install_tools("test-glibc", &["zig 0.14.1"], &["lib"])?;
+    sh.set_var("GPU_TEST_NEW_GLIBC", zig.join("lib/zig/libc/include"));
+    // Stands for a toolkit that a machine has: it is not locked, and has a library of its own.
+    let own = ["cuda-version 12.4.*", "cuda-nvcc-impl", "cuda-cuobjdump", "libnvjpeg-dev"];
+    sh.set_var("GPU_TEST_OWN_TOOLKIT", install_tools("test-toolkit", &own, &[])?);
+    sh.set_var("GPU_TEST_RELEASE", release(sh)?);
     Ok(())
+}
+
+/// The sources of the release that wrote the first formats, with its command in `bin`.
+fn release(sh: &Shell) -> Result<PathBuf> {
+    const COMMIT: &str = "7b819fc22ce68d8c95d4ff5b81db44945f9b67fc";
+    let metadata: serde_json::Value =
+        cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
+    let target = PathBuf::from(
+        metadata["target_directory"].as_str().context("cargo names no target folder")?,
+    );
+    let folder = target.join(format!("release-{COMMIT:.7}"));
+    if !folder.join("bin/cargo-gpu").exists() {
+        // A shallow clone does not have it.
+        if cmd!(sh, "git cat-file -e {COMMIT}").quiet().ignore_stderr().run().is_err() {
+            cmd!(sh, "git fetch --depth 1 origin {COMMIT}").run()?;
+        }
+        let tar = sh.create_dir(&folder)?.join("sources.tar");
+        cmd!(sh, "git archive --output {tar} {COMMIT}").run()?;
+        cmd!(sh, "tar -xf {tar} -C {folder}").run()?;
+        // In the same target folder and profile, most of its dependencies are compiled already.
+        let install =
+            cmd!(sh, "cargo install --debug --locked --path {folder}/crates/cargo-gpu-cuda");
+        install.arg("--root").arg(&folder).arg("--target-dir").arg(target).run()?;
+    }
+    Ok(folder)
 }

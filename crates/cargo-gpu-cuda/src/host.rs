@@ -12,12 +12,16 @@ use anyhow::Result;
 use gpu_core::{
     Error,
     arch::Sm,
+    digest::Digest,
     flags, join,
-    lock::{Lock, LockedToolkit},
+    lock::{self, Lock, LockedToolkit},
     machine::{Driver, DriverState, Gpu},
     target, vars,
 };
-use gpu_host::{driver, env, store::Store};
+use gpu_host::{
+    driver, env,
+    store::{Prefix, Store},
+};
 use gpu_probe::{
     Prober,
     libraries::{self, Pinned},
@@ -58,7 +62,12 @@ pub(crate) fn resolve_env(
 
 pub(crate) struct Host {
     store: Store,
+    /// The root of the project that the command works on, if there is one.
+    project: Option<PathBuf>,
+    /// Those of the pinned libraries that can be asked for their version.
     pub(crate) pinned: Vec<Pinned>,
+    /// Where all the pinned libraries are.
+    libraries: Option<Prefix>,
     /// What tests get on top of this process's variables.
     pub(crate) env: BTreeMap<String, OsString>,
 }
@@ -67,18 +76,28 @@ impl Host {
     pub(crate) fn new(
         pins: Option<(&Lock, &LockedToolkit)>,
         env: BTreeMap<String, String>,
+        project: Option<&Path>,
     ) -> Result<Self> {
         let env = env.into_iter().map(|(name, value)| (name, value.into())).collect();
-        let mut host = Self { store: Store::locate()?, pinned: Vec::new(), env };
+        let mut host = Self {
+            store: Store::locate()?,
+            project: project.map(Path::to_owned),
+            pinned: Vec::new(),
+            libraries: None,
+            env,
+        };
         if let Some((lock, locked)) = pins
             && let Some(prefix) = host.store.libraries(locked)
         {
             prefix.mark_used();
             let folder = prefix.library_folder();
-            host.pinned.extend(lock.requirements.libraries.keys().filter_map(|&library| {
-                let version = locked.version_of(library.package)?.to_owned();
+            let pins = lock.requirements.libraries.iter().filter(|(_, pin)| !pin.headers_only);
+            host.pinned.extend(pins.filter_map(|(name, _)| {
+                let library = name.as_str().parse().ok()?;
+                let version = lock::version_in(&locked.libraries, name.package())?.to_owned();
                 Some(Pinned { library, version, folder: folder.clone() })
             }));
+            host.libraries = Some(prefix);
             host.prepend(LIBRARY_PATH, [folder])?;
         }
         Ok(host)
@@ -142,12 +161,32 @@ impl Host {
         entry.unwrap_or_else(|| gpu.index.to_string())
     }
 
+    /// Where `lock --from-host` writes. A project has its own, since its `env` and its pinned
+    /// libraries decide what the loader picks.
     pub(crate) fn snapshot_path(&self) -> PathBuf {
-        env::path(vars::SNAPSHOT).unwrap_or_else(|| self.store.root().join("snapshot.json"))
+        env::path(vars::SNAPSHOT).unwrap_or_else(|| self.default_snapshot(self.project.as_deref()))
     }
 
+    fn default_snapshot(&self, project: Option<&Path>) -> PathBuf {
+        self.store.root().join(match project {
+            Some(root) => format!(
+                "snapshots/{}.json",
+                Digest::of(root.as_os_str().as_encoded_bytes()).short()
+            ),
+            None => "snapshot.json".to_owned(),
+        })
+    }
+
+    /// The named one; else that of the project that the command runs in; else the machine's.
     pub(crate) fn snapshot(&self) -> Result<Option<Snapshot>> {
-        let path = self.snapshot_path();
+        let here = std::env::current_dir().unwrap_or_default();
+        let projects =
+            self.project.as_deref().map_or(here.ancestors().collect(), |root| vec![root]);
+        let own = projects
+            .into_iter()
+            .map(|root| self.default_snapshot(Some(root)))
+            .find(|path| path.exists());
+        let path = env::path(vars::SNAPSHOT).or(own).unwrap_or_else(|| self.default_snapshot(None));
         match Snapshot::read(&path)? {
             None if env::path(vars::SNAPSHOT).is_some() => {
                 Err(Error::machine(format!("the snapshot {} does not exist", path.display()))
@@ -161,11 +200,21 @@ impl Host {
         }
     }
 
+    /// Fails unless the pinned libraries are installed, and are what programs would load.
+    pub(crate) fn check_pinned(&self) -> Result<()> {
+        libraries::check_pinned(&self.prober()?, &self.pinned)?;
+        if self.libraries.as_ref().is_some_and(|prefix| !prefix.is_complete()) {
+            let error = Error::machine("the pinned libraries are not installed");
+            return Err(error.hint("run `cargo gpu sync`").into());
+        }
+        Ok(())
+    }
+
     /// Fails if a library is off the lock or the snapshot. Returns whether there is a snapshot.
     pub(crate) fn check_libraries(&self, ui: &Ui) -> Result<bool> {
         let (prober, snapshot) = (self.prober()?, self.snapshot()?);
         let _spinner = ui.spinner("Checking", "libraries");
-        libraries::check_pinned(&prober, &self.pinned)?;
+        self.check_pinned()?;
         snapshot.iter().try_for_each(|snapshot| snapshot.check(&prober, &self.pinned))?;
         Ok(snapshot.is_some())
     }

@@ -10,9 +10,11 @@ mod cargo;
 mod cli;
 mod commands;
 mod detect;
+mod environment;
 mod host;
 mod init;
 mod origin;
+mod project;
 mod provenance;
 mod provision;
 mod run;
@@ -30,6 +32,8 @@ pub use provision::install_tools;
 use crate::ui::Ui;
 
 pub fn main() -> ExitCode {
+    // SAFETY: no other thread has started yet.
+    unsafe { cargo::adopt_configured_variables() };
     let (ui, result) = match cli::parse() {
         Ok(cli) => {
             let ui = Ui::new(&cli.output);

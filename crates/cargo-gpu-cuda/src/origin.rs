@@ -1,4 +1,4 @@
-//! Where a command's lock and `env` come from: a workspace, or a bundle.
+//! Where a command's lock and `env` come from: a project, or a bundle.
 
 use std::{
     collections::BTreeMap,
@@ -13,6 +13,7 @@ use crate::{
     bundle::Bundle,
     cli::WorkspaceFlags,
     host::{self, Host},
+    project::Project,
     workspace::Workspace,
 };
 
@@ -26,7 +27,7 @@ pub(crate) struct OriginFlags {
 }
 
 pub(crate) enum Origin {
-    Workspace(Box<Workspace>),
+    Project(Box<Project>),
     Bundle(Box<Bundle>),
     Nowhere,
 }
@@ -40,22 +41,26 @@ pub(crate) struct Pins {
 impl Origin {
     pub(crate) fn open(flags: &OriginFlags) -> Result<Self> {
         let has_manifest = |folder: &Path| folder.join("Cargo.toml").is_file();
-        Ok(match &flags.bundle {
-            Some(path) => Self::Bundle(Box::new(Bundle::open(path)?)),
-            None if flags.workspace.manifest_path.is_some()
-                || std::env::current_dir()?.ancestors().any(has_manifest) =>
-            {
-                Self::Workspace(Box::new(Workspace::open(&flags.workspace)?))
-            }
-            None => Self::Nowhere,
-        })
+        if let Some(path) = &flags.bundle {
+            return Ok(Self::Bundle(Box::new(Bundle::open(path)?)));
+        }
+        let here = std::env::current_dir()?;
+        let project =
+            if flags.workspace.manifest_path.is_some() || here.ancestors().any(has_manifest) {
+                Workspace::open(&flags.workspace)?.project
+            } else if let Some(root) = here.ancestors().find(|folder| Project::is_at(folder)) {
+                Project::without_cargo(root, &flags.workspace)?
+            } else {
+                return Ok(Self::Nowhere);
+            };
+        Ok(Self::Project(Box::new(project)))
     }
 
     /// Reads the lock, and never writes it.
     pub(crate) fn pins(&self, request: &Request) -> Result<Option<Pins>> {
         match self {
-            Self::Workspace(workspace) => {
-                let Some(file) = workspace.lock()? else { return Ok(None) };
+            Self::Project(project) => {
+                let Some(file) = project.lock()? else { return Ok(None) };
                 let locked = request.entry(&file.lock, &Store::locate()?)?.clone();
                 Ok(Some(Pins { lock: file.lock, locked }))
             }
@@ -66,10 +71,15 @@ impl Origin {
 
     pub(crate) fn host(&self, pins: Option<&Pins>) -> Result<Host> {
         let configured = match self {
-            Self::Workspace(workspace) => &workspace.policy.env,
+            Self::Project(project) => &project.policy.env,
             Self::Bundle(bundle) => &bundle.suite.env,
             Self::Nowhere => &BTreeMap::new(),
         };
-        Host::new(pins.map(|it| (&it.lock, &it.locked)), host::resolve_env(configured, &[]))
+        let pins = pins.map(|pins| (&pins.lock, &pins.locked));
+        let root = match self {
+            Self::Project(project) => Some(project.root.as_path()),
+            _ => None,
+        };
+        Host::new(pins, host::resolve_env(configured, &[]), root)
     }
 }

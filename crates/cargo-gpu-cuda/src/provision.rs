@@ -9,19 +9,21 @@ use gpu_core::{
     count,
     digest::Digest,
     lock::{Lock, LockedToolkit, Package},
+    target, vars,
 };
 use gpu_host::{
     env, files,
     lockfile::LockFile,
+    setup::{self, Fixed, Overrides, Setup},
     store::{Prefix, Store},
     toolkit::{Request, Search, Toolkit},
 };
-use gpu_install::{Installer, Progress};
+use gpu_install::{Installer, NewLock, Progress, Refresh};
 
 use crate::{
     cli::OutputFlags,
+    project::Project,
     ui::{Bar, Ui},
-    workspace::Workspace,
 };
 
 pub(crate) struct Provisioner<'a> {
@@ -30,26 +32,105 @@ pub(crate) struct Provisioner<'a> {
     is_offline: bool,
 }
 
+/// Whether a build may use a toolkit or compiler that the user chose in place of the locked one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Strictness {
+    Warn,
+    /// Names what does not allow it.
+    Refuse(&'static str),
+}
+
+impl Strictness {
+    pub(crate) fn of(project: &Project) -> Self {
+        if project.flags.is_locked() { Self::Refuse("`--locked`") } else { Self::Warn }
+    }
+}
+
 impl<'a> Provisioner<'a> {
     pub(crate) fn new(ui: &'a Ui, is_offline: bool) -> Result<Self> {
         Ok(Self { ui, store: Store::locate()?, is_offline })
     }
 
+    /// Locks and installs what a build needs, and chooses its targets.
+    pub(crate) fn prepare(
+        &self,
+        project: &Project,
+        overrides: &Overrides,
+        strictness: Strictness,
+    ) -> Result<(LockFile, Setup)> {
+        // What is wrong on its face is refused before anything is downloaded.
+        let request = Request::new(overrides.toolkit.as_deref())?;
+        if let Some((name, list)) = overrides.named_targets() {
+            target::parse_words(&list).map_err(|error| error.note(format!("in {name}")))?;
+        }
+        if let Strictness::Refuse(refuser) = strictness
+            && setup::is_unlocked()
+        {
+            let error = Error::input(format!("{refuser} does not allow {}", vars::UNLOCKED));
+            return Err(error.hint("unset it, so that the locked toolkit is used").into());
+        }
+
+        let mut lock = self.lock(project, Refresh::Nothing)?;
+        if !setup::is_unlocked() {
+            lock = self.with_installable_toolkit(project, lock, &request)?;
+            let locked = request.entry(&lock.lock, &self.store)?;
+            self.toolkit(locked, &request)?;
+            self.host_compiler(locked)?;
+        }
+        self.libraries(request.entry(&lock.lock, &self.store)?)?;
+
+        let setup =
+            Setup::resolve(&self.store, Fixed::Lock(&lock), overrides, &project.output_folder)?;
+        if let (Strictness::Refuse(refuser), [_, ..]) = (strictness, &setup.off_lock[..]) {
+            return Err(Error::input(format!("{refuser} allows only the locked host compiler"))
+                .notes(&setup.off_lock)
+                .hint("unset NVCC_CCBIN and CUDAHOSTCXX, and take `-ccbin` out of nvcc's variables")
+                .into());
+        }
+        setup.passed_over.iter().for_each(|line| self.ui.note(line));
+        Ok((lock, setup))
+    }
+
+    /// A toolkit that another machine locked by its versions needs packages before it can be
+    /// installed on this one.
+    pub(crate) fn with_installable_toolkit(
+        &self,
+        project: &Project,
+        lock: LockFile,
+        request: &Request,
+    ) -> Result<LockFile> {
+        let locked = request.entry(&lock.lock, &self.store)?;
+        let search = Search { store: &self.store, request, locked: Some(locked) };
+        if locked.versions.is_some() && !project.flags.is_locked() && search.find().is_err() {
+            return self.lock(project, Refresh::MissingPackages);
+        }
+        Ok(lock)
+    }
+
     /// The current lock, which is written first if need be and the flags allow it.
-    pub(crate) fn lock(&self, workspace: &Workspace, update: bool) -> Result<LockFile> {
-        let (path, old) = (workspace.lock_path(), workspace.lock()?);
-        let stale = staleness(workspace, old.as_ref())?;
-        match (stale, &old) {
-            (None, Some(old)) if !update => return Ok(old.clone()),
-            (Some(error), _) if workspace.flags.is_locked() => return Err(error.into()),
+    pub(crate) fn lock(&self, project: &Project, refresh: Refresh) -> Result<LockFile> {
+        let (path, old) = (project.lock_path(), project.lock()?);
+        let has_gap =
+            |file: &LockFile| file.lock.toolkits.iter().any(|entry| entry.versions.is_some());
+        let needs_solving = match refresh {
+            Refresh::Nothing => false,
+            Refresh::MissingPackages => {
+                old.as_ref().is_some_and(has_gap) && !project.flags.is_locked()
+            }
+            Refresh::Everything => true,
+        };
+        match (staleness(project, old.as_ref())?, &old) {
+            (None, Some(old)) if !needs_solving => return Ok(old.clone()),
+            (Some(error), _) if project.flags.is_locked() => return Err(error.into()),
             _ => {}
         }
         let old = old.as_ref().map(|file| &file.lock);
         let spinner = self.ui.spinner("Solving", "packages from conda-forge");
-        let lock = self.installer()?.lock(&workspace.policy, old, update)?;
+        let NewLock { lock, warnings } = self.installer()?.lock(&project.policy, old, refresh)?;
         drop(spinner);
+        warnings.iter().for_each(|warning| self.ui.warn(warning));
         if old != Some(&lock) {
-            if workspace.flags.is_locked() {
+            if project.flags.is_locked() {
                 return Err(Error::check("newer packages would change gpu.lock")
                     .hint("run it without `--locked` or `--frozen`")
                     .into());
@@ -64,7 +145,7 @@ impl<'a> Provisioner<'a> {
         let is_new =
             |toolkit: &&LockedToolkit| old.is_none_or(|old| !old.toolkits.contains(toolkit));
         for toolkit in lock.toolkits.iter().filter(is_new) {
-            let packages = count(toolkit.packages.len() + toolkit.libraries.len(), "package");
+            let packages = count(toolkit.all_packages().count(), "package");
             let platform = toolkit.platform.name();
             self.ui.status("Locked", format!("CUDA {} for {platform}, {packages}", toolkit.nvcc));
         }
@@ -77,6 +158,18 @@ impl<'a> Provisioner<'a> {
     pub(crate) fn toolkit(&self, locked: &LockedToolkit, request: &Request) -> Result<Toolkit> {
         let search = Search { store: &self.store, request, locked: Some(locked) };
         match search.find() {
+            Err(error) if locked.packages.is_empty() => {
+                let hint = format!(
+                    "the lock has no packages for it: run `cargo gpu lock` with a network, or set {}=1",
+                    vars::UNLOCKED
+                );
+                return Err(error.hint(hint).into());
+            }
+            Err(missing) if self.is_offline && !missing.notes.is_empty() => {
+                let message =
+                    format!("CUDA {} is not installed, and the network is off", locked.nvcc);
+                return Err(Error { message, ..missing }.into());
+            }
             Err(_) if !matches!(request, Request::Folder(_)) => {}
             found => return Ok(found?),
         }
@@ -109,6 +202,13 @@ impl<'a> Provisioner<'a> {
         };
         let root = match root.filter(is_usable) {
             Some(root) => root,
+            None if locked.packages.is_empty() => {
+                let error =
+                    Error::machine(format!("CUDA {} has no compute-sanitizer here", locked.nvcc));
+                return Err(error
+                    .hint("run `cargo gpu lock` with a network, which adds one")
+                    .into());
+            }
             None => self.toolkit_in_store(locked)?.0,
         };
         if !env::is_program(&root.join(PROGRAM)) {
@@ -122,14 +222,39 @@ impl<'a> Provisioner<'a> {
         Ok(root.join(PROGRAM))
     }
 
+    pub(crate) fn host_compiler(&self, locked: &LockedToolkit) -> Result<()> {
+        let Some(prefix) = self.store.host_compiler(locked) else { return Ok(()) };
+        let is_sound = || env::is_program(&prefix.compiler_program("g++"));
+        self.install("the host compiler", (&prefix, &locked.host_compiler), is_sound)
+    }
+
     pub(crate) fn libraries(&self, locked: &LockedToolkit) -> Result<()> {
         let Some(prefix) = self.store.libraries(locked) else { return Ok(()) };
-        let is_sound = || {
-            let links = files::children(&prefix.library_folder(), "");
-            !links.is_empty() && links.iter().all(|link| link.exists())
-        };
+        let is_sound =
+            || files::children(&prefix.library_folder(), "").iter().all(|link| link.exists());
         let what = format!("the pinned library set of CUDA {}", locked.release);
         self.install(&what, (&prefix, &locked.libraries), is_sound)
+    }
+
+    /// Installs again whatever has lost a file since it was installed.
+    pub(crate) fn mend(&self, locked: &LockedToolkit) -> Result<()> {
+        let installs = [
+            (Some(self.store.toolkit(locked)), &locked.packages),
+            (self.store.host_compiler(locked), &locked.host_compiler),
+            (self.store.libraries(locked), &locked.libraries),
+        ];
+        for (prefix, packages) in installs {
+            let Some(prefix) = prefix.filter(Prefix::is_complete) else { continue };
+            let lost = || gpu_install::lost_file(&prefix, packages);
+            if let Some(file) = lost() {
+                self.ui.status("Mending", format!("the store, which has lost {}", file.display()));
+                let name = prefix.0.file_name().unwrap_or_default().to_string_lossy();
+                self.install(&format!("a whole copy of {name}"), (&prefix, packages), || {
+                    lost().is_none()
+                })?;
+            }
+        }
+        Ok(())
     }
 
     fn install(
@@ -155,10 +280,10 @@ impl<'a> Provisioner<'a> {
 }
 
 /// The error that says how the lock is behind the policy. `None` if it is current.
-pub(crate) fn staleness(workspace: &Workspace, lock: Option<&LockFile>) -> Result<Option<Error>> {
+pub(crate) fn staleness(project: &Project, lock: Option<&LockFile>) -> Result<Option<Error>> {
     let error = match lock {
-        None => Error::check(format!("{} does not exist", workspace.lock_path().display())),
-        Some(file) => match file.lock.differences(&workspace.policy, Platform::host()?) {
+        None => Error::check(format!("{} does not exist", project.lock_path().display())),
+        Some(file) => match file.lock.differences(&project.policy, Platform::host()?) {
             differences if differences.is_empty() => return Ok(None),
             differences => Error::check("gpu.lock is out of date").notes(differences),
         },
@@ -167,14 +292,16 @@ pub(crate) fn staleness(workspace: &Workspace, lock: Option<&LockFile>) -> Resul
 }
 
 /// For this repository's chores: installs conda `specs` in the store, and gives their prefix.
-pub fn install_tools(label: &str, specs: &[&str]) -> Result<PathBuf> {
+/// Of what they need, it leaves out the packages whose names start with one of `without`.
+pub fn install_tools(label: &str, specs: &[&str], without: &[&str]) -> Result<PathBuf> {
     let ui = Ui::new(&OutputFlags::default());
     let provisioner = Provisioner::new(&ui, false)?;
     let name = format!("{label}-{}", Digest::of_all(specs).short());
     let prefix = Prefix(provisioner.store.root().join("tools").join(name));
     if !prefix.is_complete() {
         let specs: Vec<_> = specs.iter().map(ToString::to_string).collect();
-        let packages = provisioner.installer()?.solve(&specs, Platform::host()?, &[])?;
+        let mut packages = provisioner.installer()?.solve(&specs, Platform::host()?, &[])?;
+        packages.retain(|package| !without.iter().any(|start| package.name.starts_with(start)));
         provisioner.install(label, (&prefix, &packages), || true)?;
     }
     Ok(prefix.0)

@@ -1,30 +1,33 @@
 //! The cargo workspace that a command works on.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use cargo_metadata::{Metadata, Package};
 use gpu_core::{
     Error,
     config::{Kernels, Policy},
-    lock,
 };
-use gpu_host::lockfile::{self, LockFile};
+use gpu_host::lockfile;
 
-use crate::{cargo, cli::WorkspaceFlags};
+use crate::{cargo, cli::WorkspaceFlags, project::Project};
 
 pub(crate) struct Workspace {
-    pub(crate) flags: WorkspaceFlags,
+    pub(crate) project: Project,
     /// Of the members alone.
     pub(crate) metadata: Metadata,
-    pub(crate) policy: Policy,
 }
 
 impl Workspace {
     pub(crate) fn open(flags: &WorkspaceFlags) -> Result<Self> {
         let metadata = cargo::metadata(flags, &["--no-deps"])?;
-        let unread = Self { flags: flags.clone(), metadata, policy: Policy::default() };
-        Ok(Self { policy: unread.read_manifest(Policy::from_manifest)?, ..unread })
+        let project = Project {
+            root: metadata.workspace_root.clone().into(),
+            output_folder: metadata.target_directory.clone().into(),
+            policy: Policy::default(),
+            flags: flags.clone(),
+        };
+        let mut workspace = Self { project, metadata };
+        workspace.project.policy = workspace.read_manifest(Policy::from_manifest)?;
+        Ok(workspace)
     }
 
     /// Gives `read` the text and the name of the root manifest.
@@ -34,15 +37,6 @@ impl Workspace {
     ) -> Result<T> {
         let manifest = self.metadata.workspace_root.join("Cargo.toml");
         Ok(read(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?)
-    }
-
-    pub(crate) fn lock_path(&self) -> PathBuf {
-        self.metadata.workspace_root.join(lock::FILE_NAME).into()
-    }
-
-    /// The lock as it is, current or not.
-    pub(crate) fn lock(&self) -> Result<Option<LockFile>> {
-        Ok(LockFile::read(&self.lock_path())?)
     }
 
     pub(crate) fn kernel_members(&self) -> impl Iterator<Item = &Package> {
@@ -58,7 +52,7 @@ impl Workspace {
         let cargo_lock = std::fs::read_to_string(self.metadata.workspace_root.join("Cargo.lock"));
         Ok(self.kernel_members().next().is_some()
             || cargo_lock.is_ok_and(|text| text.contains("name = \"gpu-build\""))
-            || cargo::metadata(&self.flags, &["--all-features"])?
+            || cargo::metadata(&self.project.flags, &["--all-features"])?
                 .packages
                 .iter()
                 .any(is_kernel_crate))

@@ -1,27 +1,24 @@
-//! Makes the static library, and tells cargo what to link.
+//! Gathers the objects of a crate into one static library.
 
 use std::process::Command;
 
 use gpu_core::{Error, Result, bindings, config::Output, receipt::BuiltModule, verify};
-use gpu_host::{files, setup::Setup};
+use gpu_host::files;
 
-use crate::cargo::{self, Package};
+use crate::cargo::Package;
 
-/// Gives the functions that the library defines.
-pub(crate) fn link(
-    package: &Package,
-    setup: &Setup,
-    modules: &[BuiltModule],
-) -> Result<Vec<String>> {
-    if let Some(libraries) = &setup.libraries {
-        cargo::tell(
-            "rustc-link-search",
-            format!("native={}", libraries.library_folder().display()),
-        );
-    }
+pub(crate) struct Archive {
+    /// Its file is `lib{name}.a` in `OUT_DIR`.
+    pub(crate) name: String,
+    /// The functions that it defines, sorted.
+    pub(crate) functions: Vec<String>,
+}
+
+/// `None` if no module is an object.
+pub(crate) fn make(package: &Package, modules: &[BuiltModule]) -> Result<Option<Archive>> {
     let objects: Vec<_> = modules.iter().filter(|it| it.output == Output::Static).collect();
     if objects.is_empty() {
-        return Ok(Vec::new());
+        return Ok(None);
     }
     let name = format!("{}_kernels", package.name.replace('-', "_"));
     let archive = package.out_dir.join(format!("lib{name}.a"));
@@ -47,17 +44,8 @@ pub(crate) fn link(
     };
     let (mut nm, mut ar) = (Command::new("nm"), Command::new("ar"));
     nm.arg("-APg");
-    let symbols = verify::distinct_symbols(&binutils(nm)?, &objects)?;
+    let functions = verify::distinct_symbols(&binutils(nm)?, &objects)?;
     ar.arg("crsD").arg(&archive);
     binutils(ar)?;
-
-    for folder in [&package.out_dir, &setup.toolkit.lib] {
-        cargo::tell("rustc-link-search", format!("native={}", folder.display()));
-    }
-    // Unbundled, cudart is linked once however many kernel crates a program has.
-    let own = format!("static={name}");
-    for library in [&own, "static:-bundle=cudart_static", "stdc++", "dl", "rt", "pthread"] {
-        cargo::tell("rustc-link-lib", library);
-    }
-    Ok(symbols)
+    Ok(Some(Archive { name, functions }))
 }

@@ -3,7 +3,6 @@
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
-    time::{Duration, UNIX_EPOCH},
 };
 
 use gpu_core::{Error, Result, receipt::Event};
@@ -18,6 +17,8 @@ pub(crate) struct Package {
     /// Has no links in it, like the paths that compilers report.
     pub(crate) root: PathBuf,
     pub(crate) out_dir: PathBuf,
+    /// `out_dir` as cargo spells it, which may be through a link.
+    pub(crate) out_dir_as_given: PathBuf,
 }
 
 impl Package {
@@ -31,6 +32,7 @@ impl Package {
             name: variable("CARGO_PKG_NAME")?.to_string_lossy().into_owned(),
             root: fs_err::canonicalize(variable("CARGO_MANIFEST_DIR")?)?,
             out_dir: fs_err::canonicalize(variable("OUT_DIR")?)?,
+            out_dir_as_given: variable("OUT_DIR")?,
         })
     }
 
@@ -57,11 +59,6 @@ pub(crate) fn tell(key: &str, value: impl Display) {
 
 pub(crate) fn watch_variables<'a>(names: impl IntoIterator<Item = &'a str>) {
     names.into_iter().for_each(|name| tell("rerun-if-env-changed", name));
-}
-
-/// A watched path that is newer than the script's start would have it run again at once.
-pub(crate) fn back_date(path: &Path) -> Result<()> {
-    Ok(fs_err::File::open(path)?.file().set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))?)
 }
 
 pub(crate) fn has_feature(name: &str) -> bool {

@@ -19,6 +19,7 @@ mod archive;
 mod cargo;
 mod compile;
 mod events;
+mod link;
 mod script;
 mod situation;
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use gpu_core::{
-    Error, Result,
+    Error, ErrorKind, Result,
     bindings::{self, Item},
     config::Output,
     plan::{self, Context, Module, Plan},
@@ -12,16 +12,25 @@ use gpu_core::{
     vars, verify,
     version::Version,
 };
-use gpu_host::{cache, env, files, inputs::Inputs, setup::Setup};
+use gpu_host::{
+    cache, env, files,
+    inputs::Inputs,
+    setup::Setup,
+    trial::{self, VersionCheck},
+};
 
 use crate::{
     Build, archive, cargo,
     cargo::Package,
     compile::{self, Compiled},
+    link,
 };
 
 /// The oldest driver that reads what `--compress-mode` makes.
 const COMPRESS_MODE_DRIVER: Version = Version::new(12, 4);
+
+/// The flag with which nvcc accepts any version of the host compiler.
+const WAIVER: &str = "allow-unsupported-compiler";
 
 pub(crate) fn run(build: &Build) -> Result<()> {
     let Build { package, situation, .. } = build;
@@ -70,10 +79,23 @@ fn with_kernels(
     inputs: &mut BTreeSet<Input>,
 ) -> Result<Built> {
     let plan = plan(build, setup, sources)?;
-    let results = compile::all(build, setup, &plan.modules, seen)?;
+    let libraries = link::find_libraries(&plan.link, setup)?;
+    let results = compile::all(build, setup, &plan.modules, seen).map_err(|error| {
+        if error.kind != ErrorKind::Compile {
+            return error;
+        }
+        let is_waived = plan.modules.iter().any(|module| module.flags.has(WAIVER));
+        trial::explain(
+            error,
+            setup,
+            if is_waived { VersionCheck::Waived } else { VersionCheck::Enforced },
+        )
+    })?;
     inputs.extend(results.inputs);
 
     let mut warnings = Vec::from_iter(setup.selection.warning());
+    warnings.extend_from_slice(&setup.off_lock);
+    warnings.extend(libraries.iter().filter_map(|library| library.warning.clone()));
     warnings.extend(plan::idle_excludes(&build.situation.config, sources));
     let mut modules = Vec::new();
     for (module, compiled) in plan.modules.iter().zip(results.modules) {
@@ -90,7 +112,9 @@ fn with_kernels(
         modules.push(built);
     }
     plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
-    let symbols = archive::link(&build.package, setup, &modules)?;
+    let archive = archive::make(&build.package, &modules)?;
+    link::instruct_cargo(&build.package, setup, archive.as_ref(), &libraries)?;
+    let symbols = archive.map(|archive| archive.functions).unwrap_or_default();
 
     let mut said = BTreeSet::new();
     warnings.retain(|warning| said.insert(warning.clone()));
@@ -117,7 +141,7 @@ fn plan(build: &Build, setup: &Setup, sources: &[String]) -> Result<Plan> {
     };
     let plan = Plan::new(&build.situation.config, &context)?;
     for module in &plan.modules {
-        if !module.flags.has("allow-unsupported-compiler") {
+        if !module.flags.has(WAIVER) {
             setup.host_compiler.check(&setup.toolkit)?;
         }
         let mut folders = module.flags.search_path.iter();
@@ -202,7 +226,7 @@ fn abridged(warning: &str) -> String {
 fn watch_stamp(out_dir: &Path) -> Result<()> {
     let stamp = out_dir.join(receipt::STAMP_NAME);
     fs_err::write(&stamp, "")?;
-    cargo::back_date(&stamp)?;
+    files::back_date(&stamp)?;
     cargo::tell("rerun-if-changed", stamp.display());
     Ok(())
 }

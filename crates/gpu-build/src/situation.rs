@@ -1,17 +1,19 @@
 //! What a build starts from: the manifest, the lock and this machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpu_core::{
     Error, ErrorKind, Result,
     config::{Kernels, Platform, Policy},
+    lock,
     selection::Origin,
+    target::Target,
     vars,
 };
 use gpu_host::{
-    env,
+    env, files,
     lockfile::{self, LockFile},
-    setup::{self, Overrides, Setup},
+    setup::{self, Fixed, Overrides, Setup},
     store::Store,
     toolkit::Request,
 };
@@ -41,48 +43,58 @@ impl Situation {
         if std::env::var_os("DOCS_RS").is_some() {
             return Ok(Self { config, store: None, setup: Err("DOCS_RS is set".to_owned()) });
         }
-        cargo::watch_variables([vars::TOOLKIT, vars::HOME]);
-        let lock = read_lock(package)?;
+        cargo::watch_variables([vars::TOOLKIT, vars::HOME, vars::UNLOCKED]);
+        let (lock, archs) = read_project(package)?;
+        let fixed = lock.as_ref().map_or(Fixed::Archs(&archs), Fixed::Lock);
         let store = Store::locate();
         if config.optional
-            && let Some(reason) = reason_to_skip(&store, lock.as_ref(), package)?
+            && let Some(reason) = reason_to_skip(&store, fixed, package)?
         {
             return Ok(Self { config, store: None, setup: Err(reason) });
         }
 
         let store = store?;
-        let setup = Setup::resolve(&store, lock.as_ref(), &Overrides::default())?;
+        let setup = Setup::resolve(&store, fixed, &Overrides::default(), &package.out_dir)?;
         watch(&setup, package);
         Ok(Self { config, store: Some(store), setup: Ok(setup) })
     }
 }
 
-fn read_lock(package: &Package) -> Result<Option<LockFile>> {
+/// The lock of the workspace that is building, and for want of one the `archs` of its manifest.
+fn read_project(package: &Package) -> Result<(Option<LockFile>, Vec<Target>)> {
     let from_command = env::path(vars::LOCK);
-    let Some(path) = from_command.clone().or_else(|| search_lock(package)) else { return Ok(None) };
-    package.watch(&path);
-    let file = LockFile::read(&path)?;
-    if let Some(file) = file.as_ref().filter(|_| from_command.is_none()) {
-        check_current(file)?;
+    let root = match &from_command {
+        Some(lock) => lock.parent().map(Path::to_owned),
+        None => find_workspace(package),
+    };
+    let Some(root) = root else { return Ok((None, Vec::new())) };
+    let (manifest, lock) = (root.join("Cargo.toml"), root.join(lock::FILE_NAME));
+    package.watch(&manifest);
+    package.watch(&lock);
+    let lock = LockFile::read(&lock)?;
+    if from_command.is_some() {
+        return Ok((lock, Vec::new()));
     }
-    Ok(file)
+    let policy =
+        Policy::from_manifest(&lockfile::read_text(&manifest)?, &manifest.to_string_lossy())?;
+    if let Some(lock) = &lock {
+        check_current(lock, &policy)?;
+    }
+    Ok((lock, policy.archs()))
 }
 
-fn search_lock(package: &Package) -> Option<PathBuf> {
+fn find_workspace(package: &Package) -> Option<PathBuf> {
     // A published crate may have a Cargo.lock of its own, which is not the one that is building.
     let is_packaged = package.root.join("Cargo.toml.orig").exists();
     let own = (!is_packaged).then(|| package.root.clone());
     let starts = [Some(package.out_dir.clone()), env::path("PWD"), own];
-    LockFile::search(&package.name, &Vec::from_iter(starts.into_iter().flatten()))
+    lockfile::find_workspace(&package.name, &Vec::from_iter(starts.into_iter().flatten()))
 }
 
 /// Plain cargo cannot update the lock, so it says when the policy has moved on.
-fn check_current(file: &LockFile) -> Result<()> {
-    let manifest = file.path.with_file_name("Cargo.toml");
-    let policy =
-        Policy::from_manifest(&lockfile::read_text(&manifest)?, &manifest.to_string_lossy())?;
+fn check_current(file: &LockFile, policy: &Policy) -> Result<()> {
     let Ok(platform) = Platform::host() else { return Ok(()) };
-    let differences = file.lock.differences(&policy, platform);
+    let differences = file.lock.differences(policy, platform);
     if differences.is_empty() {
         return Ok(());
     }
@@ -96,27 +108,30 @@ fn check_current(file: &LockFile) -> Result<()> {
     Ok(())
 }
 
-/// Only a missing toolkit excuses an optional crate, and only if none was asked for.
+/// Only something that is not installed excuses an optional crate, and only if no toolkit was
+/// asked for.
 fn reason_to_skip(
     store: &Result<Store>,
-    lock: Option<&LockFile>,
+    fixed: Fixed<'_>,
     package: &Package,
 ) -> Result<Option<String>> {
     let request = Request::new(None)?;
     if env::is_on(vars::REQUIRE) || request != Request::Default {
         return Ok(None);
     }
-    let missing = match store.clone().and_then(|it| setup::find_toolkit(&it, lock, &request)) {
+    let missing = match store.clone().and_then(|it| setup::find_installed(&it, fixed, &request)) {
         Err(error) if error.kind == ErrorKind::Machine => error,
         _ => return Ok(None),
     };
     cargo::watch_variables([vars::REQUIRE, "PATH"].into_iter().chain(vars::TOOLKIT_ROOTS));
     if let Ok(store) = store {
         // Where this fails no toolkit can be installed either.
-        if !store.toolkits().exists() && std::fs::create_dir_all(store.toolkits()).is_ok() {
-            cargo::back_date(&store.toolkits())?;
+        for folder in ["toolkits", "compilers", "libraries"].map(|name| store.root().join(name)) {
+            if !folder.exists() && std::fs::create_dir_all(&folder).is_ok() {
+                files::back_date(&folder)?;
+            }
+            package.watch(folder);
         }
-        package.watch(store.toolkits());
     }
     Ok(Some(missing.message))
 }
@@ -124,12 +139,14 @@ fn reason_to_skip(
 fn watch(setup: &Setup, package: &Package) {
     cargo::watch_variables(vars::TARGET_LISTS.into_iter().chain(vars::HOST_COMPILERS));
     cargo::watch_variables(setup::compiler_variables().chain([vars::LINEINFO]));
-    if setup.locked.is_none() {
+    if setup.locked.is_none() || setup::is_unlocked() {
         cargo::watch_variables(vars::TOOLKIT_ROOTS);
     }
     if setup.selection.is_local || !matches!(setup.selection.origin, Origin::Named(_)) {
         cargo::watch_variables(["CUDA_VISIBLE_DEVICES"]);
     }
     package.watch(setup.toolkit.program("nvcc"));
+    // Cargo runs the script again if this is gone, as it is when the store was deleted.
+    package.watch(setup.environment.anchor());
     package.watch(&setup.host_compiler.path);
 }

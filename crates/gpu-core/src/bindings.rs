@@ -4,6 +4,8 @@ use crate::{config::Output, plan::item_name};
 
 /// Where artifacts are, under `OUT_DIR`.
 pub const FOLDER: &str = "gpu";
+/// Under `OUT_DIR`: a link to the environment's libraries.
+pub const LIBRARY_FOLDER: &str = ".gpu-libraries";
 
 /// One module's item.
 pub struct Item<'a> {

@@ -47,6 +47,7 @@ const FLAGS: &[(&[&str], bool, Role)] = &[
     (&["-U", "--undefine-macro"], true, Role::Preprocessor("-U")),
     (&["-I", "--include-path"], true, Role::Preprocessor("-I")),
     (&["-isystem", "--system-include"], true, Role::Preprocessor("-isystem")),
+    (&["-idirafter"], true, Role::Preprocessor("-idirafter")),
     (&["-ccbin", "--compiler-bindir"], true, Role::HostCompiler),
     (&["-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code",
        "--gpu-name"], false, Role::SetsArch),
@@ -154,7 +155,7 @@ impl Flags {
             return Err(Error::input(format!("{option} {value:?} is not one line of text"))
                 .hint("give it a value with no line break"));
         }
-        if matches!(option, "-I" | "-isystem") {
+        if matches!(option, "-I" | "-isystem" | "-idirafter") {
             self.search_path.push(value.to_owned());
         }
         // Joined, so that a value which starts with `@` or `-` is not read as an option.
@@ -180,10 +181,12 @@ impl Flags {
         self.preprocessor.iter().cloned().chain(own).collect()
     }
 
-    /// The preprocessor's arguments in nvcc's spelling. `None` if its shell would misread one.
+    /// The preprocessor's arguments in nvcc's spelling. `None` if it lacks one, or its shell
+    /// would misread one.
     pub fn preprocessor_for_nvcc(&self) -> Option<Vec<String>> {
         let spell = |option: &String| {
-            let is_plain = option.chars().all(|c| is_plain_char(c) || c == '=');
+            let is_plain = option.chars().all(|c| is_plain_char(c) || c == '=')
+                && !option.starts_with("-idirafter");
             is_plain.then(|| {
                 option
                     .strip_prefix("-isystem")

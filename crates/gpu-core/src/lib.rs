@@ -9,6 +9,7 @@ mod text;
 
 pub mod arch;
 pub mod bindings;
+pub mod catalog;
 pub mod config;
 pub mod digest;
 pub mod dump;
@@ -20,6 +21,7 @@ pub mod image;
 pub mod library;
 pub mod lock;
 pub mod machine;
+pub mod missing;
 pub mod plan;
 pub mod preprocessed;
 pub mod receipt;

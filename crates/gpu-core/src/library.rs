@@ -1,4 +1,4 @@
-//! The CUDA libraries that can be pinned and watched. A new one is one row of the table.
+//! The CUDA libraries that are watched: asked for their version, and guarded against drift.
 
 use std::{fmt, str::FromStr};
 
@@ -47,8 +47,6 @@ pub struct Library {
     pub stem: &'static str,
     /// Files `lib{stem}{part}.so.{major}` that it loads, and that must be of its own version.
     pub parts: &'static [&'static str],
-    /// The conda package that holds its headers and brings the rest along.
-    pub package: &'static str,
     pub call: VersionCall,
     pub flavour: Flavour,
 }
@@ -59,7 +57,6 @@ pub const LIBRARIES: &[Library] = &[
         title: "cuBLAS",
         stem: "cublas",
         parts: &["Lt"],
-        package: "libcublas-dev",
         call: VersionCall::WritesParts("cublasGetProperty"),
         flavour: Flavour::Returns("cublasGetCudartVersion"),
     },
@@ -78,7 +75,6 @@ pub const LIBRARIES: &[Library] = &[
             "_engines_tensor_ir",
             "_ext",
         ],
-        package: "cudnn",
         call: VersionCall::Returns("cudnnGetVersion"),
         flavour: Flavour::Returns("cudnnGetCudartVersion"),
     },
@@ -87,7 +83,6 @@ pub const LIBRARIES: &[Library] = &[
         title: "NCCL",
         stem: "nccl",
         parts: &[],
-        package: "nccl",
         call: VersionCall::WritesCode("ncclGetVersion"),
         flavour: Flavour::TextAfter("+cuda"),
     },
@@ -96,7 +91,6 @@ pub const LIBRARIES: &[Library] = &[
         title: "NVRTC",
         stem: "nvrtc",
         parts: &[],
-        package: "cuda-nvrtc-dev",
         call: VersionCall::WritesPair("nvrtcVersion"),
         flavour: Flavour::OwnVersion,
     },
@@ -114,43 +108,10 @@ impl FromStr for Library {
     fn from_str(text: &str) -> Result<Self> {
         let found = LIBRARIES.iter().find(|library| library.key.eq_ignore_ascii_case(text.trim()));
         found.copied().ok_or_else(|| {
-            Error::input(format!("`{text}` is not a library that can be pinned"))
+            Error::input(format!("`{text}` is not a library that is watched"))
                 .hint(did_you_mean(text, LIBRARIES.iter().map(|library| library.key)))
         })
     }
 }
 
 serde_as_text!(Library);
-
-/// The leading parts of a version: `2` is met by any 2.x, `9.10` by any 9.10.x.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Requirement(String);
-
-impl Requirement {
-    pub fn is_met_by(&self, version: &str) -> bool {
-        version.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    }
-}
-
-impl fmt::Display for Requirement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl FromStr for Requirement {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let version = text.trim().trim_end_matches(".*");
-        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
-        if version.split('.').all(is_number) {
-            Ok(Self(version.to_owned()))
-        } else {
-            Err(Error::input(format!("`{text}` is not a library version"))
-                .hint("write its leading numbers, such as \"2\" or \"9.10\""))
-        }
-    }
-}
-
-serde_as_text!(Requirement);

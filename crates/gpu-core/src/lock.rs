@@ -6,16 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    config::{self, Platform, Policy},
+    catalog::DRIVER_STUB_PACKAGE,
+    config::{self, CompilerRequirement, LibraryName, LibraryRequirement, Platform, Policy},
     digest::Digest,
     join,
-    library::{Library, Requirement},
     target::Target,
     version::Version,
 };
 
 pub const FILE_NAME: &str = "gpu.lock";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+
+/// The only keys of `libraries` that a reader of format 1 knows.
+const FORMAT_1_LIBRARIES: [&str; 4] = ["cublas", "cudnn", "nccl", "nvrtc"];
+
+pub type Libraries = BTreeMap<LibraryName, LibraryRequirement>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,12 +34,16 @@ pub struct Lock {
 
 /// What the manifest asked for when the lock was written.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Requirements {
     /// The first is the default.
     pub toolkit: Vec<Version>,
+    /// Whether the manifest named no toolkit, and the machine's own was taken for want of a network.
     #[serde(default)]
-    pub libraries: BTreeMap<Library, Requirement>,
+    pub toolkit_from_machine: bool,
+    pub host_compiler: Option<CompilerRequirement>,
+    #[serde(default)]
+    pub libraries: Libraries,
 }
 
 /// One release on one platform.
@@ -47,10 +56,25 @@ pub struct LockedToolkit {
     pub ptx_isa: Version,
     /// The oldest driver for its SASS, as the CUDA release that the driver supports.
     pub min_driver: Version,
+    /// Set in place of `packages`, for a machine's own toolkit that was locked with no network.
+    pub versions: Option<PartVersions>,
+    #[serde(default)]
     pub packages: Vec<Package>,
+    /// gcc and its C library headers, if `host-compiler` is set.
+    #[serde(default)]
+    pub host_compiler: Vec<Package>,
     /// The pinned libraries and what they need, as built for this release.
     #[serde(default)]
     pub libraries: Vec<Package>,
+}
+
+/// The parts of a toolkit besides nvcc that have a version of their own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PartVersions {
+    pub ptxas: String,
+    pub nvvm: String,
+    pub cudart: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -70,29 +94,94 @@ pub fn identity(packages: &[Package]) -> Digest {
     Digest::of_all(packages.iter().map(|package| package.sha256.as_str()))
 }
 
+/// The version of the package of this name.
+pub fn version_in<'a>(packages: &'a [Package], name: &str) -> Option<&'a str> {
+    packages.iter().find(|package| package.name == name).map(|package| package.version.as_str())
+}
+
 impl LockedToolkit {
-    pub fn version_of(&self, package: &str) -> Option<&str> {
-        let mut all = self.packages.iter().chain(&self.libraries);
-        all.find(|it| it.name == package).map(|it| it.version.as_str())
+    /// An entry that has only what follows from its release.
+    pub fn empty(release: Version, platform: Platform) -> Self {
+        Self {
+            release,
+            platform,
+            nvcc: release.to_string(),
+            ptx_isa: release.ptx_isa(),
+            min_driver: release.first_of_major(),
+            versions: None,
+            packages: Vec::new(),
+            host_compiler: Vec::new(),
+            libraries: Vec::new(),
+        }
+    }
+
+    pub fn part_versions(&self) -> PartVersions {
+        let version = |name| version_in(&self.packages, name).unwrap_or(&self.nvcc).to_owned();
+        self.versions.clone().unwrap_or_else(|| PartVersions {
+            ptxas: version("cuda-nvcc-tools"),
+            nvvm: version("cuda-nvvm-tools"),
+            cudart: version("cuda-cudart"),
+        })
+    }
+
+    /// Whether the packages say which libraries a build may see. If not, as in a lock of format 1
+    /// or one with only versions, a build sees all that its toolkit has.
+    pub fn fixes_environment(&self) -> bool {
+        version_in(&self.packages, DRIVER_STUB_PACKAGE).is_some()
     }
 
     /// The requirements that its libraries do not meet.
     pub fn unmet<'a>(
         &self,
-        wanted: &'a BTreeMap<Library, Requirement>,
-    ) -> impl Iterator<Item = (&'a Library, &'a Requirement)> {
+        wanted: &'a Libraries,
+    ) -> impl Iterator<Item = (&'a LibraryName, &'a LibraryRequirement)> {
         wanted.iter().filter(|(library, requirement)| {
-            !self.version_of(library.package).is_some_and(|it| requirement.is_met_by(it))
+            let locked = version_in(&self.libraries, library.package());
+            !locked.is_some_and(|version| requirement.version.is_met_by(version))
         })
+    }
+
+    pub fn all_packages(&self) -> impl Iterator<Item = &Package> {
+        self.packages.iter().chain(&self.host_compiler).chain(&self.libraries)
     }
 }
 
 impl Lock {
-    pub fn new(policy: &Policy, mut toolkits: Vec<LockedToolkit>) -> Self {
+    /// It has the oldest format that can hold it, so that an old lock stays as it is.
+    pub fn new(
+        archs: Vec<Target>,
+        requirements: Requirements,
+        mut toolkits: Vec<LockedToolkit>,
+    ) -> Self {
         toolkits.sort_by_key(|toolkit| (toolkit.release, toolkit.platform));
-        let libraries = policy.libraries.clone();
-        let requirements = Requirements { toolkit: policy.toolkits(), libraries };
-        Self { version: FORMAT, archs: policy.archs(), requirements, toolkits }
+        let fits_format_1 = !requirements.toolkit_from_machine
+            && requirements.host_compiler.is_none()
+            && requirements.libraries.iter().all(|(name, wanted)| {
+                FORMAT_1_LIBRARIES.contains(&name.as_str())
+                    && !wanted.headers_only
+                    && wanted.version.to_string() != "*"
+            })
+            && toolkits.iter().all(|entry| entry.versions.is_none() && !entry.fixes_environment());
+        Self { version: if fits_format_1 { 1 } else { FORMAT }, archs, requirements, toolkits }
+    }
+
+    /// The policy that this lock was written for, as far as it records it.
+    pub fn policy(&self) -> Policy {
+        let mut policy = Policy::default();
+        policy.set_toolkits(&self.requirements.toolkit);
+        policy.set_archs(&self.archs);
+        policy.host_compiler.clone_from(&self.requirements.host_compiler);
+        policy.libraries.clone_from(&self.requirements.libraries);
+        policy
+    }
+
+    /// The releases to lock for `policy`. A toolkit that was taken from a machine stays until the
+    /// manifest names one.
+    pub fn releases_for(&self, policy: &Policy) -> Vec<Version> {
+        if self.requirements.toolkit_from_machine && !policy.names_toolkit() {
+            return self.requirements.toolkit.clone();
+        }
+        policy.toolkits()
     }
 
     /// `file` names the lock in errors.
@@ -131,10 +220,13 @@ impl Lock {
                 && !name.starts_with('.')
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+!".contains(c))
         };
-        let packages = self.toolkits.iter().flat_map(|it| it.packages.iter().chain(&it.libraries));
+        let packages = self.toolkits.iter().flat_map(LockedToolkit::all_packages);
         let names =
             packages.flat_map(|it| [&it.name, &it.version, &it.channel, &it.subdir, &it.file]);
-        let mut names = names.chain(self.toolkits.iter().map(|toolkit| &toolkit.nvcc));
+        let parts = self.toolkits.iter().flat_map(|toolkit| &toolkit.versions);
+        let mut names = names
+            .chain(self.toolkits.iter().map(|toolkit| &toolkit.nvcc))
+            .chain(parts.flat_map(|parts| [&parts.ptxas, &parts.nvvm, &parts.cudart]));
         match names.find(|name| !is_plain(name)) {
             Some(name) => Some(format!("{name:?} is not a plain name")),
             None => self.requirements.toolkit.is_empty().then(|| "it names no toolkit".to_owned()),
@@ -180,10 +272,12 @@ impl Lock {
                 found.push(format!("{what}: the lock has [{locked}], and [{wanted}] is wanted"));
             }
         };
-        let pins = |pins: &BTreeMap<Library, Requirement>| {
-            join(pins.iter().map(|(library, version)| format!("{library} {version}")), ", ")
+        let pins = |pins: &Libraries| {
+            join(pins.iter().map(|(library, version)| format!("{library} = {version}")), ", ")
         };
-        compare("toolkit", join(&self.requirements.toolkit, ", "), join(policy.toolkits(), ", "));
+        let Requirements { toolkit, host_compiler, .. } = &self.requirements;
+        compare("toolkit", join(toolkit, ", "), join(self.releases_for(policy), ", "));
+        compare("host-compiler", join(host_compiler, ""), join(&policy.host_compiler, ""));
         compare("archs", join(&self.archs, ", "), join(policy.archs(), ", "));
         compare("libraries", pins(&self.requirements.libraries), pins(&policy.libraries));
 
@@ -198,6 +292,9 @@ impl Lock {
         for toolkit in &self.toolkits {
             for (library, wanted) in toolkit.unmet(&self.requirements.libraries) {
                 found.push(format!("CUDA {} lacks {library} {wanted}", toolkit.release));
+            }
+            if host_compiler.is_some() == toolkit.host_compiler.is_empty() {
+                found.push(format!("CUDA {} has another host compiler", toolkit.release));
             }
         }
         found
@@ -216,8 +313,15 @@ impl fmt::Display for Lock {
         writeln!(f, "version = {}", self.version)?;
         writeln!(f, "archs = [{}]", quoted(self.archs.iter().map(|target| target.bare())))?;
         writeln!(f, "\n[requirements]\ntoolkit = [{}]", quoted(&self.requirements.toolkit))?;
-        for (library, version) in &self.requirements.libraries {
-            writeln!(f, "libraries.{library} = \"{version}\"")?;
+        if self.requirements.toolkit_from_machine {
+            writeln!(f, "toolkit-from-machine = true")?;
+        }
+        if let Some(compiler) = &self.requirements.host_compiler {
+            writeln!(f, "host-compiler = \"{compiler}\"")?;
+        }
+        for (library, requirement) in &self.requirements.libraries {
+            let quote = if library.as_str().contains('.') { "\"" } else { "" };
+            writeln!(f, "libraries.{quote}{library}{quote} = {requirement}")?;
         }
         for toolkit in &self.toolkits {
             writeln!(f, "\n[[toolkit]]\nrelease = \"{}\"", toolkit.release)?;
@@ -225,16 +329,24 @@ impl fmt::Display for Lock {
             writeln!(f, "nvcc = \"{}\"", toolkit.nvcc)?;
             writeln!(f, "ptx-isa = \"{}\"", toolkit.ptx_isa)?;
             writeln!(f, "min-driver = \"{}\"", toolkit.min_driver)?;
-            write_packages(f, "packages", &toolkit.packages)?;
-            if !toolkit.libraries.is_empty() {
-                write_packages(f, "libraries", &toolkit.libraries)?;
+            if let Some(PartVersions { ptxas, nvvm, cudart }) = &toolkit.versions {
+                writeln!(
+                    f,
+                    "versions = {{ ptxas = \"{ptxas}\", nvvm = \"{nvvm}\", cudart = \"{cudart}\" }}"
+                )?;
             }
+            write_packages(f, "packages", &toolkit.packages)?;
+            write_packages(f, "host-compiler", &toolkit.host_compiler)?;
+            write_packages(f, "libraries", &toolkit.libraries)?;
         }
         Ok(())
     }
 }
 
 fn write_packages(f: &mut fmt::Formatter<'_>, key: &str, packages: &[Package]) -> fmt::Result {
+    if packages.is_empty() {
+        return Ok(());
+    }
     writeln!(f, "{key} = [")?;
     for Package { name, version, channel, subdir, file, size, sha256 } in packages {
         writeln!(
@@ -244,4 +356,55 @@ fn write_packages(f: &mut fmt::Formatter<'_>, key: &str, packages: &[Package]) -
         )?;
     }
     writeln!(f, "]")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FROM_MACHINE: &str = r#"# Written by `cargo gpu lock`. Commit it, and do not edit it.
+version = 2
+archs = ["80"]
+
+[requirements]
+toolkit = ["12.4"]
+toolkit-from-machine = true
+
+[[toolkit]]
+release = "12.4"
+platform = "linux-64"
+nvcc = "12.4.131"
+ptx-isa = "8.4"
+min-driver = "12.0"
+versions = { ptxas = "12.4.131", nvvm = "12.4.131", cudart = "12.4.127" }
+"#;
+
+    fn differences(table: &str) -> Vec<String> {
+        let policy = Policy::from_own_file(table, "gpu.toml").unwrap();
+        Lock::parse(FROM_MACHINE, FILE_NAME).unwrap().differences(&policy, Platform::Linux64)
+    }
+
+    #[test]
+    fn a_machines_toolkit_stays_current_until_another_is_named() {
+        assert_eq!(differences("archs = 80"), [""; 0]);
+        assert_eq!(differences("archs = 80\ntoolkit = 12.4"), [""; 0]);
+        assert!(differences("archs = 80\ntoolkit = 12.9")[0].starts_with("toolkit:"));
+    }
+
+    #[test]
+    fn a_new_host_compiler_or_library_makes_the_lock_stale() {
+        assert!(
+            differences("archs = 80\nhost-compiler = 'gcc 11'")[0].contains("[gcc 11] is wanted")
+        );
+        assert!(differences("archs = 80\nlibraries.zlib = 1")[0].starts_with("libraries:"));
+    }
+
+    #[test]
+    fn what_is_read_is_written_back_unchanged() {
+        let requirements = "host-compiler = \"gcc 11\"\n\
+            libraries.cudnn = { version = \"9\", headers-only = true }\n\
+            libraries.\"ruamel.yaml\" = \"*\"\n\n[[toolkit]]";
+        let text = FROM_MACHINE.replace("\n[[toolkit]]", requirements);
+        assert_eq!(Lock::parse(&text, FILE_NAME).unwrap().to_string(), text);
+    }
 }

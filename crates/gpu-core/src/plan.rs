@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    config::{Define, Group, Kernels, Output},
+    config::{Define, Group, Kernels, LinkedLibrary, Output},
     flags::{self, Flags},
     gate::Gate,
     image::Image,
@@ -64,6 +64,8 @@ pub struct Plan {
     pub modules: Vec<Module>,
     pub skipped: Vec<SkippedGroup>,
     pub required: Vec<Required>,
+    /// The `link` lists of the crate and of the groups that are built, in that order.
+    pub link: Vec<LinkedLibrary>,
 }
 
 /// What a plan depends on besides the crate's own config.
@@ -109,6 +111,7 @@ impl Plan {
                 images: images.clone(),
                 flags: flags.clone(),
             }));
+            plan.link.extend_from_slice(group.map_or(&config.link, |group| &group.link));
             let kernels = group.map_or(&config.require, |group| &group.require).to_vec();
             plan.required.push(Required { kernels, group: name.cloned(), targets });
         }

@@ -23,6 +23,8 @@ pub enum Origin {
     Named(String),
     Gpus,
     Lock,
+    /// `archs`, where there is no lock to have it.
+    Manifest,
     Fallback,
 }
 
@@ -32,6 +34,7 @@ impl fmt::Display for Origin {
             Self::Named(name) => name,
             Self::Gpus => "the visible GPUs",
             Self::Lock => "gpu.lock",
+            Self::Manifest => "Cargo.toml",
             Self::Fallback => "the default",
         })
     }
@@ -51,6 +54,8 @@ pub struct Sources<'a> {
     /// Called only if the answer matters, since it starts the driver.
     pub gpus: &'a dyn Fn() -> Vec<Sm>,
     pub locked: &'a [Target],
+    /// Where `locked` was read: the lock, or the manifest.
+    pub locked_from: Origin,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,14 +75,14 @@ impl Selection {
             Some((name, list)) => {
                 let words = target::parse_words(list).map_err(|e| e.note(format!("in {name}")))?;
                 let origin = if words == [Word::Locked] {
-                    Origin::Lock
+                    sources.locked_from.clone()
                 } else {
                     Origin::Named(name.clone())
                 };
                 (origin, words)
             }
             None if !(sources.gpus)().is_empty() => (Origin::Gpus, vec![Word::Native]),
-            None if !sources.locked.is_empty() => (Origin::Lock, vec![Word::Locked]),
+            None if !sources.locked.is_empty() => (sources.locked_from.clone(), vec![Word::Locked]),
             None => (Origin::Fallback, vec![Word::Target(FALLBACK.into())]),
         };
         let mut targets = BTreeSet::new();
@@ -90,10 +95,19 @@ impl Selection {
             targets.extend(members);
         }
         let targets: Vec<_> = targets.into_iter().collect();
-        support
-            .check(&targets)
-            .map_err(|error| error.note(format!("targets come from {origin}")))?;
-        Ok(Self { targets, origin, expansions, is_local: words.contains(&Word::Native) })
+        let is_local = words.contains(&Word::Native);
+        let gpus = if is_local { (sources.gpus)() } else { Vec::new() };
+        let is_new_gpu = |gpu: &&Sm| !support.archs.contains(&Arch::from(**gpu));
+        let checked = match gpus.iter().filter(is_new_gpu).find(|gpu| gpu.first_release().is_none())
+        {
+            Some(gpu) => Err(support.lacks(Arch::from(*gpu)).hint(
+                "this GPU is newer than the toolkit: lock a newer one, or pass an older `--arch`, \
+                 whose PTX will run on it",
+            )),
+            None => support.check(&targets),
+        };
+        checked.map_err(|error| error.note(format!("targets come from {origin}")))?;
+        Ok(Self { targets, origin, expansions, is_local })
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -182,7 +196,11 @@ impl Support {
     fn lacks(&self, arch: Arch) -> Error {
         let as_release = Version::new(arch.sm.major(), arch.sm.minor());
         let set = |release| format!("`toolkit = \"{release}\"` in [workspace.metadata.gpu]");
+        let renamed = Arch { sm: arch.sm.current_name(), ..arch };
         let hint = match arch.releases() {
+            _ if self.archs.contains(&renamed) => {
+                format!("CUDA 13 calls this GPU {}: use {}", renamed.sm, renamed.bare())
+            }
             Some((_, Some(last))) if self.release > last => {
                 format!("CUDA {last} is the last that has it: set {}", set(last))
             }
@@ -210,12 +228,13 @@ mod tests {
     use crate::ErrorKind;
 
     fn choose(named: Option<&str>, gpus: &[u32], locked: &str) -> Result<Selection> {
-        let archs = "75 80 86 89 90 90a 100 100f 120".split(' ').map(|it| it.parse().unwrap());
+        let archs = "75 80 86 89 90 90a 100 100f 110 120".split(' ').map(|it| it.parse().unwrap());
         let support = Support { release: Version::new(13, 1), archs: archs.collect() };
         let sources = Sources {
             named: named.map(|list| ("--arch".to_owned(), list.to_owned())),
             gpus: &|| gpus.iter().copied().map(Sm).collect(),
             locked: &target::parse_fixed(locked).unwrap_or_default(),
+            locked_from: Origin::Lock,
         };
         Selection::choose(&sources, &support)
     }
@@ -236,13 +255,14 @@ mod tests {
     #[test]
     fn all_major_keeps_the_oldest_arch() {
         let targets = choose(Some("all-major"), &[], "").unwrap().targets;
-        assert_eq!(join(targets, " "), "sm_75 sm_80 sm_90 sm_100 sm_120");
+        assert_eq!(join(targets, " "), "sm_75 sm_80 sm_90 sm_100 sm_110 sm_120");
     }
 
     #[test]
     fn a_refused_arch_comes_with_its_own_way_out() {
         for (list, hint) in [
             ("70", "CUDA 12.9 is the last"),
+            ("101", "calls this GPU sm_110"),
             ("107", "CUDA 13.4 is the first"),
             ("80a", "no `a` variant"),
             ("12.4", "is a CUDA release"),
@@ -254,6 +274,12 @@ mod tests {
             assert!(error.hint.as_ref().unwrap().contains(hint), "{error}");
         }
         assert_eq!(choose(Some("native"), &[], "80").unwrap_err().kind, ErrorKind::Machine);
+    }
+
+    #[test]
+    fn a_visible_gpu_is_never_taken_for_a_cuda_release() {
+        let hint = choose(None, &[130], "").unwrap_err().hint.unwrap();
+        assert!(hint.starts_with("this GPU is newer than the toolkit"), "{hint}");
     }
 
     #[test]

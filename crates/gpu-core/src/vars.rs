@@ -9,6 +9,8 @@ pub const CACHE_SIZE: &str = "CARGO_GPU_CACHE_SIZE";
 /// A program to put in front of nvcc, such as sccache.
 pub const LAUNCHER: &str = "CARGO_GPU_LAUNCHER";
 pub const REQUIRE: &str = "CARGO_GPU_REQUIRE";
+/// `1` builds with this machine's toolkit, although it is not the locked one.
+pub const UNLOCKED: &str = "CARGO_GPU_UNLOCKED";
 /// The URL that conda channels are found under.
 pub const MIRROR: &str = "CARGO_GPU_MIRROR";
 /// Seconds that a driver or library may take to answer.
@@ -22,6 +24,10 @@ pub const LINEINFO: &str = "CARGO_GPU_LINEINFO";
 pub const LOCK: &str = "CARGO_GPU_INTERNAL_LOCK";
 /// From the command to build scripts, which do not track it: the file to append events to.
 pub const EVENTS: &str = "CARGO_GPU_INTERNAL_EVENTS";
+
+/// From the command to what it runs: `1` says that there is no driver, and the stub is on the
+/// loader's path in its place.
+pub const DRIVER_STUB: &str = "CARGO_GPU_INTERNAL_DRIVER_STUB";
 
 /// From a build script to rustc: a `smoke::Groups`. `gpu_smoke::run!` has to spell the name out.
 pub const GROUPS: &str = "CARGO_GPU_GROUPS";
@@ -58,3 +64,17 @@ pub const WITHHELD_FROM_NVCC: [&str; 8] = [
     "CICC_PATH",
     "NVVMIR_LIBRARY_DIR",
 ];
+
+/// Whether the command or a kernel crate's build script reads this variable.
+pub fn is_read(name: &str) -> bool {
+    let others = [PREPEND_FLAGS, APPEND_FLAGS, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
+    let lists: [&[&str]; 6] = [
+        &TARGET_LISTS,
+        &TOOLKIT_ROOTS,
+        &HOST_COMPILERS,
+        &INCLUDE_PATHS,
+        &HOST_COMPILER_INPUTS,
+        &others,
+    ];
+    name.starts_with("CARGO_GPU_") || lists.iter().any(|list| list.contains(&name))
+}

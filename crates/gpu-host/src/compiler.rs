@@ -6,9 +6,9 @@ use std::{
     process::Command,
 };
 
-use gpu_core::{Error, Result, vars};
+use gpu_core::{Error, Result, config::CompilerRequirement, vars};
 
-use crate::{env, files, toolkit::Toolkit};
+use crate::{env, files, store::Prefix, toolkit::Toolkit};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostCompiler {
@@ -17,19 +17,38 @@ pub struct HostCompiler {
     pub banner: String,
     /// `None` for clang, whose limits nvcc checks by itself.
     pub gcc_major: Option<u32>,
+    /// Its folder in the store, if it is the one that `host-compiler` locks.
+    pub locked: Option<Prefix>,
 }
 
 impl HostCompiler {
-    /// The one that the user names; else `g++`, or if that is too new an installed older one.
-    /// The result may still be too new: see [`Self::check`].
-    pub fn find(toolkit: &Toolkit, from_flags: Option<&str>) -> Result<Self> {
+    /// The one that the user names; else the locked one; else `g++`, or if that is too new an
+    /// installed older one. The result may still be too new: see [`Self::check`].
+    pub fn find(
+        toolkit: &Toolkit,
+        from_flags: Option<&str>,
+        locked: Option<&Prefix>,
+    ) -> Result<Self> {
         let named = from_flags.map(|value| ("-ccbin", value.to_owned()));
         let in_variable = || vars::HOST_COMPILERS.iter().find_map(|it| Some((*it, env::text(it)?)));
-        if let Some((origin, value)) = named.or_else(in_variable) {
+        let is_locked = |value: &str| {
+            locked.is_some_and(|prefix| prefix.compiler_program("g++") == Path::new(value))
+        };
+        if let Some((origin, value)) = named.or_else(in_variable)
+            && !is_locked(&value)
+        {
             return Self::named(&value).ok_or_else(|| {
                 Error::machine(format!("{origin} names `{value}`, which is not a working compiler"))
                     .hint("point it at g++, or unset it")
             });
+        }
+        if let Some(prefix) = locked {
+            let found = Self::at(&prefix.compiler_program("g++")).filter(|_| prefix.is_complete());
+            let found = found.ok_or_else(|| {
+                Error::machine("the locked host compiler is not on this machine")
+                    .hint("run `cargo gpu sync` to install it")
+            })?;
+            return Ok(Self { locked: Some(prefix.clone()), ..found });
         }
         let default = env::programs("g++").find_map(|path| Self::at(&path));
         if let Some(default) = default.clone().filter(|it| it.suits(toolkit)) {
@@ -39,7 +58,7 @@ impl HostCompiler {
         let others = others.filter_map(|path| Self::at(&path)).filter(|it| it.suits(toolkit));
         others.max_by_key(|it| it.gcc_major).or(default).ok_or_else(|| {
             Error::machine("nvcc needs g++, and there is none on PATH")
-                .hint("install it (`apt-get install g++`), or name one in NVCC_CCBIN")
+                .hint(format!("{}; or install g++, or name one in NVCC_CCBIN", how_to_lock()))
         })
     }
 
@@ -60,24 +79,41 @@ impl HostCompiler {
         let banner = ask("--version")?;
         let major = || ask("-dumpversion")?.split('.').next()?.parse().ok();
         let gcc_major = if banner.contains("clang") { None } else { major() };
-        Some(Self { path: std::path::absolute(path).ok()?, banner, gcc_major })
+        Some(Self { path: std::path::absolute(path).ok()?, banner, gcc_major, locked: None })
     }
 
     fn suits(&self, toolkit: &Toolkit) -> bool {
         self.gcc_major.zip(toolkit.facts.newest_gcc).is_none_or(|(own, newest)| own <= newest)
     }
 
+    /// Fails if it is a newer gcc than the toolkit accepts.
     pub fn check(&self, toolkit: &Toolkit) -> Result<()> {
-        match toolkit.facts.newest_gcc {
-            Some(newest) if !self.suits(toolkit) => Err(Error::machine(format!(
-                "CUDA {} accepts gcc {newest} at most",
-                toolkit.release()
-            ))
+        let Some(newest) = toolkit.facts.newest_gcc.filter(|_| !self.suits(toolkit)) else {
+            return Ok(());
+        };
+        let hint = if self.locked.is_some() {
+            format!("set `host-compiler = \"gcc {newest}\"`, or lock a newer toolkit")
+        } else {
+            format!("{}; or install g++-{newest}, or lock a newer toolkit", how_to_lock())
+        };
+        Err(Error::machine(format!("CUDA {} accepts gcc {newest} at most", toolkit.release()))
             .note(format!("found: {self}"))
-            .hint(format!("install g++-{newest}, or lock a newer toolkit"))),
-            _ => Ok(()),
-        }
+            .hint(hint))
     }
+
+    /// The version of the C library whose headers it reads, such as `2.41`.
+    pub fn glibc(&self) -> Option<String> {
+        let mut command = Command::new(&self.path);
+        command.args(["-E", "-dM", "-xc++", "-include", "features.h", "-"]);
+        let macros = String::from_utf8(command.output().ok()?.stdout).ok()?;
+        let value = |start| macros.lines().find_map(|line| line.strip_prefix(start));
+        Some(format!("{}.{}", value("#define __GLIBC__ ")?, value("#define __GLIBC_MINOR__ ")?))
+    }
+}
+
+/// The first way out of any trouble with this machine's compiler.
+pub(crate) fn how_to_lock() -> String {
+    format!("add `host-compiler = \"{}\"` to [workspace.metadata.gpu]", CompilerRequirement::USUAL)
 }
 
 impl fmt::Display for HostCompiler {

@@ -10,6 +10,7 @@ use std::{
 use gpu_core::{
     arch::Sm,
     machine::{Driver, DriverState, Gpu},
+    vars,
     version::Version,
 };
 use libloading::{Library, Symbol};
@@ -39,6 +40,11 @@ pub fn query() -> Driver {
         Ok(gpus) => (DriverState::Ready, gpus),
         Err(state) => (state, Vec::new()),
     };
+    if state == DriverState::Stub && env::is_on(vars::DRIVER_STUB) {
+        return Driver::unusable(DriverState::Missing(
+            "only the toolkit's stub is here".to_owned(),
+        ));
+    }
     Driver { state, library: file_of(cuda.0, "cuInit"), cuda: cuda.version().ok(), gpus }
 }
 

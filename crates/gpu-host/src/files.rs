@@ -6,6 +6,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
 /// Replaces `path` in one step, creating its folder. Readers see the old file or the new.
@@ -40,6 +41,29 @@ pub fn write_if_changed(path: &Path, content: &[u8]) -> io::Result<()> {
         return Ok(());
     }
     write_atomically(path, content)
+}
+
+/// Makes `link` lead to `target`, creating its folder.
+pub fn link(link: &Path, target: &Path) -> io::Result<()> {
+    if std::fs::read_link(link).is_ok_and(|old| old == target) {
+        return Ok(());
+    }
+    fs_err::create_dir_all(link.parent().unwrap_or(link))?;
+    match fs_err::os::unix::fs::symlink(target, link) {
+        // Another process may have made the same link in the meantime.
+        Err(_) if std::fs::read_link(link).is_ok_and(|old| old == target) => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            remove(link)?;
+            fs_err::os::unix::fs::symlink(target, link)
+        }
+        result => result,
+    }
+}
+
+/// Makes a file look old. Cargo runs a build script again if a path that it watches is newer than
+/// the script's start.
+pub fn back_date(path: &Path) -> io::Result<()> {
+    fs_err::File::open(path)?.file().set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))
 }
 
 /// Removes a file or a folder, if there is one.

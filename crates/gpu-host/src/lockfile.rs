@@ -28,18 +28,18 @@ impl LockFile {
         let lock = Lock::parse(&read_text(path)?, &path.display().to_string())?;
         Ok(Some(Self::new(path.to_owned(), lock)))
     }
+}
 
-    /// Under plain cargo, the lock of the workspace that is building `package`: the nearest one
-    /// above any of `starts` whose Cargo.lock has that package.
-    pub fn search(package: &str, starts: &[PathBuf]) -> Option<PathBuf> {
-        let entry = format!("name = \"{package}\"");
-        let builds_package = |folder: &&Path| {
-            let text = std::fs::read_to_string(folder.join("Cargo.lock")).unwrap_or_default();
-            text.lines().any(|line| line == entry)
-        };
-        let workspaces = starts.iter().filter_map(|start| start.ancestors().find(builds_package));
-        workspaces.map(|folder| folder.join(lock::FILE_NAME)).find(|path| path.is_file())
-    }
+/// Under plain cargo, the root of the workspace that is building `package`: a folder above one of
+/// `starts` whose Cargo.lock has that package. One with a gpu.lock comes first.
+pub fn find_workspace(package: &str, starts: &[PathBuf]) -> Option<PathBuf> {
+    let entry = format!("name = \"{package}\"");
+    let builds_package = |folder: &&Path| {
+        let text = std::fs::read_to_string(folder.join("Cargo.lock")).unwrap_or_default();
+        text.lines().any(|line| line == entry)
+    };
+    let roots = starts.iter().filter_map(|start| start.ancestors().find(builds_package));
+    roots.min_by_key(|root| !root.join(lock::FILE_NAME).is_file()).map(Path::to_owned)
 }
 
 /// Reads a file that people edit.

@@ -2,14 +2,14 @@
 //!
 //! The command and each build script resolve them with this one function, so that they agree.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::Path};
 
 use gpu_core::{
     Error, Result,
     flags::Flags,
     lock::LockedToolkit,
     receipt::Conditions,
-    selection::{Selection, Sources},
+    selection::{Origin, Selection, Sources, Support},
     target::Target,
     vars,
 };
@@ -17,9 +17,10 @@ use gpu_core::{
 use crate::{
     compiler::HostCompiler,
     driver, env,
+    environment::{Contents, Environment},
     lockfile::LockFile,
     store::{Prefix, Store},
-    toolkit::{self, Request, Search, Toolkit},
+    toolkit::{Request, Search, Toolkit},
 };
 
 /// What the command's flags ask for. They reach build scripts as variables.
@@ -47,90 +48,161 @@ impl Overrides {
     }
 }
 
+/// What a project has fixed for its builds.
+#[derive(Debug, Clone, Copy)]
+pub enum Fixed<'a> {
+    Lock(&'a LockFile),
+    /// There is no lock, and these are the manifest's `archs`.
+    Archs(&'a [Target]),
+}
+
+impl<'a> Fixed<'a> {
+    fn lock(self) -> Option<&'a LockFile> {
+        match self {
+            Self::Lock(file) => Some(file),
+            Self::Archs(_) => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Setup {
     pub toolkit: Toolkit,
     pub locked: Option<LockedToolkit>,
     pub host_compiler: HostCompiler,
+    pub environment: Environment,
     pub selection: Selection,
-    /// Where the pinned libraries are, if there are any.
-    pub libraries: Option<Prefix>,
     /// Flags from nvcc's own variables, to go before and after a crate's.
     pub prepend: Flags,
     pub append: Flags,
+    /// A line if `CUDA_HOME` or its kin names a toolkit that is not used.
     pub passed_over: Option<String>,
+    /// A line for each part that the user chose in place of the locked one.
+    pub off_lock: Vec<String>,
     pub conditions: Conditions,
 }
 
 impl Setup {
-    pub fn resolve(store: &Store, lock: Option<&LockFile>, overrides: &Overrides) -> Result<Self> {
+    /// The environment is made under `spare_folder` if the store cannot be written.
+    pub fn resolve(
+        store: &Store,
+        fixed: Fixed<'_>,
+        overrides: &Overrides,
+        spare_folder: &Path,
+    ) -> Result<Self> {
         let request = Request::new(overrides.toolkit.as_deref())?;
-        let locked = lock.map(|file| request.entry(&file.lock, store)).transpose()?;
-        let search = Search { store, request: &request, locked };
+        let locked = locked_entry(store, fixed, &request)?;
+        let search = search(store, &request, locked);
         let toolkit = search.find()?;
+        let selection = select(overrides, fixed, &toolkit.facts.support)?;
 
-        let archs = lock.map_or(&[][..], |file| &file.lock.archs);
-        let selection = select(overrides, archs, &toolkit.facts.support)?;
+        let (prepend, mut append) = (flags_in(vars::PREPEND_FLAGS)?, flags_in(vars::APPEND_FLAGS)?);
+        let named = append.host_compiler.as_ref().or(prepend.host_compiler.as_ref());
+        let locked_compiler = locked.and_then(|locked| store.host_compiler(locked));
+        let wanted_compiler =
+            locked_compiler.as_ref().filter(|prefix| prefix.is_complete() || !is_unlocked());
+        let host_compiler =
+            HostCompiler::find(&toolkit, named.map(String::as_str), wanted_compiler)?;
 
         let libraries = locked.and_then(|locked| store.libraries(locked));
         if libraries.as_ref().is_some_and(|prefix| !prefix.is_complete()) {
             return Err(Error::machine("the pinned libraries are not installed")
                 .hint("run `cargo gpu sync`"));
         }
-
         let in_store = locked.map(|locked| store.toolkit(locked));
-        in_store.iter().chain(&libraries).for_each(Prefix::mark_used);
+        in_store.iter().chain(&libraries).chain(&locked_compiler).for_each(Prefix::mark_used);
 
-        let (prepend, mut append) = (flags_in(vars::PREPEND_FLAGS)?, flags_in(vars::APPEND_FLAGS)?);
-        let named = append.host_compiler.as_ref().or(prepend.host_compiler.as_ref());
-        let host_compiler = HostCompiler::find(&toolkit, named.map(String::as_str))?;
+        let mismatch = locked.and_then(|locked| toolkit.mismatch(Some(locked)));
+        let contents = Contents {
+            toolkit: &toolkit,
+            limit: locked.filter(|locked| locked.fixes_environment() && mismatch.is_none()),
+            libraries: libraries.as_ref(),
+            requested: fixed.lock().map(|file| &file.lock.requirements.libraries),
+            host_compiler: host_compiler.locked.as_ref(),
+        };
+        let environment = Environment::make(&contents, store.root())
+            .or_else(|_| Environment::make(&contents, spare_folder))?;
+        if libraries.is_some() && !environment.is_seen_by_nvcc {
+            append.preprocess("-isystem", &environment.include().to_string_lossy())?;
+        }
 
-        let mut environment = environment();
+        let mut variables = compiler_settings();
         if overrides.lineinfo || env::is_on(vars::LINEINFO) {
-            environment.insert(vars::LINEINFO.to_owned(), "1".to_owned());
+            variables.insert(vars::LINEINFO.to_owned(), "1".to_owned());
             append.extend(&Flags::parse(["-lineinfo"])?);
         }
-        for folder in libraries.iter().flat_map(include_folders) {
-            append.preprocess("-isystem", &folder.to_string_lossy())?;
+        let mut off_lock = Vec::new();
+        if let Some(why) = mismatch {
+            off_lock.push(format!("{} is set, so {toolkit} is used: {why}", vars::UNLOCKED));
         }
-
+        if locked_compiler.is_some() && host_compiler.locked.is_none() {
+            off_lock.push(format!("{host_compiler} is used in place of the locked host compiler"));
+        }
         let conditions = Conditions {
-            lock: lock.map(|file| file.digest.clone()),
-            toolkit: format!("{toolkit} ({})", toolkit.facts.identity),
+            lock: fixed.lock().map(|file| file.digest.clone()),
+            toolkit: format!("{toolkit} ({}) as {}", toolkit.facts.identity, environment.name()),
             host_compiler: host_compiler.to_string(),
             targets: selection.targets.clone(),
-            environment,
+            environment: variables,
         };
-        let passed_over = search.passed_over(&toolkit);
-        let locked = locked.cloned();
         Ok(Self {
+            passed_over: search.passed_over(&toolkit),
+            locked: locked.cloned(),
             toolkit,
-            locked,
             host_compiler,
+            environment,
             selection,
-            libraries,
             prepend,
             append,
-            passed_over,
+            off_lock,
             conditions,
         })
     }
 }
 
-/// The toolkit alone, for a caller that can do without one.
-pub fn find_toolkit(store: &Store, lock: Option<&LockFile>, request: &Request) -> Result<Toolkit> {
-    let locked = lock.map(|file| request.entry(&file.lock, store)).transpose()?;
-    Search { store, request, locked }.find()
+/// Whether the user accepts this machine's toolkit in place of the locked one.
+pub fn is_unlocked() -> bool {
+    env::is_on(vars::UNLOCKED)
+}
+
+/// The toolkit, if it and all else that the lock names is installed.
+pub fn find_installed(store: &Store, fixed: Fixed<'_>, request: &Request) -> Result<Toolkit> {
+    let locked = locked_entry(store, fixed, request)?;
+    let toolkit = search(store, request, locked).find()?;
+    if let Some(locked) = locked {
+        let compiler = store.host_compiler(locked).filter(|_| !is_unlocked());
+        if !compiler.iter().chain(&store.libraries(locked)).all(Prefix::is_complete) {
+            return Err(Error::machine("the locked compiler or libraries are not installed"));
+        }
+    }
+    Ok(toolkit)
+}
+
+fn locked_entry<'a>(
+    store: &Store,
+    fixed: Fixed<'a>,
+    request: &Request,
+) -> Result<Option<&'a LockedToolkit>> {
+    fixed.lock().map(|file| request.entry(&file.lock, store)).transpose()
+}
+
+fn search<'a>(
+    store: &'a Store,
+    request: &'a Request,
+    locked: Option<&'a LockedToolkit>,
+) -> Search<'a> {
+    Search { store, request, locked: locked.filter(|_| !is_unlocked()) }
 }
 
 /// Chooses the targets on this machine.
-pub fn select(
-    overrides: &Overrides,
-    locked: &[Target],
-    support: &gpu_core::selection::Support,
-) -> Result<Selection> {
+pub fn select(overrides: &Overrides, fixed: Fixed<'_>, support: &Support) -> Result<Selection> {
     let gpus = || driver::probe().gpus.iter().map(|gpu| gpu.arch).collect();
-    Selection::choose(&Sources { named: overrides.named_targets(), gpus: &gpus, locked }, support)
+    let (locked, locked_from) = match fixed {
+        Fixed::Lock(file) => (&file.lock.archs[..], Origin::Lock),
+        Fixed::Archs(archs) => (archs, Origin::Manifest),
+    };
+    let sources = Sources { named: overrides.named_targets(), gpus: &gpus, locked, locked_from };
+    Selection::choose(&sources, support)
 }
 
 /// The variables that change what nvcc makes.
@@ -139,12 +211,7 @@ pub fn compiler_variables() -> impl Iterator<Item = &'static str> {
     flags.into_iter().chain(vars::INCLUDE_PATHS).chain(vars::HOST_COMPILER_INPUTS)
 }
 
-pub fn include_folders(libraries: &Prefix) -> Vec<PathBuf> {
-    let folders = toolkit::layouts("include", &["include"]).into_iter();
-    folders.map(|folder| libraries.0.join(folder)).filter(|folder| folder.is_dir()).collect()
-}
-
-fn environment() -> BTreeMap<String, String> {
+fn compiler_settings() -> BTreeMap<String, String> {
     compiler_variables().filter_map(|name| Some((name.to_owned(), env::text(name)?))).collect()
 }
 

@@ -52,6 +52,11 @@ impl Prefix {
     pub fn library_folder(&self) -> PathBuf {
         self.0.join("pinned")
     }
+
+    /// In a prefix of a host compiler: the program that is usually called `name`.
+    pub fn compiler_program(&self, name: &str) -> PathBuf {
+        self.0.join(format!("bin/{}-conda-linux-gnu-{name}", std::env::consts::ARCH))
+    }
 }
 
 impl Store {
@@ -77,6 +82,12 @@ impl Store {
 
     pub fn toolkit(&self, locked: &LockedToolkit) -> Prefix {
         self.prefix("toolkits", &locked.release.to_string(), &locked.packages)
+    }
+
+    /// `None` if no host compiler is locked.
+    pub fn host_compiler(&self, locked: &LockedToolkit) -> Option<Prefix> {
+        let prefix = || self.prefix("compilers", "gcc", &locked.host_compiler);
+        (!locked.host_compiler.is_empty()).then(prefix)
     }
 
     /// `None` if no library is pinned.

@@ -2,15 +2,15 @@
 
 use std::{
     fs::{File, TryLockError},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
-use gpu_core::{Error, Result, config::Platform, library::LIBRARIES, lock::Package};
-use gpu_host::{files, store::Prefix, toolkit};
+use gpu_core::{Error, Result, config::Platform, lock::Package};
+use gpu_host::{environment, files, store::Prefix};
 use rattler::package_cache::PackageCache;
 use rattler_conda_types::{
-    PackageRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier,
+    PackageRecord, PrefixRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier,
 };
 
 use crate::{Installer, Progress, channel, reporter::Reporter, solve};
@@ -101,19 +101,23 @@ fn beside(prefix: &Prefix, ending: &str) -> PathBuf {
     prefix.0.with_added_extension(ending)
 }
 
-/// Gathers the libraries that can be pinned, so that one folder can go on the loader's path.
+/// Gathers the prefix's libraries, so that one folder can go on the loader's path.
 fn link_libraries(prefix: &Prefix) -> Result<()> {
-    let folder = prefix.library_folder();
-    for place in toolkit::layouts("lib", &["lib"]) {
-        let of = |stem| files::children(&prefix.0.join(&place), &format!("lib{stem}"));
-        for file in LIBRARIES.iter().flat_map(|library| of(library.stem)) {
-            let name = file.file_name().unwrap_or_default();
-            if !folder.join(name).exists() {
-                fs_err::create_dir_all(&folder)?;
-                let target = PathBuf::from("..").join(&place).join(name);
-                fs_err::os::unix::fs::symlink(target, folder.join(name))?;
-            }
-        }
+    for (name, file) in environment::loadable_libraries(prefix) {
+        let from_prefix = file.strip_prefix(&prefix.0).unwrap_or(&file);
+        files::link(&prefix.library_folder().join(name), &Path::new("..").join(from_prefix))?;
     }
     Ok(())
+}
+
+/// A file of the packages that an installed prefix no longer has.
+pub fn lost_file(prefix: &Prefix, packages: &[Package]) -> Option<PathBuf> {
+    let lost_from = |package: &Package| {
+        let stem = package.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
+        let listing = prefix.0.join(format!("conda-meta/{stem}.json"));
+        let Ok(record) = PrefixRecord::from_path(&listing) else { return Some(listing) };
+        let mut files = record.files.iter().map(|file| prefix.0.join(file));
+        files.find(|file| file.symlink_metadata().is_err())
+    };
+    packages.iter().find_map(lost_from)
 }

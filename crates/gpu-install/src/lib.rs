@@ -6,12 +6,16 @@
 
 mod channel;
 mod install;
+mod locking;
 mod pins;
 mod reporter;
+mod solution;
 mod solve;
 
 use gpu_core::Result;
 use gpu_host::store::Store;
+pub use install::lost_file;
+pub use locking::{NewLock, Refresh};
 pub use reporter::Progress;
 
 use crate::channel::Mirror;

@@ -1,88 +1,166 @@
-//! Writes the lock for a policy, moving no pin that still meets it.
+//! Chooses the packages of a toolkit, a host compiler and a set of libraries.
 
 use gpu_core::{
     Error, ErrorKind, Result,
-    config::{Platform, Policy},
-    join,
-    lock::{Lock, LockedToolkit, Package},
+    catalog::{DRIVER_STUB_PACKAGE, Included, KNOWN_LIBRARIES},
+    config::{CompilerRequirement, Platform},
+    did_you_mean, join,
+    lock::{self, Libraries, LockedToolkit, Package},
+    target::Target,
     version::Version,
 };
 
-use crate::{Installer, channel::CHANNEL};
+use crate::{Installer, channel::CHANNEL, solution::add_missing};
 
-/// `cuda-nvcc` would add conda's own gcc, and more than double the download.
-const COMPILER: &str = "cuda-nvcc-impl";
-const JUDGE: &str = "cuda-cuobjdump";
+/// `cuda-nvcc` would add conda's newest gcc, whether or not one is wanted.
+const NVCC: &str = "cuda-nvcc-impl";
+const CUOBJDUMP: &str = "cuda-cuobjdump";
 const SANITIZER: &str = "cuda-sanitizer-api";
 
-impl Installer {
-    /// With `update`, every pin moves to the newest build that meets the policy.
-    pub fn lock(&self, policy: &Policy, old: Option<&Lock>, update: bool) -> Result<Lock> {
-        let mut toolkits = Vec::new();
-        for platform in Lock::platforms(old, policy, Platform::host()?) {
-            for release in policy.toolkits() {
-                let kept = old.filter(|_| !update).and_then(|old| old.entry(release, platform));
-                let mut toolkit = match kept {
-                    Some(kept) => kept.clone(),
-                    None => self.pin_toolkit(release, platform)?,
-                };
-                let is_same_set = old
-                    .is_some_and(|it| it.requirements.libraries.keys().eq(policy.libraries.keys()));
-                if !is_same_set || toolkit.unmet(&policy.libraries).next().is_some() {
-                    toolkit.libraries = self.pin_libraries(policy, &toolkit)?;
-                }
-                toolkits.push(toolkit);
-            }
-        }
-        Ok(Lock::new(policy, toolkits))
+/// The oldest glibc that CUDA 13 runs on. Code that is built on its headers links on any newer one.
+const GLIBC: &str = "2.28";
+
+/// Which packages are wanted: those of one release, for one kind of machine.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub(crate) release: Version,
+    pub(crate) platform: Platform,
+    pub(crate) archs: &'a [Target],
+}
+
+impl Wanted<'_> {
+    /// CUDA 12 has one build for Arm servers and another for Jetson, which cannot stand in for each
+    /// other. CUDA 13 has one for both.
+    fn is_tegra(self) -> bool {
+        self.platform == Platform::LinuxAarch64
+            && self.release.major == 12
+            && !self.archs.is_empty()
+            && self.archs.iter().all(|target| target.arch.sm.is_tegra())
     }
 
-    fn pin_toolkit(&self, release: Version, platform: Platform) -> Result<LockedToolkit> {
-        let solve = |names: &[&str]| {
-            let specs = names.iter().map(|name| format!("{name} {release}.*"));
-            self.solve(&Vec::from_iter(specs), platform, &[])
-        };
-        let packages = match solve(&["cuda-version", COMPILER, JUDGE, SANITIZER]) {
-            // Not every release has a sanitizer that installs, and the rest is still of use.
-            Err(error) if error.kind == ErrorKind::Input => {
-                solve(&["cuda-version", COMPILER, JUDGE])
-            }
-            solved => solved,
-        };
-        let packages = packages.map_err(|error| {
-            let message = format!("{CHANNEL} has no CUDA {release} for {}", platform.name());
-            unmet(
-                error,
-                message,
-                "set `toolkit` to a release that it has, such as \"12.9\" or \"13.1\"",
-            )
+    /// What every solve for this release has to include.
+    fn specs(self) -> Vec<String> {
+        let mut specs = vec![format!("cuda-version {}.*", self.release)];
+        if self.platform == Platform::LinuxAarch64 {
+            specs.push(format!("arm-variant * {}", if self.is_tegra() { "tegra" } else { "sbsa" }));
+        }
+        specs
+    }
+}
+
+impl Installer {
+    /// `build` limits it to the packages of a toolkit that was locked by its versions.
+    pub(crate) fn pin_toolkit(
+        &self,
+        wanted: Wanted<'_>,
+        build: Option<&LockedToolkit>,
+    ) -> Result<LockedToolkit> {
+        let Wanted { release, platform, .. } = wanted;
+        let mut required = wanted.specs();
+        required.extend([NVCC, CUOBJDUMP].map(|name| format!("{name} {release}.*")));
+        if let Some(build) = build {
+            required.push(format!("{NVCC} {}.*", build.nvcc));
+            required.push(format!("cuda-cudart {}.*", build.part_versions().cudart));
+        }
+        let mut extras = vec![(SANITIZER, Included::Whole), (DRIVER_STUB_PACKAGE, Included::Whole)];
+        let included =
+            KNOWN_LIBRARIES.iter().filter(|library| library.included != Included::Nothing);
+        extras.extend(included.map(|library| (library.package, library.included)));
+
+        let names = extras.iter().map(|(name, _)| (*name).to_owned());
+        let index =
+            self.index(&required.iter().cloned().chain(names).collect::<Vec<_>>(), platform)?;
+        let solution = index.solve(&required, &[]).map_err(|error| {
+            let (machine, hint) = if wanted.is_tegra() {
+                (
+                    "Jetson",
+                    "use \"12.9\", or lock JetPack's own toolkit with `cargo gpu lock --offline`",
+                )
+            } else {
+                (
+                    platform.name(),
+                    "set `toolkit` to a release that it has, such as \"12.9\" or \"13.1\"",
+                )
+            };
+            unmet(error, format!("{CHANNEL} has no CUDA {release} for {machine}"), hint)
         })?;
-        let nvcc = packages.iter().find(|package| package.name == COMPILER);
+        let mut packages = solution.packages();
+        // Not every release has each of these, and the rest is still of use.
+        for (name, included) in extras {
+            let specs = [required.clone(), vec![name.to_owned()]].concat();
+            if let Ok(solution) = index.solve(&specs, &packages) {
+                let more = match included {
+                    Included::Headers => solution.headers(name),
+                    _ => solution.whole(name),
+                };
+                add_missing(&mut packages, more);
+            }
+        }
         Ok(LockedToolkit {
-            release,
-            platform,
-            nvcc: nvcc.map_or(release.to_string(), |package| package.version.clone()),
-            ptx_isa: release.ptx_isa(),
-            min_driver: release.first_of_major(),
+            nvcc: lock::version_in(&packages, NVCC).map_or(release.to_string(), str::to_owned),
             packages,
-            libraries: Vec::new(),
+            ..LockedToolkit::empty(release, platform)
         })
     }
 
-    fn pin_libraries(&self, policy: &Policy, toolkit: &LockedToolkit) -> Result<Vec<Package>> {
-        if policy.libraries.is_empty() {
+    pub(crate) fn pin_host_compiler(
+        &self,
+        compiler: &CompilerRequirement,
+        platform: Platform,
+    ) -> Result<Vec<Package>> {
+        let subdir = platform.name();
+        let specs = [
+            compiler.gcc.conda_spec(&format!("gxx_impl_{subdir}")),
+            format!("sysroot_{subdir} {GLIBC}.*"),
+        ];
+        self.solve(&specs, platform, &[]).map_err(|error| {
+            let hint = format!(
+                "set `host-compiler` to one that it has, such as \"{}\"",
+                CompilerRequirement::USUAL
+            );
+            unmet(error, format!("{CHANNEL} has no {compiler} for {subdir}"), &hint)
+        })
+    }
+
+    /// Keeps to the `preferred` packages where they still fit.
+    pub(crate) fn pin_libraries(
+        &self,
+        libraries: &Libraries,
+        wanted: Wanted<'_>,
+        preferred: &[Package],
+    ) -> Result<Vec<Package>> {
+        if libraries.is_empty() {
             return Ok(Vec::new());
         }
-        let pins = || policy.libraries.iter();
-        let mut specs: Vec<_> =
-            pins().map(|(it, version)| format!("{} {version}.*", it.package)).collect();
-        specs.push(format!("cuda-version {}.*", toolkit.release));
-        self.solve(&specs, toolkit.platform, &toolkit.libraries).map_err(|error| {
-            let wanted =
-                join(pins().map(|(it, version)| format!("{} {version}", it.title)), " with ");
-            let message = format!("{CHANNEL} has no {wanted} for CUDA {}", toolkit.release);
+        let mut specs = wanted.specs();
+        specs.extend(libraries.iter().map(|(name, pin)| pin.version.conda_spec(name.package())));
+        let names = libraries.keys().map(|name| name.package().to_owned());
+        let index =
+            self.index(&specs.iter().cloned().chain(names).collect::<Vec<_>>(), wanted.platform)?;
+        if let Some(name) = libraries.keys().find(|name| !index.has(name.package())) {
+            let others = KNOWN_LIBRARIES.iter().map(|library| library.name);
+            return Err(Error::input(format!("{CHANNEL} has no package `{}`", name.package()))
+                .note(format!("`libraries` names `{name}`"))
+                .hint(did_you_mean(
+                    name.as_str(),
+                    others.filter(|other| *other != name.as_str()),
+                )));
+        }
+        let solution = index.solve(&specs, preferred).map_err(|error| {
+            let pins = libraries.iter().map(|(name, pin)| format!("{name} {}", pin.version));
+            let message =
+                format!("{CHANNEL} has no {} for CUDA {}", join(pins, " with "), wanted.release);
             unmet(error, message, "loosen or correct the version in `libraries`")
-        })
+        })?;
+        let mut packages = Vec::new();
+        for (name, pin) in libraries {
+            let name = name.package();
+            add_missing(
+                &mut packages,
+                if pin.headers_only { solution.headers(name) } else { solution.whole(name) },
+            );
+        }
+        Ok(packages)
     }
 }
 
@@ -91,5 +169,26 @@ fn unmet(error: Error, message: String, hint: &str) -> Error {
     match error.kind {
         ErrorKind::Input => Error { message, ..error }.hint(hint),
         _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::target::parse_fixed;
+
+    use super::*;
+
+    #[test]
+    fn only_cuda_12_for_jetsons_alone_takes_the_tegra_packages() {
+        let variant = |platform, release: &str, archs| {
+            let archs = &parse_fixed(archs).unwrap_or_default();
+            Wanted { release: release.parse().unwrap(), platform, archs }.specs().get(1).cloned()
+        };
+        let arm = Platform::LinuxAarch64;
+        assert_eq!(variant(arm, "12.9", "87").unwrap(), "arm-variant * tegra");
+        for (release, archs) in [("12.9", "87 90"), ("12.9", ""), ("13.1", "110")] {
+            assert_eq!(variant(arm, release, archs).unwrap(), "arm-variant * sbsa");
+        }
+        assert_eq!(variant(Platform::Linux64, "12.9", "87"), None);
     }
 }

@@ -4,12 +4,15 @@ use gpu_core::{Error, Result, config::Platform, digest::Digest, lock::Package};
 use rattler_conda_types::{
     GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
 };
-use rattler_repodata_gateway::{ChannelConfig, Gateway, SourceConfig, fetch::CacheAction};
+use rattler_repodata_gateway::{
+    ChannelConfig, Gateway, RepoData, SourceConfig, fetch::CacheAction,
+};
 use rattler_solve::{SolverImpl, SolverTask, resolvo::Solver};
 
 use crate::{
     Installer,
     channel::{self, CHANNEL},
+    solution::{Solution, Solved},
 };
 
 /// What every machine that shares a lock is taken to have. CUDA 13 needs this glibc.
@@ -24,11 +27,12 @@ impl Installer {
         platform: Platform,
         preferred: &[Package],
     ) -> Result<Vec<Package>> {
-        let parse = |spec: &String| {
-            MatchSpec::from_str(spec, ParseStrictness::Lenient)
-                .map_err(|error| Error::input(format!("`{spec}` is not a requirement: {error}")))
-        };
-        let specs: Vec<_> = specs.iter().map(parse).collect::<Result<_>>()?;
+        Ok(self.index(specs, platform)?.solve(specs, preferred)?.packages())
+    }
+
+    /// Fetches all that could take part in solving `specs`.
+    pub(crate) fn index(&self, specs: &[String], platform: Platform) -> Result<Index> {
+        let specs = parse(specs)?;
         let query = self
             .gateway()?
             .query(
@@ -41,26 +45,7 @@ impl Installer {
             let error = channel::explain(&format!("cannot read the index of {CHANNEL}"), &error);
             if self.is_offline { error.hint("run it once without `--offline`") } else { error }
         })?;
-
-        let records = available.repodata.iter().flat_map(|part| part.iter());
-        let is_preferred = |record: &&RepoDataRecord| {
-            let name = record.package_record.name.as_normalized();
-            preferred
-                .iter()
-                .any(|it| it.name == name && it.file == record.identifier.to_file_name())
-        };
-        let task = SolverTask {
-            specs,
-            locked_packages: records.filter(is_preferred).collect(),
-            virtual_packages: SYSTEM.into_iter().filter_map(virtual_package).collect(),
-            ..SolverTask::from_iter(&available.repodata)
-        };
-        let solution = Solver.solve(task).map_err(|error| {
-            Error::input(format!("{CHANNEL} cannot meet the requirements")).note(error.to_string())
-        })?;
-        let mut packages: Vec<_> = solution.records.iter().map(package).collect::<Result<_>>()?;
-        packages.sort();
-        Ok(packages)
+        Ok(Index(available.repodata))
     }
 
     fn gateway(&self) -> Result<Gateway> {
@@ -74,6 +59,48 @@ impl Installer {
             .with_channel_config(ChannelConfig { default, ..ChannelConfig::default() })
             .finish())
     }
+}
+
+/// A part of the channel's index.
+pub(crate) struct Index(Vec<RepoData>);
+
+impl Index {
+    pub(crate) fn has(&self, package: &str) -> bool {
+        self.records().any(|record| record.package_record.name.as_normalized() == package)
+    }
+
+    /// Of two `preferred` packages with one name, the first counts.
+    pub(crate) fn solve(&self, specs: &[String], preferred: &[Package]) -> Result<Solution> {
+        let is_preferred = |record: &&RepoDataRecord| {
+            let name = record.package_record.name.as_normalized();
+            let package = preferred.iter().find(|package| package.name == name);
+            package.is_some_and(|package| package.file == record.identifier.to_file_name())
+        };
+        let task = SolverTask {
+            specs: parse(specs)?,
+            locked_packages: self.records().filter(is_preferred).collect(),
+            virtual_packages: SYSTEM.into_iter().filter_map(virtual_package).collect(),
+            ..SolverTask::from_iter(&self.0)
+        };
+        let solution = Solver.solve(task).map_err(|error| {
+            Error::input(format!("{CHANNEL} cannot meet the requirements")).note(error.to_string())
+        })?;
+        let mut chosen: Vec<_> = solution.records.iter().map(solved).collect::<Result<_>>()?;
+        chosen.sort_by(|a, b| a.package.cmp(&b.package));
+        Ok(Solution(chosen))
+    }
+
+    fn records(&self) -> impl Iterator<Item = &RepoDataRecord> {
+        self.0.iter().flat_map(RepoData::iter)
+    }
+}
+
+fn parse(specs: &[String]) -> Result<Vec<MatchSpec>> {
+    let parse_one = |spec: &String| {
+        MatchSpec::from_str(spec, ParseStrictness::Lenient)
+            .map_err(|error| Error::input(format!("`{spec}` is not a requirement: {error}")))
+    };
+    specs.iter().map(parse_one).collect()
 }
 
 pub(crate) fn subdir(platform: Platform) -> Subdir {
@@ -91,12 +118,12 @@ fn virtual_package((name, version): (&str, &str)) -> Option<GenericVirtualPackag
     })
 }
 
-fn package(record: &RepoDataRecord) -> Result<Package> {
+fn solved(record: &RepoDataRecord) -> Result<Solved> {
     let (file, facts) = (record.identifier.to_file_name(), &record.package_record);
     let sha256 = facts.sha256.ok_or_else(|| {
         Error::machine(format!("the index gives no sha256 for {file}")).hint("use another mirror")
     })?;
-    Ok(Package {
+    let package = Package {
         name: facts.name.as_normalized().to_owned(),
         version: facts.version.to_string(),
         channel: CHANNEL.to_owned(),
@@ -104,5 +131,7 @@ fn package(record: &RepoDataRecord) -> Result<Package> {
         size: facts.size.unwrap_or_default(),
         sha256: Digest::from(<[u8; 32]>::from(sha256)),
         file,
-    })
+    };
+    let name_of = |spec: &String| spec.split([' ', '=', '<', '>', '[']).next().map(str::to_owned);
+    Ok(Solved { package, needs: facts.depends.iter().filter_map(name_of).collect() })
 }

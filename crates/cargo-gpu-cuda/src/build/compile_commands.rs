@@ -4,19 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gpu_core::Error;
-use gpu_host::{files, toolkit::Toolkit};
+use gpu_host::{environment::Environment, files};
 use serde_json::json;
 
 use super::KernelCrate;
 use crate::workspace::Workspace;
 
-/// clang's own CUDA header includes this one of cuRAND's, which the toolkit need not have.
+/// clang's own CUDA header includes this one of cuRAND's, which an old lock does not have.
 const STAND_IN: &str = "curand_mtgp32_kernel.h";
 const STAND_IN_FOLDER: &str = "gpu-clang";
 
 pub(crate) fn write(
     workspace: &Workspace,
-    toolkit: &Toolkit,
+    environment: &Environment,
     crates: &[KernelCrate],
 ) -> Result<PathBuf> {
     let path = workspace.metadata.workspace_root.join("compile_commands.json").into_std_path_buf();
@@ -25,27 +25,17 @@ pub(crate) fn write(
             .hint("move it away, or delete it")
             .into());
     }
-    // clang knows NVIDIA's layout only, so it is shown one.
     let folder = workspace.metadata.target_directory.join(STAND_IN_FOLDER).into_std_path_buf();
     files::write_if_changed(&folder.join(STAND_IN), b"")?;
-    for (name, target) in [
-        ("bin", toolkit.root.join("bin")),
-        ("nvvm", toolkit.root.join("nvvm")),
-        ("include", toolkit.include.clone()),
-        ("lib", toolkit.lib.clone()),
-    ] {
-        files::remove(&folder.join(name))?;
-        fs_err::os::unix::fs::symlink(target, folder.join(name))?;
-    }
-    let folder = folder.display();
+    let (folder, cuda) = (folder.display(), environment.root.display());
     let common = [
         "clang++".to_owned(),
         "-xcuda".to_owned(),
         "-Wno-unknown-cuda-version".to_owned(),
-        format!("--cuda-path={folder}"),
+        format!("--cuda-path={cuda}"),
         format!("-idirafter{folder}"),
         // CUDA 13 keeps CUB and Thrust here.
-        format!("-isystem{folder}/include/cccl"),
+        format!("-isystem{cuda}/include/cccl"),
     ];
 
     let mut entries = Vec::new();

@@ -5,16 +5,15 @@ pub(crate) mod executables;
 mod receipts;
 mod report;
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, process::Command};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cargo_metadata::Artifact;
-use gpu_core::{Error, join, lock::LockedToolkit, target, vars};
+use gpu_core::{Error, bindings, join, lock::LockedToolkit, vars};
 use gpu_host::{
     env, files,
     lockfile::LockFile,
     setup::{Overrides, Setup},
-    toolkit::Request,
 };
 
 use self::receipts::Finding;
@@ -25,7 +24,8 @@ pub(crate) use self::{
 use crate::{
     cargo::{self, Job},
     cli::BuildFlags,
-    provision::Provisioner,
+    host::Host,
+    provision::{Provisioner, Strictness},
     ui::Ui,
     workspace::Workspace,
 };
@@ -52,21 +52,25 @@ impl<'a> Builder<'a> {
         ui: &'a Ui,
         workspace: &'a Workspace,
         overrides: Overrides,
+        strictness: Strictness,
     ) -> Result<Self> {
-        // What is wrong on its face is refused before anything is downloaded.
-        let request = Request::new(overrides.toolkit.as_deref())?;
-        if let Some((name, list)) = overrides.named_targets() {
-            target::parse_words(&list).map_err(|error| error.note(format!("in {name}")))?;
-        }
-        let provisioner = Provisioner::new(ui, workspace.flags.is_offline())?;
-        let lock = provisioner.lock(workspace, false)?;
-        let locked = request.entry(&lock.lock, &provisioner.store)?.clone();
-        provisioner.toolkit(&locked, &request)?;
-        provisioner.libraries(&locked)?;
-
-        let setup = Setup::resolve(&provisioner.store, Some(&lock), &overrides)?;
-        setup.passed_over.iter().for_each(|line| ui.note(line));
+        let provisioner = Provisioner::new(ui, workspace.project.flags.is_offline())?;
+        let (lock, setup) = provisioner.prepare(&workspace.project, &overrides, strictness)?;
+        let locked = setup.locked.clone().context("the build has no locked toolkit")?;
         Ok(Self { ui, workspace, overrides, lock, locked, setup })
+    }
+
+    /// `cargo SUBCOMMAND` in the locked environment, with `host`'s variables as well.
+    pub(crate) fn cargo(
+        &self,
+        subcommand: &str,
+        flags: &BuildFlags,
+        mut host: Host,
+    ) -> Result<Command> {
+        host.add_toolkit_for_cargo(&self.setup)?;
+        let mut command = cargo::command(subcommand, &self.workspace.project.flags);
+        command.args(flags.for_cargo()).envs(host.env).envs(self.variables());
+        Ok(command)
     }
 
     /// Runs `cargo SUBCOMMAND`, and again if a kernel crate that cargo took for fresh is not.
@@ -80,9 +84,10 @@ impl<'a> Builder<'a> {
         let mut jobs = Vec::new();
         let mut is_last_try = false;
         loop {
-            let mut command = cargo::command(subcommand, &self.workspace.flags);
-            command.args(flags.for_cargo()).args(more).envs(self.variables());
-            let mut outputs = cargo::build(self.ui, command)?;
+            let mut command =
+                self.cargo(subcommand, flags, Host::new(None, BTreeMap::new(), None)?)?;
+            command.args(more);
+            let mut outputs = cargo::build(self.ui, command, &self.locked)?;
             jobs.append(&mut outputs.jobs);
 
             let (mut crates, mut is_current) = (Vec::new(), true);
@@ -101,7 +106,9 @@ impl<'a> Builder<'a> {
                 outputs.failure.take().map_or(Ok(()), Err)?;
                 crates.iter().for_each(|found| self.repeat_warnings(found));
                 shared_symbols(&crates).iter().for_each(|warning| self.ui.warn(warning));
-                let library_folders = outputs.library_folders();
+                let mut library_folders = outputs.library_folders();
+                library_folders.retain(|folder| !folder.ends_with(bindings::LIBRARY_FOLDER));
+                library_folders.push(self.setup.environment.lib());
                 return Ok(Built { crates, artifacts: outputs.artifacts, library_folders, jobs });
             }
             is_last_try = true;
@@ -112,6 +119,8 @@ impl<'a> Builder<'a> {
         let selection = &self.setup.selection;
         self.ui.status("Toolkit", &self.setup.toolkit);
         self.ui.status("Targets", selection);
+        // The build scripts show these too, but only to people.
+        self.ui.keep_warnings(self.setup.off_lock.clone());
         let left_out = selection.left_out(&self.lock.lock.archs);
         if flags.is_release() && selection.is_local && !left_out.is_empty() {
             self.ui.warn(format!(

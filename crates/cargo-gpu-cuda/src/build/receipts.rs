@@ -78,7 +78,7 @@ fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
         }
     };
     if let Some(what) = built.conditions.difference(now) {
-        let hint = "look for an `[env]` table in .cargo/config.toml, which build scripts see and this command does not";
+        let hint = "look in cargo's `[env]` for a variable with `force = true`, which wins over this command's flags";
         return stale(format!("{what} changed"), hint);
     }
     let seen = Inputs::new(&root);

@@ -29,7 +29,7 @@ pub(crate) use self::{
 use crate::{origin::Pins, run::interrupt};
 
 const FORMAT: u32 = 1;
-const MANIFEST: &str = "bundle.json";
+pub(crate) const MANIFEST: &str = "bundle.json";
 /// The manifest has the hash of every other file, and this has the manifest's.
 const SEAL: &str = "bundle.sha256";
 const COMMAND: &str = "cargo-gpu";

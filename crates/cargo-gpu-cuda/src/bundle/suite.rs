@@ -98,7 +98,7 @@ impl Suite {
         Ok(Self {
             toolkit: builder.setup.toolkit.release(),
             targets: builder.setup.selection.targets.clone(),
-            env: workspace.policy.env.clone(),
+            env: workspace.project.policy.env.clone(),
             suppressions: workspace.read_manifest(Suppressions::from_manifest)?,
             modules,
             unbuilt,

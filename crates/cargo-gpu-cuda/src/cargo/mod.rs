@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Artifact, BuildScript, Message, Metadata, MetadataCommand};
-use gpu_core::{Error, vars};
+use gpu_core::{Error, lock::LockedToolkit, missing, vars};
 use gpu_host::env;
 
 pub(crate) use self::jobs::Job;
@@ -52,6 +52,25 @@ pub fn is_set_by_cargo_run(name: &str) -> bool {
         || name == "OUT_DIR"
 }
 
+/// Sets those variables of cargo's `[env]` that decide a build, so that this process sees what
+/// build scripts will. The others stay as they are, since cargo itself would read them.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub(crate) unsafe fn adopt_configured_variables() {
+    // Cargo has better words for a config that it cannot read.
+    let Ok(config) = cargo_config2::Config::load() else { return };
+    for (name, configured) in config.env.iter().filter(|(name, _)| vars::is_read(name)) {
+        let is_text =
+            !name.contains(['=', '\0']) && !configured.value.as_encoded_bytes().contains(&0);
+        if is_text && (configured.force || std::env::var_os(name).is_none()) {
+            // SAFETY: the caller promises that there is no other thread.
+            unsafe { std::env::set_var(name, &configured.value) };
+        }
+    }
+}
+
 /// Build scripts track some of those variables, so passing them on would make cargo and
 /// `cargo gpu` rebuild after each other.
 pub(crate) fn forget_own_package(command: &mut Command) {
@@ -81,7 +100,7 @@ pub(crate) fn metadata(flags: &WorkspaceFlags, options: &[&str]) -> Result<Metad
 }
 
 /// Runs a cargo command that builds, showing its progress and that of the kernels.
-pub(crate) fn build(ui: &Ui, mut command: Command) -> Result<Outputs> {
+pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Result<Outputs> {
     let journal = Journal::new()?;
     command.env(vars::EVENTS, journal.path()).args(output_flags(ui));
     ui.detail(
@@ -119,13 +138,26 @@ pub(crate) fn build(ui: &Ui, mut command: Command) -> Result<Outputs> {
                 .hint("check the memory and the disk")
         }
         None if did_compile => {
-            let error = Error::compile("cargo could not compile the Rust code")
-                .hint("correct the first error above, and build again");
+            let error = compile_error(&said, locked);
             return Ok(Outputs { failure: Some(error), ..outputs });
         }
         None => refusal("cargo could not start the build", &said),
     };
     Err(error.into())
+}
+
+/// A dependency's build script may be the one that misses a header, and any crate a library.
+fn compile_error(said: &str, locked: &LockedToolkit) -> Error {
+    let libraries = missing::linked_libraries_in(said).map(|name| format!("lib{name}.so"));
+    let files = libraries.chain(missing::header_in(said).map(str::to_owned));
+    let mut hints: Vec<_> =
+        files.filter_map(|file| missing::how_to_build_with(&file, Some(locked))).collect();
+    hints.sort();
+    hints.dedup();
+    if hints.is_empty() {
+        hints.push("correct the first error above, and build again".to_owned());
+    }
+    Error::compile("cargo could not compile the Rust code").hint(hints.join("; "))
 }
 
 fn output_flags(ui: &Ui) -> Vec<OsString> {
@@ -167,7 +199,7 @@ fn refusal(message: &str, said: &str) -> Error {
     }
 }
 
-fn cannot_start(error: std::io::Error) -> Error {
+pub(crate) fn cannot_start(error: std::io::Error) -> Error {
     Error::machine(format!("cargo cannot be started: {error}"))
         .hint("install Rust; on a host without it, run from a bundle")
 }

@@ -9,7 +9,7 @@ use crate::{
     build::{Builder, Built, Bundled, Report, compile_commands},
     bundle::{self, Suite},
     cli::{BuildFlags, TargetFlags, ToolkitFlags, WorkspaceFlags},
-    provision::Provisioner,
+    provision::{Provisioner, Strictness},
     run::interrupt,
     ui::Ui,
     workspace::Workspace,
@@ -43,19 +43,21 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     workspace.require_kernels()?;
     let mut overrides = Overrides { lineinfo: args.with_sanitizer, ..args.toolkit.overrides() };
     let (mut subcommand, mut arguments) = ("build", args.targets.for_cargo());
+    let mut strictness = Strictness::of(&workspace.project);
     if args.bundle.is_some() {
+        strictness = Strictness::Refuse("a bundle");
         overrides.default_to_locked();
         subcommand = "test";
         arguments.push("--no-run".into());
     }
-    let builder = Builder::prepare(ui, &workspace, overrides)?;
+    let builder = Builder::prepare(ui, &workspace, overrides, strictness)?;
     let built = builder.run(subcommand, &args.build, &arguments)?;
     built.require_kernels()?;
     let mut report = Report::new(&builder, &built)?;
     ui.status("Verified", Report::summary(&built));
 
     if args.compile_commands {
-        let path = compile_commands::write(&workspace, &builder.setup.toolkit, &built.crates)?;
+        let path = compile_commands::write(&workspace, &builder.setup.environment, &built.crates)?;
         ui.status("Wrote", crate::ui::near(&path).display());
     }
     if let Some(path) = &args.bundle {

@@ -95,7 +95,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
 }
 
 fn installs(store: &Store) -> Vec<Prefix> {
-    let folders = ["toolkits", "libraries", "tools"]
+    let folders = ["toolkits", "compilers", "libraries", "environments", "tools"]
         .map(|kind| files::children(&store.root().join(kind), ""));
     folders.concat().into_iter().filter(|path| path.is_dir()).map(Prefix).collect()
 }

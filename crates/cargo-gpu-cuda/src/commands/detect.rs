@@ -1,7 +1,10 @@
 //! `cargo gpu detect`.
 
 use anyhow::Result;
-use gpu_host::toolkit::Request;
+use gpu_host::{
+    toolkit::Request,
+    trial::{self, VersionCheck},
+};
 
 use super::sync::nothing_to_match;
 use crate::{
@@ -20,7 +23,7 @@ pub(crate) struct Args {
     /// Exit 3 unless every visible GPU is of this arch
     #[arg(long, value_name = "ARCH")]
     expect: Option<Expected>,
-    /// Exit 3 if the toolkit or a library is off the lock or the snapshot
+    /// Exit 3 if the toolkit or a library is off the lock or the snapshot, or no kernel compiles
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -52,9 +55,14 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
 }
 
 fn check(origin: &Origin, host: &Host, report: &Report, ui: &Ui) -> Result<()> {
-    if let Origin::Workspace(workspace) = origin {
-        let stale = provision::staleness(workspace, workspace.lock()?.as_ref())?;
+    if let Origin::Project(project) = origin {
+        let stale = provision::staleness(project, project.lock()?.as_ref())?;
         stale.or(report.missing_toolkit.clone()).map_or(Ok(()), Err)?;
+        if let Some(chosen) = report.compilers.clone() {
+            let (toolkit, host_compiler) = chosen?;
+            let _spinner = ui.spinner("Checking", "the host compiler");
+            trial::compile_empty_kernel(&toolkit, &host_compiler, VersionCheck::Enforced)?;
+        }
     }
     let has_snapshot = host.check_libraries(ui)?;
     match origin {

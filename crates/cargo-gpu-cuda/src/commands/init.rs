@@ -6,6 +6,7 @@ use anyhow::Result;
 use cargo_metadata::Package;
 use gpu_core::{Error, did_you_mean};
 use gpu_host::files;
+use gpu_install::NewLock;
 use serde_json::json;
 
 use crate::{
@@ -34,13 +35,14 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
     let package = package(args, &workspace)?;
     let spinner = ui.spinner("Solving", "packages from conda-forge");
-    let Plan { mut files, lock, steps } =
+    let Plan { mut files, lock: NewLock { lock, warnings }, steps } =
         Plan::new(&workspace, package, &provisioner.installer()?)?;
     drop(spinner);
+    warnings.iter().for_each(|warning| ui.warn(warning));
 
-    let old = workspace.lock()?.map(|file| file.lock);
+    let old = workspace.project.lock()?.map(|file| file.lock);
     if old.as_ref() != Some(&lock) {
-        files.push((workspace.lock_path(), lock.to_string()));
+        files.push((workspace.project.lock_path(), lock.to_string()));
     }
     if args.workspace.is_locked() && !files.is_empty() {
         return Err(Error::check("the crate is not set up")

@@ -60,7 +60,7 @@ fn native() -> Result<Vec<Sm>, Error> {
 
 fn locked() -> Result<Vec<Sm>, Error> {
     let lock = Workspace::open(&WorkspaceFlags::default())
-        .and_then(|it| it.lock())
+        .and_then(|it| it.project.lock())
         .map_err(crate::classify)?;
     let archs =
         lock.map(|file| file.lock.archs).filter(|archs| !archs.is_empty()).ok_or_else(|| {

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use gpu_core::Error;
 use gpu_host::{lockfile::LockFile, toolkit::Request};
+use gpu_install::Refresh;
 use gpu_probe::snapshot::Snapshot;
 use serde_json::json;
 
@@ -44,15 +45,23 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
 }
 
 fn lock(args: &Args, ui: &Ui) -> Result<()> {
-    let workspace = Workspace::open(&args.origin.workspace)?;
-    let before = workspace.lock()?;
+    let project = match Origin::open(&args.origin)? {
+        Origin::Project(project) => *project,
+        _ => Workspace::open(&args.origin.workspace)?.project,
+    };
+    let before = project.lock()?;
     if args.check
-        && let Some(stale) = provision::staleness(&workspace, before.as_ref())?
+        && let Some(stale) = provision::staleness(&project, before.as_ref())?
     {
         return Err(stale.into());
     }
-    let provisioner = Provisioner::new(ui, workspace.flags.is_offline())?;
-    let LockFile { path, lock, .. } = provisioner.lock(&workspace, args.update)?;
+    let provisioner = Provisioner::new(ui, project.flags.is_offline())?;
+    let refresh = match (args.update, args.check) {
+        (true, _) => Refresh::Everything,
+        (_, true) => Refresh::Nothing,
+        _ => Refresh::MissingPackages,
+    };
+    let LockFile { path, lock, .. } = provisioner.lock(&project, refresh)?;
     let is_changed = before.is_none_or(|before| before.lock != lock);
     ui.status(if is_changed { "Wrote" } else { "Current" }, ui::near(&path).display());
     let toolkits = lock

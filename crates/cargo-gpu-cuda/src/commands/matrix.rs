@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use gpu_core::{Error, config::read_key};
 use gpu_host::{files, lockfile};
+use gpu_install::Refresh;
 use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
 use serde::de::IgnoredAny;
 
@@ -33,11 +34,14 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&args.workspace)?;
     if args.check
-        && let Some(stale) = provision::staleness(&workspace, workspace.lock()?.as_ref())?
+        && let Some(stale) =
+            provision::staleness(&workspace.project, workspace.project.lock()?.as_ref())?
     {
         return Err(stale.into());
     }
-    let lock = Provisioner::new(ui, args.workspace.is_offline())?.lock(&workspace, false)?.lock;
+    let lock = Provisioner::new(ui, args.workspace.is_offline())?
+        .lock(&workspace.project, Refresh::Nothing)?
+        .lock;
     let matrix = workspace.read_manifest(|text, file| Matrix::new(text, file, &lock))?;
     ui.report(&matrix);
 

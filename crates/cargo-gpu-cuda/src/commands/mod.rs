@@ -9,6 +9,7 @@ mod init;
 mod inspect;
 mod lock;
 mod matrix;
+mod run;
 mod sanitize;
 mod smoke;
 mod sync;
@@ -24,6 +25,8 @@ use crate::{run::child, ui::Ui};
 pub(crate) enum Command {
     Detect(detect::Args),
     Build(build::Args),
+    Run(run::RunArgs),
+    Bench(run::BenchArgs),
     Smoke(smoke::Args),
     Sanitize(sanitize::Args),
     Matrix(matrix::Args),
@@ -45,6 +48,8 @@ impl Command {
         match self {
             Self::Detect(args) => detect::run(args, ui),
             Self::Build(args) => build::run(args, ui),
+            Self::Run(args) => run::run(args, ui),
+            Self::Bench(args) => run::bench(args, ui),
             Self::Smoke(args) => smoke::run(args, ui),
             Self::Sanitize(args) => sanitize::run(args, ui),
             Self::Matrix(args) => matrix::run(args, ui),

@@ -3,15 +3,16 @@
 use anyhow::Result;
 use gpu_core::Error;
 use gpu_host::toolkit::Request;
+use gpu_install::Refresh;
 use gpu_probe::snapshot::Recorded;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
     origin::{Origin, OriginFlags},
+    project::Project,
     provision::Provisioner,
     ui::Ui,
-    workspace::Workspace,
 };
 
 /// Make this machine match gpu.lock and its snapshot
@@ -39,10 +40,12 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let provisioner = Provisioner::new(ui, args.origin.workspace.is_offline())?;
     let mut report = Report::default();
     match &origin {
-        Origin::Workspace(workspace) => {
-            report.toolkits = install(&provisioner, workspace, &request, ui)?
+        Origin::Project(project) => report.toolkits = install(&provisioner, project, &request, ui)?,
+        Origin::Bundle(bundle) => {
+            let locked = bundle.pins()?.locked;
+            provisioner.mend(&locked)?;
+            provisioner.libraries(&locked)?;
         }
-        Origin::Bundle(bundle) => provisioner.libraries(&bundle.pins()?.locked)?,
         Origin::Nowhere => {}
     }
     ui.report(&report);
@@ -75,20 +78,23 @@ pub(super) fn nothing_to_match() -> Error {
 
 fn install(
     provisioner: &Provisioner<'_>,
-    workspace: &Workspace,
+    project: &Project,
     request: &Request,
     ui: &Ui,
 ) -> Result<Vec<Value>> {
-    let lock = provisioner.lock(workspace, false)?.lock;
+    let lock = provisioner.lock(project, Refresh::Nothing)?;
     let requests = match request {
         Request::Default => {
-            lock.requirements.toolkit.iter().copied().map(Request::Release).collect()
+            lock.lock.requirements.toolkit.iter().copied().map(Request::Release).collect()
         }
         one => vec![one.clone()],
     };
     let install = |request: &Request| {
+        let lock = provisioner.with_installable_toolkit(project, lock.clone(), request)?.lock;
         let locked = request.entry(&lock, &provisioner.store)?;
+        provisioner.mend(locked)?;
         let toolkit = provisioner.toolkit(locked, request)?;
+        provisioner.host_compiler(locked)?;
         provisioner.libraries(locked)?;
         ui.result(&toolkit);
         Ok(

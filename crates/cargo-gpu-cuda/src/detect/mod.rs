@@ -15,7 +15,7 @@ use gpu_core::{
 };
 use gpu_host::{
     compiler::HostCompiler,
-    setup::{self, Overrides},
+    setup::{self, Fixed, Overrides},
     store::Store,
     toolkit::{Request, Search, Toolkit},
 };
@@ -37,6 +37,9 @@ pub(crate) struct Report {
     /// Why no toolkit is used. A bundle needs none.
     pub(crate) missing_toolkit: Option<Error>,
     host_compiler: Option<String>,
+    /// What a build would compile with. `None` if there is no toolkit.
+    #[serde(skip)]
+    pub(crate) compilers: Option<Result<(Toolkit, HostCompiler), Error>>,
     libraries: Option<Libraries>,
     mpi: Option<Mpi>,
     verdict: Option<Verdict>,
@@ -106,10 +109,13 @@ impl Report {
         });
 
         let mut faults = Vec::new();
-        let host_compiler = used.as_ref().map(|toolkit| {
-            let compiler = HostCompiler::find(toolkit, None)?;
-            compiler.check(toolkit).map(|()| compiler.to_string())
+        let locked_compiler = pins.and_then(|pins| store.host_compiler(&pins.locked));
+        let compilers = used.clone().map(|toolkit| {
+            let compiler = HostCompiler::find(&toolkit, None, locked_compiler.as_ref())?;
+            compiler.check(&toolkit).map(|()| (toolkit, compiler))
         });
+        let host_compiler =
+            compilers.clone().map(|found| found.map(|(_, compiler)| compiler.to_string()));
         let verdict = match origin {
             Origin::Bundle(bundle) => Ok(Verdict::of_bundle(&bundle.suite, &driver)),
             _ => Verdict::of_build(origin, pins, used.as_ref(), overrides, &driver),
@@ -120,6 +126,7 @@ impl Report {
             libraries: kept(libraries, &mut faults),
             mpi: kept(mpi, &mut faults).flatten(),
             verdict: kept(verdict, &mut faults),
+            compilers,
             driver,
             details,
             toolkits,
@@ -172,18 +179,23 @@ impl Verdict {
         driver: &Driver,
     ) -> Result<Self, Error> {
         // `build` would first bring the lock in line with the policy.
-        let (wanted, archs) = match origin {
-            Origin::Workspace(workspace) => {
-                (Some(workspace.policy.toolkits()[0]), workspace.policy.archs())
+        let (wanted, archs, lock) = match origin {
+            Origin::Project(project) => {
+                let lock = project.lock().ok().flatten();
+                (Some(project.policy.toolkits()[0]), project.policy.archs(), lock)
             }
-            _ => (None, Vec::new()),
+            _ => (None, Vec::new(), None),
         };
+        let fixed = lock
+            .as_ref()
+            .filter(|file| file.lock.archs == archs)
+            .map_or(Fixed::Archs(&archs), Fixed::Lock);
         let release = pins.map(|it| it.locked.release).or(wanted).or(used.map(Toolkit::release));
         let toolkit = release.unwrap_or(Version::DEFAULT_TOOLKIT);
         let support = used.filter(|it| it.release() == toolkit).map(|it| it.facts.support.clone());
         let selection = setup::select(
             overrides,
-            &archs,
+            fixed,
             &support.unwrap_or_else(|| Support::on_record(toolkit)),
         )?;
         let images =

@@ -10,9 +10,9 @@ use std::{
 
 use anyhow::Result;
 use cargo_metadata::Package;
-use gpu_core::{Error, lock::Lock};
+use gpu_core::Error;
 use gpu_host::{driver, inputs::Inputs};
-use gpu_install::Installer;
+use gpu_install::{Installer, NewLock};
 use toml_edit::{Array, Table, Value, value};
 
 use self::manifest::Manifest;
@@ -32,7 +32,7 @@ const EXAMPLE: [(&str, &str); 3] = [
 pub(crate) struct Plan {
     /// New files, and then manifests that grow.
     pub(crate) files: Vec<(PathBuf, String)>,
-    pub(crate) lock: Lock,
+    pub(crate) lock: NewLock,
     /// What is left for the user to type.
     pub(crate) steps: Vec<String>,
 }
@@ -74,7 +74,7 @@ impl Plan {
         if root_path != package.manifest_path {
             manifests.insert(0, Manifest::open(root_path.as_ref())?);
         }
-        let old = workspace.lock()?.map(|file| file.lock);
+        let old = workspace.project.lock()?.map(|file| file.lock);
         let lock = policy::settle(&mut manifests[0], old.as_ref(), driver::probe(), installer)?;
         let changed =
             manifests.iter().filter(|it| it.is_changed()).map(|it| (it.path.clone(), it.text()));

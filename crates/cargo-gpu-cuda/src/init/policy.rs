@@ -2,9 +2,14 @@
 
 use anyhow::Result;
 use gpu_core::{
-    ErrorKind, arch::Arch, config::Policy, lock::Lock, machine::Driver, version::Version,
+    ErrorKind,
+    arch::Arch,
+    config::{CompilerRequirement, Policy},
+    lock::Lock,
+    machine::Driver,
+    version::Version,
 };
-use gpu_install::Installer;
+use gpu_install::{Installer, NewLock, Refresh};
 use toml_edit::{Array, value};
 
 use super::manifest::Manifest;
@@ -20,9 +25,10 @@ pub(super) fn settle(
     old: Option<&Lock>,
     driver: &Driver,
     installer: &Installer,
-) -> Result<Lock> {
-    let solve =
-        |text: &str, name: &str| installer.lock(&Policy::from_manifest(text, name)?, old, false);
+) -> Result<NewLock> {
+    let solve = |text: &str, name: &str| {
+        installer.lock(&Policy::from_manifest(text, name)?, old, Refresh::Nothing)
+    };
     let name = root.path.display().to_string();
     // A workspace that has a lock has made its choices, if only by taking the defaults.
     if old.is_none() {
@@ -30,16 +36,23 @@ pub(super) fn settle(
         archs.sort();
         archs.dedup();
         if !root.has(TOOLKIT) {
-            let mut chosen = Version::DEFAULT_TOOLKIT;
+            let mut chosen = None;
             for release in candidates(driver.cuda, &archs) {
                 match solve(&format!("{TOOLKIT} = \"{release}\""), &name) {
+                    Ok(solved) => chosen = Some(solved),
                     Err(error) if error.kind == ErrorKind::Input => continue,
-                    solved => solved?,
-                };
-                chosen = release;
+                    Err(_) => {}
+                }
                 break;
             }
-            root.add(TOOLKIT, value(chosen.to_string()));
+            // With no release named, the default is locked, or with no network this machine's own.
+            let NewLock { lock, .. } = chosen.map_or_else(|| solve("", &name), Ok)?;
+            root.add(TOOLKIT, value(lock.requirements.toolkit[0].to_string()));
+        }
+        // With no network, a compiler could be neither locked nor installed.
+        let trial = solve(root.text().trim_start_matches('\u{feff}'), &name)?.lock;
+        if !installer.is_offline() && trial.toolkits.iter().all(|entry| entry.versions.is_none()) {
+            root.add("workspace.metadata.gpu.host-compiler", value(CompilerRequirement::USUAL));
         }
         let archs = if archs.is_empty() { &USUAL_ARCHS[..] } else { &archs };
         root.add(

@@ -25,7 +25,7 @@ use crate::{
     bundle::{self, Bundle, Program, Suite},
     cli::{Arguments, BuildFlags, ToolkitFlags, WorkspaceFlags},
     host::{self, Expected, Host, LIBRARY_PATH, Variable},
-    provision::Provisioner,
+    provision::{Provisioner, Strictness},
     ui::Ui,
     workspace::Workspace,
 };
@@ -151,6 +151,7 @@ impl<J: Job> Runner<'_, J> {
         let host = Host::new(
             Some((&pins.lock, &pins.locked)),
             host::resolve_env(&bundle.suite.env, &self.flags.env),
+            None,
         )?;
         let driver = self.check_gpus(&host)?;
         host.check_libraries(self.ui)?;
@@ -176,17 +177,23 @@ impl<J: Job> Runner<'_, J> {
         if !J::SANITIZES {
             workspace.require_kernels()?;
         }
-        let env = host::resolve_env(&workspace.policy.env, &flags.env);
+        let env = host::resolve_env(&workspace.project.policy.env, &flags.env);
         let mut overrides = Overrides { lineinfo: J::SANITIZES, ..flags.toolkit.overrides() };
+        let mut strictness = Strictness::of(&workspace.project);
         let driver = match &flags.remote {
             Some(_) => {
+                strictness = Strictness::Refuse("a bundle");
                 overrides.default_to_locked();
                 None
             }
-            None => Some(self.check_gpus(&Host::new(None, env.clone())?)?),
+            None => Some(self.check_gpus(&Host::new(None, env.clone(), None)?)?),
         };
-        let builder = Builder::prepare(ui, &workspace, overrides)?;
-        let mut host = Host::new(Some((&builder.lock.lock, &builder.locked)), env)?;
+        let builder = Builder::prepare(ui, &workspace, overrides, strictness)?;
+        let mut host = Host::new(
+            Some((&builder.lock.lock, &builder.locked)),
+            env,
+            Some(&workspace.project.root),
+        )?;
         if driver.is_some() {
             host.check_libraries(ui)?;
         }
@@ -215,9 +222,7 @@ impl<J: Job> Runner<'_, J> {
                 report,
             );
         };
-        if !suite.library_folders.is_empty() {
-            host.prepend(LIBRARY_PATH, suite.library_folders.clone())?;
-        }
+        host.prepend(LIBRARY_PATH, suite.library_folders.clone())?;
         self.job.run(
             &Stage { ui, suite: &suite, host, driver, timeout: self.timeout(), sanitizer, home },
             report,

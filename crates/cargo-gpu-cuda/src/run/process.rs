@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::{Error, sanitizer::Ending};
+use gpu_core::{Error, missing, sanitizer::Ending};
 
 use super::interrupt;
 
@@ -134,6 +134,14 @@ impl fmt::Display for Ended {
             Ending::NeverStarted => f.write_str("did not start"),
         }
     }
+}
+
+/// What to do about a program that the dynamic loader refused to start.
+pub(crate) fn how_to_load(ended: &Ended) -> String {
+    missing::loaded_library_in(&ended.output).map_or(
+        "build it on a system that is no newer than this one".to_owned(),
+        missing::how_to_run_with,
+    )
 }
 
 /// Whether the dynamic loader refused to start the program.

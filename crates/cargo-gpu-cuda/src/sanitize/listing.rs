@@ -88,7 +88,7 @@ fn list(
     if ended.ending != Ending::Exited(0) {
         let message = format!("{} {ended} when asked for its tests", program.name());
         let error = match process::could_not_load(&ended) {
-            true => Error::machine(message).hint("install that library, or pin it in `libraries`"),
+            true => Error::machine(message).hint(process::how_to_load(&ended)),
             false => Error::input(message)
                 .hint("check the arguments after `--`; the program must take libtest's `--list`"),
         };

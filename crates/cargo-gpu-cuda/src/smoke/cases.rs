@@ -62,11 +62,11 @@ fn list(stage: &Stage<'_>, program: &Program) -> Result<Listing> {
             Error::check(format!("{name} has no smoke case"))
                 .hint("set `harness = false` for it, and call `gpu_smoke::run!` from its `main`")
         }
-        None if process::could_not_load(&ended) => Error::machine(format!(
-            "{name} cannot start here"
-        ))
-        .note(ended.output)
-        .hint("install that library or pin it in `libraries`; for glibc, build on an older system"),
+        None if process::could_not_load(&ended) => {
+            Error::machine(format!("{name} cannot start here"))
+                .hint(process::how_to_load(&ended))
+                .note(ended.output)
+        }
         None => Error::check(format!("{name} {ended} when asked for its cases"))
             .note(ended.output)
             .hint("run it with `--list`"),

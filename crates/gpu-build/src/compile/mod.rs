@@ -10,18 +10,19 @@ mod nvcc;
 mod pipeline;
 mod pool;
 mod rivals;
-mod scratch;
 mod stages;
 
 use gpu_core::{Error, Result, digest::Digest, dump::Held, plan::Module, receipt::Input};
 use gpu_host::{
     cache::{Cache, Limits},
+    files,
     inputs::Inputs,
     memory,
+    scratch::Scratch,
     setup::Setup,
 };
 
-use self::{history::History, memo::Memo, nvcc::Nvcc, scratch::Scratch, stages::Stages};
+use self::{history::History, memo::Memo, nvcc::Nvcc, stages::Stages};
 use crate::{Build, cargo};
 
 /// Enough for all but the heaviest templates.
@@ -49,7 +50,10 @@ pub(crate) fn all(
     seen: &Inputs,
 ) -> Result<Results> {
     let Build { package, situation, .. } = build;
-    let scratch = Scratch::new(&package.out_dir)?;
+    let scratch_parent = package.out_dir.join(".scratch");
+    // A build that was killed leaves its folder behind, and perhaps a compiler still in it.
+    let _ = files::remove(&scratch_parent);
+    let scratch = Scratch::new(&scratch_parent)?;
     let shared = situation.store.as_ref().and_then(Cache::locate).and_then(|cache| {
         let warn = |error: &Error| {
             cargo::tell("warning", format!("building without the cache: {}", error.message))

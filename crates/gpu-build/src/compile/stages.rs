@@ -197,7 +197,7 @@ impl Stages<'_> {
         let mut context = nvcc::preprocessor_options(module, arch);
         context.push(format!(
             "{:?} {:?}",
-            self.setup.toolkit.root,
+            self.setup.environment.root,
             vars::INCLUDE_PATHS.map(env::path)
         ));
         // The package's files are recorded as relative, which another checkout would take for its own.

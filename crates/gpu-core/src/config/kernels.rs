@@ -50,6 +50,26 @@ impl FromStr for Output {
 
 serde_as_text!(Output);
 
+/// An item of `link`: what follows `-l` on a linker's command line.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct LinkedLibrary(pub String);
+
+impl TryFrom<String> for LinkedLibrary {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let name = text.trim();
+        let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
+        if !is_plain {
+            return Err(Error::input(format!("{text:?} cannot name a library to link"))
+                .hint("write \"cublas\" for libcublas.so, with no `-l` and no folder"));
+        }
+        Ok(Self(name.to_owned()))
+    }
+}
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 pub struct Kernels {
@@ -59,6 +79,7 @@ pub struct Kernels {
     pub defines: BTreeMap<String, Define>,
     pub flags: List<String>,
     pub output: Output,
+    pub link: List<LinkedLibrary>,
     pub require: List<String>,
     pub optional: bool,
     /// What one compiler process may need, for deciding how many run at once.
@@ -79,6 +100,8 @@ pub struct Group {
     #[serde(default)]
     pub flags: List<String>,
     pub output: Option<Output>,
+    #[serde(default)]
+    pub link: List<LinkedLibrary>,
     #[serde(default)]
     pub require: List<String>,
     #[serde(default)]

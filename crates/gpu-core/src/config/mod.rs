@@ -3,10 +3,12 @@
 mod kernels;
 mod policy;
 mod read;
+mod requirement;
 mod values;
 
-pub use kernels::{Group, Kernels, Output};
+pub use kernels::{Group, Kernels, LinkedLibrary, Output};
 pub use policy::{Platform, Policy};
 pub(crate) use read::locate;
 pub use read::read_key;
+pub use requirement::{CompilerRequirement, LibraryName, LibraryRequirement, VersionPrefix};
 pub use values::{ByteSize, Define, List};

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{List, read_key};
+use super::{CompilerRequirement, LibraryName, LibraryRequirement, List, read_key};
 use crate::{
     Error, Result,
-    library::{Library, Requirement},
     target::{self, Target},
     version::Version,
 };
@@ -45,7 +44,8 @@ pub struct Policy {
     toolkit: List<Toolkit>,
     archs: List<Archs>,
     pub platforms: List<Platform>,
-    pub libraries: BTreeMap<Library, Requirement>,
+    pub host_compiler: Option<CompilerRequirement>,
+    pub libraries: BTreeMap<LibraryName, LibraryRequirement>,
     pub env: BTreeMap<String, String>,
     /// Only `sanitize` reads these.
     #[serde(rename = "suppressions")]
@@ -85,7 +85,16 @@ impl TryFrom<String> for Archs {
 
 impl Policy {
     pub fn from_manifest(text: &str, file: &str) -> Result<Self> {
-        let policy: Self = read_key(text, file, "workspace.metadata.gpu")?.unwrap_or_default();
+        Self::read(text, file, "workspace.metadata.gpu")
+    }
+
+    /// Reads `gpu.toml`, which has the same keys at its top level.
+    pub fn from_own_file(text: &str, file: &str) -> Result<Self> {
+        Self::read(text, file, "")
+    }
+
+    fn read(text: &str, file: &str, table: &str) -> Result<Self> {
+        let policy: Self = read_key(text, file, table)?.unwrap_or_default();
         for (name, value) in &policy.env {
             if !crate::flags::is_identifier(name) || value.contains('\0') {
                 return Err(Error::input(format!("{name:?} = {value:?} cannot be a variable"))
@@ -94,6 +103,18 @@ impl Policy {
             }
         }
         Ok(policy)
+    }
+
+    pub fn names_toolkit(&self) -> bool {
+        !self.toolkit.is_empty()
+    }
+
+    pub fn set_toolkits(&mut self, releases: &[Version]) {
+        self.toolkit = List(releases.iter().copied().map(Toolkit).collect());
+    }
+
+    pub fn set_archs(&mut self, targets: &[Target]) {
+        self.archs = List(vec![Archs(targets.to_vec())]);
     }
 
     /// Never empty. The first is the default.

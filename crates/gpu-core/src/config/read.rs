@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result, did_you_mean};
 pub fn read_key<T: DeserializeOwned>(text: &str, file: &str, key: &str) -> Result<Option<T>> {
     let root = DeTable::parse(text).map_err(|error| locate(&error, text, file))?;
     let root = Spanned::new(root.span(), DeValue::Table(root.into_inner()));
-    let found = key.split('.').try_fold(&root, |table, part| table.get_ref().get(part));
+    let found = key.split_terminator('.').try_fold(&root, |table, part| table.get_ref().get(part));
     let Some(mut table) = found.cloned() else {
         return Ok(None);
     };

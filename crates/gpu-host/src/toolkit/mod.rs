@@ -9,7 +9,11 @@ use std::{
 };
 
 pub use facts::Facts;
-use gpu_core::{lock::LockedToolkit, version::Version};
+use gpu_core::{
+    catalog::KNOWN_LIBRARIES,
+    lock::{self, LockedToolkit, PartVersions},
+    version::Version,
+};
 pub use search::{Candidate, Request, Search};
 
 use crate::{env, store::Store};
@@ -55,6 +59,11 @@ impl Toolkit {
         self.facts.support.release
     }
 
+    pub fn part_versions(&self) -> PartVersions {
+        let Facts { ptxas, nvvm, cudart, .. } = self.facts.clone();
+        PartVersions { ptxas, nvvm, cudart }
+    }
+
     pub fn program(&self, name: &str) -> PathBuf {
         self.root.join("bin").join(name)
     }
@@ -68,19 +77,43 @@ impl Toolkit {
             let (part, found) = parts.find(|it| Version::leading(it.1) != Some(self.release()))?;
             return Some(format!("it mixes nvcc {nvcc} with {part} {found}"));
         };
-        let wanted = |package| locked.version_of(package).unwrap_or(&locked.nvcc);
-        // Where the files give only cudart's release, that much is compared.
-        let agrees =
-            |found: &str, wanted: &str| format!("{wanted}.").starts_with(&format!("{found}."));
-        [
-            ("nvcc", nvcc, locked.nvcc.as_str()),
-            ("ptxas", ptxas, wanted("cuda-nvcc-tools")),
-            ("nvvm", nvvm, wanted("cuda-nvvm-tools")),
-            ("cudart", cudart, wanted("cuda-cudart")),
-        ]
-        .into_iter()
-        .find(|(_, found, wanted)| !agrees(found, wanted))
-        .map(|(part, found, wanted)| format!("its {part} is {found}, and the lock has {wanted}"))
+        let wanted = locked.part_versions();
+        // Where one side gives only cudart's release, that much is compared.
+        let agrees = |found: &str, wanted: &str| {
+            found.split('.').zip(wanted.split('.')).all(|(a, b)| a == b)
+        };
+        let parts = [
+            ("nvcc", nvcc, &locked.nvcc),
+            ("ptxas", ptxas, &wanted.ptxas),
+            ("nvvm", nvvm, &wanted.nvvm),
+            ("cudart", cudart, &wanted.cudart),
+        ];
+        match parts.into_iter().find(|(_, found, wanted)| !agrees(found, wanted)) {
+            Some((part, found, wanted)) => {
+                Some(format!("its {part} is {found}, and the lock has {wanted}"))
+            }
+            None => self.lack(locked),
+        }
+    }
+
+    /// What the locked packages would give a build, and this toolkit cannot.
+    fn lack(&self, locked: &LockedToolkit) -> Option<String> {
+        if self.is_among_system_files() && !locked.host_compiler.is_empty() {
+            return Some(
+                "its headers are in /usr/include, which the locked gcc does not read".into(),
+            );
+        }
+        let is_locked = |package| lock::version_in(&locked.packages, package).is_some();
+        let libraries = KNOWN_LIBRARIES.iter().filter(|library| is_locked(library.package));
+        let headers = libraries.map(|library| self.include.join(library.main_header));
+        let stub = locked.fixes_environment().then(|| self.lib.join("stubs/libcuda.so"));
+        let missing = headers.chain(stub).find(|file| !file.exists())?;
+        Some(format!("it has no {}, and the lock has", missing.file_name()?.display()))
+    }
+
+    /// Whether its folders are those of the whole system, as in Debian's package.
+    pub fn is_among_system_files(&self) -> bool {
+        self.root == Path::new("/usr")
     }
 }
 

@@ -97,6 +97,10 @@ impl Search<'_> {
                 "the toolkit that was asked for cannot be used".to_owned(),
                 "name a locked version in place of the folder, or change the lock",
             ),
+            (_, Some(locked)) if !notes.is_empty() => (
+                format!("the locked toolkit, CUDA {}, is not on this machine", locked.nvcc),
+                "run `cargo gpu sync` to install it, or set CARGO_GPU_UNLOCKED=1 to build with this machine's",
+            ),
             (_, Some(locked)) => (
                 format!("the locked toolkit, CUDA {}, is not on this machine", locked.nvcc),
                 "run `cargo gpu sync` to install it",
@@ -152,7 +156,7 @@ impl Search<'_> {
         add("pip", wheels.flat_map(|it| files::children(&it.join("nvidia"), "cu")).collect());
         let system = ["/usr/local", "/opt"].map(|it| files::children(it.as_ref(), "cuda"));
         add("the system", system.concat());
-        if self.locked.is_none() {
+        if self.locked.is_none_or(|locked| locked.packages.is_empty()) {
             // These were installed for other projects, so the user's own toolkits come first.
             let installed = files::children(&self.store.toolkits(), "").into_iter();
             add(STORE, installed.map(Prefix).filter_map(complete).collect());

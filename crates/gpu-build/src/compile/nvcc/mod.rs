@@ -14,13 +14,10 @@ use std::{
     sync::Mutex,
 };
 
-use gpu_core::{
-    Error, Result, failure, flags::is_plain_path, image::Image, join, plan::Module, vars,
-};
-use gpu_host::{env, setup::Setup};
+use gpu_core::{Error, Result, failure, image::Image, join, plan::Module, vars};
+use gpu_host::{env, scratch::Scratch, setup::Setup};
 
 pub(super) use self::source::{Preview, preprocessor_options};
-use super::scratch::Scratch;
 
 /// What a program's output is called in its scratch folder.
 const PRODUCT: &str = "product";
@@ -45,14 +42,8 @@ pub(super) struct Made {
 
 impl<'a> Nvcc<'a> {
     pub(super) fn new(root: &'a Path, setup: &'a Setup, scratch: &'a Scratch) -> Result<Self> {
-        let compiler = &setup.host_compiler.path;
-        let folder = scratch.alias(compiler.parent().unwrap_or(compiler))?;
-        let host_compiler = folder.join(compiler.file_name().unwrap_or_default());
-        if !is_plain_path(&host_compiler) {
-            return Err(Error::machine(format!("nvcc cannot run {}", compiler.display()))
-                .hint("give the compiler a name of letters, digits, `+`, `-` and `_`"));
-        }
-        let real_toolkit = &setup.toolkit.root;
+        let host_compiler = scratch.alias_compiler(&setup.host_compiler.path)?;
+        let real_toolkit = &setup.environment.root;
         let toolkit = scratch.alias(real_toolkit)?;
         let launcher = env::path(vars::LAUNCHER);
         Ok(Self {

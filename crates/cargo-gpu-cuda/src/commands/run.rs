@@ -1,0 +1,158 @@
+//! `cargo gpu run` and `cargo gpu bench`: a checked build, and then cargo's own command.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Stdio};
+
+use anyhow::Result;
+use gpu_core::{Error, catalog::KnownLibrary, missing, vars};
+
+use crate::{
+    build::{Builder, Built, Report},
+    cargo,
+    cli::{Arguments, BuildFlags, ToolkitFlags, WorkspaceFlags},
+    host::{self, Host},
+    provision::Strictness,
+    ui::Ui,
+    workspace::Workspace,
+};
+
+/// Build and verify, then run a binary or example in the locked environment
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  cargo gpu run --release --example demo -- --size 1024")]
+pub(crate) struct RunArgs {
+    /// Arguments for the program
+    #[arg(trailing_var_arg = true)]
+    arguments: Vec<OsString>,
+    /// The binary to run
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["example", "workspace"])]
+    bin: Option<String>,
+    /// The example to run
+    #[arg(long, value_name = "NAME", conflicts_with = "workspace")]
+    example: Option<String>,
+    #[command(flatten)]
+    shared: SharedFlags,
+}
+
+/// Build and verify, then run the benchmarks in the locked environment
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  cargo gpu bench --bench matmul f16 -- --save-baseline main")]
+pub(crate) struct BenchArgs {
+    /// Run only the benchmarks whose names hold this
+    filter: Option<String>,
+    /// Arguments for the benchmark programs
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+    /// Only this benchmark target
+    #[arg(long, value_name = "NAME")]
+    bench: Vec<String>,
+    /// Only the library's benchmarks
+    #[arg(long)]
+    lib: bool,
+    /// Build and verify, and run nothing
+    #[arg(long)]
+    no_run: bool,
+    #[command(flatten)]
+    shared: SharedFlags,
+}
+
+#[derive(Debug, clap::Args)]
+struct SharedFlags {
+    #[command(flatten)]
+    toolkit: ToolkitFlags,
+    #[command(flatten)]
+    build: BuildFlags,
+    #[command(flatten)]
+    workspace: WorkspaceFlags,
+}
+
+/// The two cargo commands: one that only builds, and one that finds it all fresh and runs it.
+struct CargoLines {
+    build_subcommand: &'static str,
+    build_arguments: Vec<OsString>,
+    run_subcommand: &'static str,
+    run_arguments: Vec<OsString>,
+}
+
+pub(super) fn run(args: &RunArgs, ui: &Ui) -> Result<()> {
+    let mut targets = Arguments::default();
+    targets.values("--bin", &args.bin);
+    targets.values("--example", &args.example);
+    let lines = CargoLines {
+        build_subcommand: "build",
+        run_subcommand: "run",
+        run_arguments: [&targets.0[..], &["--".into()], &args.arguments].concat(),
+        build_arguments: targets.0,
+    };
+    verify_and_run(&lines, &args.shared, ui)
+}
+
+pub(super) fn bench(args: &BenchArgs, ui: &Ui) -> Result<()> {
+    let mut targets = Arguments::default();
+    targets.values("--bench", &args.bench);
+    targets.switch("--lib", args.lib);
+    let build_arguments = [&targets.0[..], &["--no-run".into()]].concat();
+    targets.switch("--no-run", args.no_run);
+    targets.0.extend(args.filter.iter().map(Into::into));
+    let lines = CargoLines {
+        build_subcommand: "bench",
+        build_arguments,
+        run_subcommand: "bench",
+        run_arguments: [&targets.0[..], &["--".into()], &args.arguments].concat(),
+    };
+    verify_and_run(&lines, &args.shared, ui)
+}
+
+fn verify_and_run(lines: &CargoLines, flags: &SharedFlags, ui: &Ui) -> Result<()> {
+    let workspace = Workspace::open(&flags.workspace)?;
+    let (project, overrides) = (&workspace.project, flags.toolkit.overrides());
+    let builder = Builder::prepare(ui, &workspace, overrides, Strictness::of(project))?;
+    let built = builder.run(lines.build_subcommand, &flags.build, &lines.build_arguments)?;
+    // A program may use the environment's libraries and have no kernel of its own.
+    if !built.crates.is_empty() || workspace.kernel_members().next().is_some() {
+        built.require_kernels()?;
+        ui.status("Verified", Report::summary(&built));
+    }
+
+    // With one of these changed, cargo would compile the kernels again after they were verified.
+    let mut variables = host::resolve_env(&project.policy.env, &[]);
+    for (name, _) in variables.extract_if(.., |name, _| vars::is_read(name)) {
+        if std::env::var_os(&name).is_none() {
+            ui.warn(format!(
+                "{name} in `env` is left out, since builds read it; set it in cargo's `[env]`"
+            ));
+        }
+    }
+    let mut host =
+        Host::new(Some((&builder.lock.lock, &builder.locked)), variables, Some(&project.root))?;
+    host.add_libraries_for_running(&builder.setup)?;
+    host.check_pinned()?;
+    check_libraries_are_found(&built, &host)?;
+
+    let mut command = builder.cargo(lines.run_subcommand, &flags.build, host)?;
+    // The build has been shown, and cargo would repeat its warnings.
+    command.arg("--quiet").args(&lines.run_arguments).stdin(Stdio::inherit());
+    // Cargo takes this process's place, so signals and the exit status are the program's own.
+    Err(cargo::cannot_start(command.exec()).into())
+}
+
+/// The loader would only say that a file is missing, and exit 127.
+fn check_libraries_are_found(built: &Built, host: &Host) -> Result<()> {
+    let programs = built.artifacts.iter().filter_map(|artifact| artifact.executable.as_ref());
+    for program in programs {
+        let Ok(listing) = host.command("ldd").arg(program).env("LC_ALL", "C").output() else {
+            break;
+        };
+        let listing = String::from_utf8_lossy(&listing.stdout);
+        let unfound = listing.lines().filter_map(|line| line.trim().strip_suffix(" => not found"));
+        // Cargo adds more folders to the loader's path, which hold none of NVIDIA's libraries.
+        let mut unfound = unfound.filter(|file| KnownLibrary::owner_of(file).is_some());
+        if let Some(file) = unfound
+            .find(|file| !built.library_folders.iter().any(|folder| folder.join(file).exists()))
+        {
+            let name = Path::new(program).file_name().unwrap_or_default().display();
+            let error =
+                Error::machine(format!("{name} needs {file}, which is not on this machine"));
+            return Err(error.hint(missing::how_to_run_with(file)).into());
+        }
+    }
+    Ok(())
+}

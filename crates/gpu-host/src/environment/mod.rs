@@ -1,0 +1,121 @@
+//! The environment: one folder shaped like `/usr/local/cuda`, made of links to the toolkit and the
+//! pinned libraries.
+//!
+//! That shape is what cudarc, cc, CMake and PyTorch look for. nvcc finds its headers from the path
+//! that it was started by, so when it is started from here it sees these files and no others.
+
+mod links;
+
+use std::path::{Path, PathBuf};
+
+use gpu_core::{Result, digest::Digest};
+
+pub use self::links::{Contents, loadable_libraries};
+use crate::{files, store::Prefix};
+
+/// The file with nvcc's settings, which it looks for beside itself.
+const PROFILE: &str = "bin/nvcc.profile";
+
+const ANCHOR: &str = ".anchor";
+
+/// Has nvcc find the locked gcc before this machine's, whoever starts it.
+const HOST_COMPILER_SETTING: &str = "\nPATH += $(_HERE_)/../host/bin:\n";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Environment {
+    pub root: PathBuf,
+    /// False if nvcc is a script that starts the real one, which then sees only its own toolkit.
+    pub is_seen_by_nvcc: bool,
+    /// The toolkit's own library folder, where the lock does not limit what a build sees.
+    unlimited_libraries: Option<PathBuf>,
+}
+
+impl Environment {
+    /// Finds or makes the folder under `parent`. It is named after its content, and never changes.
+    pub(crate) fn make(contents: &Contents<'_>, parent: &Path) -> Result<Self> {
+        let links = contents.links();
+        let mut profile = std::fs::read_to_string(contents.toolkit.root.join(PROFILE)).ok();
+        if let Some(profile) = profile.as_mut().filter(|_| contents.host_compiler.is_some()) {
+            profile.push_str(HOST_COMPILER_SETTING);
+        }
+        let paths = links.iter().flat_map(|(link, target)| [link, target]);
+        let parts = paths.map(|path| path.as_os_str().as_encoded_bytes());
+        let digest = Digest::of_all(parts.chain(profile.iter().map(String::as_bytes)));
+        let name = format!("{}-{}", contents.toolkit.release(), digest.short());
+        let prefix = Prefix(parent.join("environments").join(name));
+
+        let is_whole = |root: &Path| links.keys().all(|link| root.join(link).is_symlink());
+        if !prefix.is_complete() || !is_whole(&prefix.0) {
+            // Several builds may do this at once. Each step gives the same result whoever is first.
+            for (link, target) in &links {
+                files::link(&prefix.0.join(link), target)?;
+            }
+            if let Some(profile) = &profile {
+                files::write_atomically(&prefix.0.join(PROFILE), profile.as_bytes())?;
+            }
+            files::write_atomically(&prefix.0.join(ANCHOR), b"")?;
+            files::back_date(&prefix.0.join(ANCHOR))?;
+            files::write_atomically(&prefix.marker(), b"")?;
+        }
+        prefix.mark_used();
+        let is_unlimited = contents.limit.is_none() && !contents.toolkit.is_among_system_files();
+        Ok(Self {
+            root: prefix.0,
+            is_seen_by_nvcc: profile.is_some(),
+            unlimited_libraries: is_unlimited.then(|| contents.toolkit.lib.clone()),
+        })
+    }
+
+    /// Equal for two environments with the same content.
+    pub fn name(&self) -> String {
+        self.root.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// A file that is there for as long as the environment is, and never changes.
+    pub fn anchor(&self) -> PathBuf {
+        self.root.join(ANCHOR)
+    }
+
+    pub fn bin(&self) -> PathBuf {
+        self.root.join("bin")
+    }
+
+    pub fn include(&self) -> PathBuf {
+        self.root.join("include")
+    }
+
+    /// Holds cudart and the pinned libraries, and no stub, so it is safe on the loader's path.
+    pub fn lib(&self) -> PathBuf {
+        self.root.join("lib64")
+    }
+
+    pub fn stubs(&self) -> PathBuf {
+        self.root.join("lib64/stubs")
+    }
+
+    /// Holds the stub as `libcuda.so.1`, the name that a program asks the loader for.
+    pub fn driver_stub_folder(&self) -> Option<PathBuf> {
+        Some(self.root.join(links::DRIVER_STUB_FOLDER)).filter(|folder| folder.is_dir())
+    }
+
+    /// The locked gcc's own C++ library, as an archive.
+    pub fn locked_libstdcxx(&self) -> Option<PathBuf> {
+        Some(self.root.join(links::LOCKED_LIBSTDCXX)).filter(|file| file.is_file())
+    }
+
+    /// What a compiler other than nvcc has to search. CUDA 13 keeps Thrust and CUB in `cccl`.
+    pub fn header_folders(&self) -> Vec<PathBuf> {
+        let cccl = Some(self.include().join("cccl")).filter(|folder| folder.is_dir());
+        [self.include()].into_iter().chain(cccl).collect()
+    }
+
+    /// What the loader has to search.
+    pub fn run_folders(&self) -> Vec<PathBuf> {
+        [self.lib()].into_iter().chain(self.unlimited_libraries.clone()).collect()
+    }
+
+    /// What the linker has to search.
+    pub fn link_folders(&self) -> Vec<PathBuf> {
+        [self.run_folders(), vec![self.stubs()]].concat()
+    }
+}

@@ -1,0 +1,101 @@
+//! Tells a source that is wrong from a machine on which no source compiles, by trying an empty kernel.
+
+use std::{path::Path, process::Command};
+
+use gpu_core::{Error, Result, join, missing, vars};
+
+use crate::{
+    compiler::{self, HostCompiler},
+    scratch::Scratch,
+    setup::Setup,
+    toolkit::Toolkit,
+};
+
+/// The first errors name the header at fault, and the rest repeat it.
+const MOST_LINES: usize = 6;
+
+/// Whether the crate's flags have `-allow-unsupported-compiler`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum VersionCheck {
+    Enforced,
+    Waived,
+}
+
+/// Fails if the toolkit cannot use the host compiler, or the C library headers that it reads.
+pub fn compile_empty_kernel(
+    toolkit: &Toolkit,
+    host_compiler: &HostCompiler,
+    version_check: VersionCheck,
+) -> Result<()> {
+    let scratch = Scratch::new(&std::env::temp_dir())?;
+    let source = scratch.file("empty.cu");
+    fs_err::write(&source, "__global__ void empty() {}\n")?;
+    let mut nvcc = Command::new(scratch.alias(&toolkit.root)?.join("bin/nvcc"));
+    nvcc.arg("-ccbin").arg(scratch.alias_compiler(&host_compiler.path)?);
+    nvcc.args(["-ptx", "-Wno-deprecated-gpu-targets"]).arg(source).current_dir(scratch.path());
+    nvcc.args((version_check == VersionCheck::Waived).then_some("-allow-unsupported-compiler"));
+    nvcc.env("LC_ALL", "C").env("TMPDIR", scratch.path());
+    for variable in
+        [vars::PREPEND_FLAGS, vars::APPEND_FLAGS].iter().chain(&vars::WITHHELD_FROM_NVCC)
+    {
+        nvcc.env_remove(variable);
+    }
+    let output = nvcc.output()?;
+    if output.status.success() {
+        return Ok(());
+    }
+
+    let said = String::from_utf8_lossy(&output.stderr);
+    let glibc = host_compiler.glibc();
+    let culprit = match &glibc {
+        Some(glibc) if said.contains("bits/mathcalls") => format!("the headers of glibc {glibc}"),
+        _ => "this host compiler".to_owned(),
+    };
+    let hint = if host_compiler.locked.is_some() {
+        "set `host-compiler` to another gcc, or run `cargo gpu sync` to mend the store".to_owned()
+    } else {
+        format!(
+            "{}; or lock a newer toolkit, or name another compiler in NVCC_CCBIN",
+            compiler::how_to_lock()
+        )
+    };
+    let first_lines = said.lines().filter(|line| !line.trim().is_empty()).take(MOST_LINES);
+    Err(Error::machine(format!("CUDA {} cannot use {culprit}", toolkit.release()))
+        .note(format!("host compiler: {host_compiler}"))
+        .notes(host_compiler.check(toolkit).err().map(|limit| limit.message))
+        .note(format!("even an empty kernel fails:\n{}", join(first_lines, "\n")))
+        .hint(hint))
+}
+
+/// Gives a compile error its real cause and a hint, where the cause is not the source's code.
+pub fn explain(error: Error, setup: &Setup, version_check: VersionCheck) -> Error {
+    let Setup { toolkit, host_compiler, locked, .. } = setup;
+    let said = error.notes.join("\n");
+    if let Some(header) = missing::header_in(&said) {
+        if let Some(hint) = missing::how_to_build_with(header, locked.as_ref()) {
+            return error.hint(hint);
+        }
+        if host_compiler.locked.is_some() && Path::new("/usr/include").join(header).is_file() {
+            return error.note("the locked host compiler does not read this machine's headers").hint(
+                "pin the package that has it in `libraries`, or add \"-idirafter /usr/include\" to `flags`",
+            );
+        }
+    }
+    match (
+        compile_empty_kernel(toolkit, host_compiler, version_check),
+        host_compiler.check(toolkit),
+    ) {
+        (Err(cause), _) => cause,
+        (_, Err(limit)) => Error {
+            hint: limit
+                .hint
+                .clone()
+                .map(|hint| format!("if the error is in a system header, {hint}")),
+            ..error.note(format!(
+                "{}, and `-allow-unsupported-compiler` let a newer one in",
+                limit.message
+            ))
+        },
+        _ => error,
+    }
+}
