@@ -5,11 +5,17 @@
 #![doc(hidden)]
 
 mod channel;
+mod condarc;
+mod credentials;
 mod install;
 mod locking;
 mod pins;
 mod reporter;
 mod solution;
+mod mirror;
+mod pins;
+mod reporter;
+mod retry;
 mod solve;
 
 use gpu_core::Result;
@@ -18,24 +24,25 @@ pub use install::lost_file;
 pub use locking::{NewLock, Refresh};
 pub use reporter::Progress;
 
-use crate::channel::Mirror;
+use crate::mirror::Mirror;
 
 pub struct Installer {
     store: Store,
     is_offline: bool,
     mirror: Mirror,
-    client: reqwest::Client,
+    client: reqwest_middleware::ClientWithMiddleware,
     runtime: tokio::runtime::Runtime,
 }
 
 impl Installer {
     /// Offline, it solves from the index that it fetched before, and installs nothing.
     pub fn new(store: &Store, is_offline: bool) -> Result<Self> {
+        let mirror = Mirror::of_user()?;
         Ok(Self {
             store: store.clone(),
             is_offline,
-            mirror: Mirror::of_user()?,
-            client: channel::client()?,
+            client: channel::client(&mirror)?,
+            mirror,
             runtime: tokio::runtime::Runtime::new()?,
         })
     }
