@@ -16,7 +16,7 @@ const TESTS: &str = r#"
 "#;
 
 pub(crate) fn log(name: &str) -> PathBuf {
-    repository().join(format!("crates/gpu-core/tests/sanitizer/logs/{name}.log"))
+    repository().join(format!("crates/gpu-sanitizer/tests/it/logs/{name}.log"))
 }
 
 /// A toolkit whose sanitizer runs the program, writes the log `$LOG`, and like the real one exits 0.

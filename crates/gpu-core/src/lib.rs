@@ -13,6 +13,7 @@ pub mod catalog;
 pub mod config;
 pub mod digest;
 pub mod dump;
+pub mod ending;
 pub mod error;
 pub mod failure;
 pub mod flags;
@@ -25,8 +26,6 @@ pub mod missing;
 pub mod plan;
 pub mod preprocessed;
 pub mod receipt;
-#[cfg(feature = "command")]
-pub mod sanitizer;
 pub mod selection;
 pub mod smoke;
 pub mod target;

@@ -8,8 +8,9 @@ use anyhow::Result;
 use cargo_metadata::Artifact;
 use gpu_core::{
     config::Output, gate::Gate, image::Shipped, plan::SkippedGroup, receipt::BuiltModule,
-    sanitizer::Suppressions, target::Target, version::Version,
+    target::Target, version::Version,
 };
+use gpu_sanitizer::Suppressions;
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::sanitizer::Tool;
+use gpu_sanitizer::Tool;
 
 use crate::{
     cli::{Arguments, TargetFlags},

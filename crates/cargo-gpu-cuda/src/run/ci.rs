@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, io::Write, path::Path, time::Duration};
 
 use anyhow::Result;
-use gpu_core::{Error, join, sanitizer::Location};
+use gpu_core::{Error, join};
 use gpu_host::{env, files};
+use gpu_sanitizer::Location;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::ui::Ui;

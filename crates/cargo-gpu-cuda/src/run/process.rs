@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::{Error, missing, sanitizer::Ending};
+use gpu_core::{Error, ending::Ending, missing};
 
 use super::interrupt;
 

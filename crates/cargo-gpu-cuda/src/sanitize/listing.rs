@@ -3,7 +3,7 @@
 use std::{path::Path, process::Command};
 
 use anyhow::Result;
-use gpu_core::{Error, join, machine::Gpu, sanitizer::Ending};
+use gpu_core::{Error, ending::Ending, join, machine::Gpu};
 
 use crate::{
     bundle::Program,

@@ -9,12 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use gpu_core::{
-    Error,
-    digest::Digest,
-    sanitizer::{self, Ending, Log, Outcome, Tool},
-};
+use gpu_core::{Error, digest::Digest, ending::Ending};
 use gpu_host::files;
+use gpu_sanitizer::{Log, Outcome, Tool};
 
 pub(crate) use self::report::Report;
 use self::{listing::Test, report::Checked};
@@ -77,7 +74,7 @@ pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> 
 
     let outcomes = || report.tests.iter().map(|checked| &checked.outcome);
     let (tallies, conclusion) =
-        (stage.suite.suppressions.tally(outcomes()), sanitizer::conclude(outcomes()));
+        (stage.suite.suppressions.tally(outcomes()), gpu_sanitizer::conclude(outcomes()));
     for tally in tallies.iter().filter(|tally| tally.errors == 0) {
         stage.ui.warn(format!("a suppression matched nothing: {}", tally.suppression.reason));
     }

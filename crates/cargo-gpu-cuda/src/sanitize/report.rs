@@ -6,10 +6,8 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::{
-    count, join,
-    sanitizer::{Finding, Location, Outcome, Tally, Verdict},
-};
+use gpu_core::{count, join};
+use gpu_sanitizer::{Finding, Location, Outcome, Tally, Verdict};
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use gpu_core::{
     Error,
+    ending::Ending,
     machine::Gpu,
-    sanitizer::Ending,
     smoke::{self, Case, Groups, Listing, Unmet},
     vars,
 };

@@ -1,7 +1,7 @@
 //! Starts the two ranks of `smoke --mpi`, and judges what they leave behind.
 
 use anyhow::Result;
-use gpu_core::{Error, join, sanitizer::Ending};
+use gpu_core::{Error, ending::Ending, join};
 use gpu_probe::mpi::Mpi;
 
 use super::{

@@ -1,6 +1,6 @@
 //! Measures the sanitizer's log parser on 1 GB logs, which are made up as they are read.
 //!
-//! `cargo run --release -p gpu-core --features command --example sanitizer_log`
+//! `cargo run --release -p gpu-sanitizer --example sanitizer_log`
 #![expect(clippy::disallowed_macros, clippy::disallowed_methods, reason = "a benchmark does IO")]
 
 use std::{
@@ -10,7 +10,8 @@ use std::{
     time::Instant,
 };
 
-use gpu_core::sanitizer::{Ending, Log, Outcome, Suppressions, Tool};
+use gpu_core::ending::Ending;
+use gpu_sanitizer::{Log, Outcome, Suppressions, Tool};
 
 const LOG_BYTES: u64 = 1_000_000_000;
 const MOST_MEMORY: u64 = 100_000_000;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Outcome, Verdict};
-use crate::{Error, ErrorKind, Result, join};
+use crate::{Outcome, Verdict};
+use gpu_core::{Error, ErrorKind, Result, join};
 
 /// Succeeds only if no test went wrong and each tool found at least one clean.
 pub fn conclude<'a>(outcomes: impl IntoIterator<Item = &'a Outcome>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A finding as plain text, laid out like rustc's errors.
 
-use super::{Finding, Frame, Location};
-use crate::{count, join};
+use crate::{Finding, Frame, Location};
+use gpu_core::{count, join};
 
 impl Finding {
     /// `source` is the text of the line at `location`, if the caller could read it.
@@ -63,6 +63,6 @@ fn snippet(location: &Location, source: &str, gutter: &str) -> Vec<String> {
     ]
 }
 
-pub(super) fn errors(number: u64) -> String {
+pub(crate) fn errors(number: u64) -> String {
     count(usize::try_from(number).unwrap_or(usize::MAX), "error")
 }

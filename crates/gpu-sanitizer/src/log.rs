@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::{
     Finding,
     finding::Identity,
     record::{Record, without_severity},
@@ -48,14 +48,14 @@ impl fmt::Display for Flaw {
 /// What one run of the sanitizer wrote.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Log {
-    pub(super) findings: Vec<Finding>,
+    pub(crate) findings: Vec<Finding>,
     /// Errors that are known only by their number.
-    pub(super) unlisted: u64,
-    pub(super) used_cuda: bool,
-    pub(super) unsupported: bool,
-    pub(super) flaw: Option<Flaw>,
+    pub(crate) unlisted: u64,
+    pub(crate) used_cuda: bool,
+    pub(crate) unsupported: bool,
+    pub(crate) flaw: Option<Flaw>,
     /// The records that were not understood, or else the end of the log.
-    pub(super) raw: Vec<String>,
+    pub(crate) raw: Vec<String>,
 }
 
 impl Log {

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use crate::{Error, Result, did_you_mean};
+use gpu_core::{Error, Result, did_you_mean};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", try_from = "String")]
 pub enum Tool {
     Memcheck,
     Racecheck,
@@ -92,7 +94,13 @@ impl FromStr for Tool {
     }
 }
 
-serde_as_text!(Tool);
+impl TryFrom<String> for Tool {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
 
 #[cfg(test)]
 mod tests {

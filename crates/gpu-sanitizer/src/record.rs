@@ -1,6 +1,6 @@
 //! Turns one record of the log, a heading and the indented lines under it, into a finding.
 
-use super::{
+use crate::{
     Allocation, Finding, Frame, Kind,
     scan::{after, before, coordinates, keep, number},
 };
@@ -27,10 +27,10 @@ const HEADINGS: [(&str, Kind); 15] = [
     ("Deadlock detected", Kind::Barrier),
 ];
 
-pub(super) struct Record(Finding);
+pub(crate) struct Record(Finding);
 
 impl Record {
-    pub(super) fn new(heading: &str) -> Self {
+    pub(crate) fn new(heading: &str) -> Self {
         let heading = without_severity(heading);
         let kind = match HEADINGS.iter().find(|(start, _)| heading.starts_with(start)) {
             Some((_, kind)) => *kind,
@@ -63,7 +63,7 @@ impl Record {
         }
     }
 
-    pub(super) fn read_line(&mut self, line: &str) {
+    pub(crate) fn read_line(&mut self, line: &str) {
         if let Some(frame) = line.strip_prefix("Host Frame:") {
             self.read_host_frame(frame);
         } else if let Some(binary) = line.strip_prefix("in ") {
@@ -84,7 +84,7 @@ impl Record {
     }
 
     /// `None` if neither the heading nor the layout is a known one.
-    pub(super) fn finish(self) -> Option<Finding> {
+    pub(crate) fn finish(self) -> Option<Finding> {
         let mut finding = self.0;
         let located = || finding.stack().iter().filter(|frame| frame.location.is_some());
         let culprit = located().find(|frame| !frame.is_intrinsic()).or_else(|| located().next());
@@ -162,7 +162,7 @@ impl Record {
 }
 
 /// A warning counts as much as an error: racecheck calls a race within one warp a warning.
-pub(super) fn without_severity(heading: &str) -> &str {
+pub(crate) fn without_severity(heading: &str) -> &str {
     let severities = ["Error: ", "ERROR: ", "Warning: ", "WARNING: "];
     severities.iter().find_map(|it| heading.strip_prefix(it)).unwrap_or(heading)
 }

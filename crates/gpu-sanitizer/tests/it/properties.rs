@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io::BufReader};
 
-use gpu_core::sanitizer::{Log, Tool, Verdict};
+use gpu_sanitizer::{Log, Tool, Verdict};
 use proptest::{collection::vec, prelude::*, sample::Index, sample::select, test_runner::RngSeed};
 
 use crate::{PASSED, bad_write, fixture, judge, passed, summary, suppress};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, Location};
+use crate::{Frame, Location};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -75,7 +75,7 @@ pub struct Finding {
 /// What the reports of one finding share. It holds all that a suppression can match, so that a
 /// suppressed report never takes another one with it.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     kind: Kind,
     message: String,
     kernel: Option<String>,
@@ -86,7 +86,7 @@ pub(super) struct Identity {
 }
 
 impl Finding {
-    pub(super) fn identity(&self) -> Identity {
+    pub(crate) fn identity(&self) -> Identity {
         Identity {
             kind: self.kind,
             message: self.message.clone(),
@@ -99,12 +99,12 @@ impl Finding {
     }
 
     /// The calls that led to the fault, on the side where it happened.
-    pub(super) fn stack(&self) -> &[Frame] {
+    pub(crate) fn stack(&self) -> &[Frame] {
         if self.device_stack.is_empty() { &self.host_stack } else { &self.device_stack }
     }
 }
 
 /// The reports behind the findings.
-pub(super) fn reports<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> u64 {
+pub(crate) fn reports<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> u64 {
     findings.into_iter().fold(0, |sum, finding| sum.saturating_add(finding.count))
 }

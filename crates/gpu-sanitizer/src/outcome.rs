@@ -2,20 +2,10 @@
 
 use std::fmt;
 
+use gpu_core::{Error, ending::Ending};
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Flaw, Log, Suppressions, Tool, finding::reports, render::errors};
-use crate::Error;
-
-/// How the test's own process ended, as seen from inside the sanitizer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Ending {
-    Exited(i32),
-    Signaled(i32),
-    TimedOut,
-    NeverStarted,
-}
+use crate::{Finding, Flaw, Log, Suppressions, Tool, finding::reports, render::errors};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -93,15 +83,15 @@ impl Outcome {
         let error = match self.verdict {
             Verdict::Clean | Verdict::NoCuda => return None,
             Verdict::Findings => self.findings_error(),
-            Verdict::Failed | Verdict::Crashed => Error::check(self.ending.to_string())
+            Verdict::Failed | Verdict::Crashed => Error::check(describe(self.ending))
                 .hint("read the test's output, and see if it passes under `cargo test`"),
-            Verdict::TimedOut => Error::check(self.ending.to_string())
+            Verdict::TimedOut => Error::check(describe(self.ending))
                 .hint(format!("raise `--timeout`, since {tool} slows kernels down")),
             Verdict::UnreadableLog => Error::check(format!("{tool} did not vouch for the test"))
                 .hint("read the whole log, and check that the disk is not full"),
             Verdict::UnsupportedDevice => Error::machine(format!("{tool} cannot check this GPU"))
                 .hint("use a toolkit that knows this GPU, on a machine that allows GPU debugging"),
-            Verdict::NotStarted => Error::machine(self.ending.to_string())
+            Verdict::NotStarted => Error::machine(describe(self.ending))
                 .hint("check the driver and the GPU with `cargo gpu detect`"),
         };
         // On a GPU that it cannot check, the sanitizer's count means nothing.
@@ -117,7 +107,7 @@ impl Outcome {
             error = error.note(format!("{unlisted} past the limits cannot be shown or suppressed"));
         }
         if self.ending != Ending::Exited(0) {
-            error = error.note(self.ending.to_string());
+            error = error.note(describe(self.ending));
         }
         error.hint(if self.findings.is_empty() {
             "give the test less work, so that every error is printed"
@@ -127,13 +117,11 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exited(code) => write!(f, "the test exited with status {code}"),
-            Self::Signaled(signal) => write!(f, "the test was killed by signal {signal}"),
-            Self::TimedOut => f.write_str("the test did not finish in time"),
-            Self::NeverStarted => f.write_str("the sanitizer did not start the test"),
-        }
+fn describe(ending: Ending) -> String {
+    match ending {
+        Ending::Exited(code) => format!("the test exited with status {code}"),
+        Ending::Signaled(signal) => format!("the test was killed by signal {signal}"),
+        Ending::TimedOut => "the test did not finish in time".to_owned(),
+        Ending::NeverStarted => "the sanitizer did not start the test".to_owned(),
     }
 }

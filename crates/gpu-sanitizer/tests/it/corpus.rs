@@ -3,10 +3,8 @@
 
 use std::{env, fs};
 
-use gpu_core::{
-    join,
-    sanitizer::{Ending, Finding, Flaw, Verdict},
-};
+use gpu_core::{ending::Ending, join};
+use gpu_sanitizer::{Finding, Flaw, Verdict};
 
 use crate::{PASSED, ended};
 

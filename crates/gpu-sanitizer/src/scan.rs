@@ -4,7 +4,7 @@
 const LONGEST_KEPT: usize = 512;
 
 /// A copy that is short enough to keep, and that cannot steer a terminal.
-pub(super) fn keep(text: &str) -> String {
+pub(crate) fn keep(text: &str) -> String {
     let (head, rest) = text.split_at(text.floor_char_boundary(LONGEST_KEPT));
     let mut kept = head.replace(char::is_control, " ");
     if !rest.is_empty() {
@@ -14,24 +14,24 @@ pub(super) fn keep(text: &str) -> String {
 }
 
 /// What follows the first `marker`.
-pub(super) fn after<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
+pub(crate) fn after<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
     text.split_once(marker).map(|(_, rest)| rest)
 }
 
 /// What precedes the first `marker`, or all of the text.
-pub(super) fn before<'a>(text: &'a str, marker: &str) -> &'a str {
+pub(crate) fn before<'a>(text: &'a str, marker: &str) -> &'a str {
     text.split_once(marker).map_or(text, |(head, _)| head)
 }
 
 /// The first word as a number, and the rest. The locale decides how digits are grouped.
-pub(super) fn number(text: &str) -> Option<(u64, &str)> {
+pub(crate) fn number(text: &str) -> Option<(u64, &str)> {
     let (word, rest) = text.split_once(' ').unwrap_or((text, ""));
     let digits = word.replace([',', '.', '\'', '\u{2019}', '\u{a0}', '\u{202f}'], "");
     Some((digits.parse().ok()?, rest))
 }
 
 /// The `(1,2,3)` that opens the text.
-pub(super) fn coordinates(text: &str) -> Option<[u32; 3]> {
+pub(crate) fn coordinates(text: &str) -> Option<[u32; 3]> {
     let (list, _) = text.strip_prefix('(')?.split_once(')')?;
     let mut parts = list.split(',').map(|part| part.trim().parse().ok());
     Some([parts.next()??, parts.next()??, parts.next()??])

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::scan::{after, before, keep};
+use crate::scan::{after, before, keep};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
@@ -24,7 +24,7 @@ pub struct Frame {
 
 impl Frame {
     /// Reads `f()+0x90 in path:line`, `0x90 in path:line:f()`, and both with parts left out.
-    pub(super) fn parse(text: &str) -> Self {
+    pub(crate) fn parse(text: &str) -> Self {
         let text = without_suffix(text.trim());
         let (offset, (function, location)) = if text.starts_with("0x") {
             (Some(before(text, " ")), path_first(after(text, " in ").unwrap_or_default()))
@@ -40,12 +40,12 @@ impl Frame {
     }
 
     /// CUDA's intrinsics have reserved names, and the mistake is in their caller.
-    pub(super) fn is_intrinsic(&self) -> bool {
+    pub(crate) fn is_intrinsic(&self) -> bool {
         self.function.trim_start_matches('$').starts_with("__")
     }
 
     /// Code of the standard library, or of a crate that cargo downloaded.
-    pub(super) fn is_rust_dependency(&self) -> bool {
+    pub(crate) fn is_rust_dependency(&self) -> bool {
         self.location.as_ref().is_some_and(|Location { file, .. }| {
             ["/rustc/", "/registry/src/", "/git/checkouts/"].iter().any(|it| file.contains(it))
         })

@@ -3,8 +3,8 @@
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Kind, Outcome, Tool, finding::reports, scan::before};
-use crate::{
+use crate::{Finding, Kind, Outcome, Tool, finding::reports, scan::before};
+use gpu_core::{
     Error, Result,
     config::{List, read_key},
 };
@@ -53,7 +53,7 @@ impl Suppressions {
         self.0.iter().filter_map(tally).collect()
     }
 
-    pub(super) fn cover(&self, tool: Tool, finding: &Finding) -> bool {
+    pub(crate) fn cover(&self, tool: Tool, finding: &Finding) -> bool {
         self.0.iter().any(|it| it.applies_to(tool) && it.matches(finding))
     }
 }

@@ -1,9 +1,7 @@
 //! What a suppression hides, and what it never does.
 
-use gpu_core::{
-    config::Policy,
-    sanitizer::{Ending, Outcome, Suppressions, Tool, Verdict},
-};
+use gpu_core::{config::Policy, ending::Ending};
+use gpu_sanitizer::{Outcome, Suppressions, Tool, Verdict};
 use insta::assert_snapshot;
 
 use crate::{PASSED, bad_write, fixture, judge, prefixed, summary, suppress};

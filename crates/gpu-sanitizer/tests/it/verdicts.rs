@@ -1,11 +1,7 @@
 //! The verdict of a test, and of a run.
 
-use gpu_core::sanitizer::{
-    Ending::{self, Exited, NeverStarted, Signaled},
-    Flaw, Outcome, Suppressions, Tool,
-    Verdict::*,
-    conclude,
-};
+use gpu_core::ending::Ending::{self, Exited, NeverStarted, Signaled};
+use gpu_sanitizer::{Flaw, Outcome, Suppressions, Tool, Verdict::*, conclude};
 use insta::assert_snapshot;
 
 use crate::{PASSED, bad_write, ended, fixture, judge, passed, prefixed, summary};

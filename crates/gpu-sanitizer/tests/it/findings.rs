@@ -2,10 +2,8 @@
 
 use std::io::{self, BufReader, Read};
 
-use gpu_core::{
-    join,
-    sanitizer::{Allocation, Kind, Log, Outcome, Verdict},
-};
+use gpu_core::join;
+use gpu_sanitizer::{Allocation, Kind, Log, Outcome, Verdict};
 use insta::assert_snapshot;
 
 use crate::{bad_write, fixture, passed, prefixed, summary};

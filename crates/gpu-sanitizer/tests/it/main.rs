@@ -6,7 +6,8 @@ mod properties;
 mod suppressions;
 mod verdicts;
 
-use gpu_core::sanitizer::{Ending, Log, Outcome, Suppressions, Tool};
+use gpu_core::ending::Ending;
+use gpu_sanitizer::{Log, Outcome, Suppressions, Tool};
 
 /// The text of a file in `logs/`.
 macro_rules! fixture {

@@ -1,0 +1,28 @@
+//! The arguments to give compute-sanitizer, and the findings and verdicts that come from its log.
+//!
+//! The sanitizer's exit status is never used: it can be 0 after a finding or a failed test, and
+//! 255 after a test that passed. An [`Outcome`] rests on how the test's own process ended and on
+//! the [`Log`].
+//!
+//! This crate does no IO: it opens no file, reads no variable or clock, and starts no process.
+//! It serves the sibling crates only, and promises nothing to others.
+#![doc(hidden)]
+
+mod finding;
+mod frame;
+mod log;
+mod outcome;
+mod record;
+mod render;
+mod run;
+mod scan;
+mod suppression;
+mod tool;
+
+pub use finding::{Allocation, Finding, Kind};
+pub use frame::{Frame, Location};
+pub use log::{Flaw, Log};
+pub use outcome::{Outcome, Verdict};
+pub use run::conclude;
+pub use suppression::{Suppression, Suppressions, Tally};
+pub use tool::Tool;
