@@ -11,15 +11,15 @@ use std::{
 };
 
 use gpu_core::ending::Ending;
-use gpu_sanitizer::{Log, Outcome, Suppressions, Tool};
+use gpu_sanitizer::{SanitizerLog, SanitizerOutcome, SanitizerTool, Suppressions};
 
 const LOG_BYTES: u64 = 1_000_000_000;
 const MOST_MEMORY: u64 = 100_000_000;
 
 /// Writes the piece of a log that has this index.
-type Piece = fn(u64) -> String;
+type WritePiece = fn(u64) -> String;
 
-const SHAPES: [(&str, Piece); 4] = [
+const SHAPES: [(&str, WritePiece); 4] = [
     ("one finding", |index| bad_write(7, index)),
     ("distinct findings", |index| bad_write(index, index)),
     ("one line", |_| "=".repeat(4096)),
@@ -28,12 +28,16 @@ const SHAPES: [(&str, Piece); 4] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     for (name, piece) in SHAPES {
-        let stream = Stream { piece, index: 0, pending: Cursor::default() };
+        let stream = GeneratedLog { piece, index: 0, pending: Cursor::default() };
         let start = Instant::now();
-        let log = Log::read(BufReader::new(stream.take(LOG_BYTES)))?;
+        let log = SanitizerLog::read(BufReader::new(stream.take(LOG_BYTES)))?;
         let seconds = start.elapsed().as_secs_f64();
-        let Outcome { findings, unlisted, .. } =
-            Outcome::judge(Tool::Memcheck, Ending::Exited(0), log, &Suppressions::default());
+        let SanitizerOutcome { findings, unlisted, .. } = SanitizerOutcome::judge(
+            SanitizerTool::Memcheck,
+            Ending::Exited(0),
+            log,
+            &Suppressions::default(),
+        );
         let peak = peak_memory()?;
         println!(
             "{name:<18} {seconds:5.1} s, peak so far {:4.1} MB, findings {}, unlisted {unlisted}",
@@ -77,13 +81,13 @@ fn largest_finding(index: u64) -> String {
     format!("========= Race reported between {long}\n{}", lines.collect::<String>())
 }
 
-struct Stream {
-    piece: Piece,
+struct GeneratedLog {
+    piece: WritePiece,
     index: u64,
     pending: Cursor<String>,
 }
 
-impl Read for Stream {
+impl Read for GeneratedLog {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.pending.position() == self.pending.get_ref().len() as u64 {
             self.index += 1;

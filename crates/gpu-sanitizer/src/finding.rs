@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Location};
+use crate::frame::{Frame, Location};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum FindingKind {
     InvalidAccess,
     Leak,
     ApiError,
@@ -23,7 +23,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl FindingKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::InvalidAccess => "invalid-access",
@@ -46,12 +46,12 @@ pub struct Allocation {
     pub size: u64,
 }
 
-/// Where its reports differ, as in the thread and the address, the fields tell of the first.
+/// The thread, the block and the addresses are those of the first error that was reported.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
-    pub kind: Kind,
+    pub kind: FindingKind,
     pub message: String,
-    /// How many times the sanitizer reported it.
+    /// How many of the sanitizer's errors it stands for.
     pub count: u64,
     pub kernel: Option<String>,
     /// The line to look at: in device code if the fault was there, else in host code.
@@ -62,7 +62,7 @@ pub struct Finding {
     pub api: Option<String>,
     /// The file name of each binary in the host backtrace.
     pub libraries: BTreeSet<String>,
-    /// The sides of a race.
+    /// The reads and writes that take part in a race.
     pub accesses: Vec<String>,
     /// What else the sanitizer said, in its words.
     pub details: Vec<String>,
@@ -72,11 +72,11 @@ pub struct Finding {
     pub host_stack: Vec<Frame>,
 }
 
-/// What the reports of one finding share. It holds all that a suppression can match, so that a
-/// suppressed report never takes another one with it.
+/// What the errors of one finding share. It has every field that a suppression can match, so
+/// an error that is suppressed is never grouped with one that is not.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Identity {
-    kind: Kind,
+pub(crate) struct FindingKey {
+    kind: FindingKind,
     message: String,
     kernel: Option<String>,
     api: Option<String>,
@@ -86,8 +86,8 @@ pub(crate) struct Identity {
 }
 
 impl Finding {
-    pub(crate) fn identity(&self) -> Identity {
-        Identity {
+    pub(crate) fn key(&self) -> FindingKey {
+        FindingKey {
             kind: self.kind,
             message: self.message.clone(),
             kernel: self.kernel.clone(),
@@ -98,13 +98,12 @@ impl Finding {
         }
     }
 
-    /// The calls that led to the fault, on the side where it happened.
+    /// The device stack if the fault was in a kernel, and otherwise the host stack.
     pub(crate) fn stack(&self) -> &[Frame] {
         if self.device_stack.is_empty() { &self.host_stack } else { &self.device_stack }
     }
 }
 
-/// The reports behind the findings.
-pub(crate) fn reports<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> u64 {
+pub(crate) fn error_count<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> u64 {
     findings.into_iter().fold(0, |sum, finding| sum.saturating_add(finding.count))
 }

@@ -18,7 +18,7 @@ pub struct Frame {
     /// Without its parameters. Empty if the code has no symbols.
     pub function: String,
     pub location: Option<Location>,
-    /// Only where there is no location: the copies of an unrolled line are one place.
+    /// Kept only if there is no location, so that the copies of an unrolled line are one frame.
     pub offset: Option<String>,
 }
 
@@ -26,17 +26,20 @@ impl Frame {
     /// Reads `f()+0x90 in path:line`, `0x90 in path:line:f()`, and both with parts left out.
     pub(crate) fn parse(text: &str) -> Self {
         let text = without_suffix(text.trim());
-        let (offset, (function, location)) = if text.starts_with("0x") {
-            (Some(before(text, " ")), path_first(after(text, " in ").unwrap_or_default()))
-        } else {
-            let (symbol, location) = path_last(text).unwrap_or_else(|| path_first(text));
-            match symbol.rfind("+0x").or_else(|| symbol.rfind(":0x")) {
-                Some(at) => (Some(&symbol[at + 1..]), (&symbol[..at], location)),
-                None => (None, (symbol, location)),
-            }
-        };
+        if text.starts_with("0x") {
+            let (function, location) = path_first(after(text, " in ").unwrap_or_default());
+            return Self::new(function, Some(before(text, " ")), location);
+        }
+        let (symbol, location) = path_last(text).unwrap_or_else(|| path_first(text));
+        match symbol.rfind("+0x").or_else(|| symbol.rfind(":0x")) {
+            Some(at) => Self::new(&symbol[..at], Some(&symbol[at + 1..]), location),
+            None => Self::new(symbol, None, location),
+        }
+    }
+
+    fn new(signature: &str, offset: Option<&str>, location: Option<Location>) -> Self {
         let offset = offset.filter(|_| location.is_none()).map(keep);
-        Self { function: keep(function_name(function)), location, offset }
+        Self { function: keep(function_name(signature)), location, offset }
     }
 
     /// CUDA's intrinsics have reserved names, and the mistake is in their caller.
@@ -46,9 +49,8 @@ impl Frame {
 
     /// Code of the standard library, or of a crate that cargo downloaded.
     pub(crate) fn is_rust_dependency(&self) -> bool {
-        self.location.as_ref().is_some_and(|Location { file, .. }| {
-            ["/rustc/", "/registry/src/", "/git/checkouts/"].iter().any(|it| file.contains(it))
-        })
+        let Some(Location { file, .. }) = &self.location else { return false };
+        ["/rustc/", "/registry/src/", "/git/checkouts/"].iter().any(|part| file.contains(part))
     }
 }
 
@@ -60,18 +62,23 @@ fn without_suffix(text: &str) -> &str {
     }
 }
 
+/// Splits `function in path:line`.
 fn path_last(text: &str) -> Option<(&str, Option<Location>)> {
     let (symbol, place) = text.split_once(" in ")?;
     let (file, line) = place.rsplit_once(':')?;
     Some((symbol, Some(Location { line: line.parse().ok()?, file: keep(file) })))
 }
 
+/// Splits `path:line:function`. Text with no line number is all function.
 fn path_first(text: &str) -> (&str, Option<Location>) {
-    let split = text.match_indices(':').find_map(|(at, _)| {
-        let (line, function) = text[at + 1..].split_once(':')?;
-        Some((function, Some(Location { line: line.parse().ok()?, file: keep(&text[..at]) })))
-    });
-    split.unwrap_or((text, None))
+    for (at, _) in text.match_indices(':') {
+        if let Some((line, function)) = text[at + 1..].split_once(':')
+            && let Ok(line) = line.parse()
+        {
+            return (function, Some(Location { file: keep(&text[..at]), line }));
+        }
+    }
+    (text, None)
 }
 
 /// `void ns::scale<float>(float *)` is `ns::scale<float>`.
@@ -98,9 +105,12 @@ impl fmt::Display for Location {
 
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.function.is_empty() { "?" } else { &self.function })?;
-        self.offset.iter().try_for_each(|offset| write!(f, "+{offset}"))?;
-        self.location.iter().try_for_each(|location| write!(f, " at {location}"))
+        let function = if self.function.is_empty() { "?" } else { &self.function };
+        match (&self.location, &self.offset) {
+            (Some(location), _) => write!(f, "{function} at {location}"),
+            (None, Some(offset)) => write!(f, "{function}+{offset}"),
+            (None, None) => f.write_str(function),
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! The arguments to give compute-sanitizer, and the findings and verdicts that come from its log.
 //!
 //! The sanitizer's exit status is never used: it can be 0 after a finding or a failed test, and
-//! 255 after a test that passed. An [`Outcome`] rests on how the test's own process ended and on
-//! the [`Log`].
+//! 255 after a test that passed. An [`SanitizerOutcome`] rests on how the test's own process ended and on
+//! the [`SanitizerLog`].
 //!
 //! This crate does no IO: it opens no file, reads no variable or clock, and starts no process.
 //! It serves the sibling crates only, and promises nothing to others.
@@ -19,10 +19,10 @@ mod scan;
 mod suppression;
 mod tool;
 
-pub use finding::{Allocation, Finding, Kind};
+pub use finding::{Allocation, Finding, FindingKind};
 pub use frame::{Frame, Location};
-pub use log::{Flaw, Log};
-pub use outcome::{Outcome, Verdict};
-pub use run::conclude;
-pub use suppression::{Suppression, Suppressions, Tally};
-pub use tool::Tool;
+pub use log::{LogFlaw, SanitizerLog};
+pub use outcome::{SanitizerOutcome, SanitizerVerdict};
+pub use run::{SuppressionTally, conclude};
+pub use suppression::{Suppression, Suppressions};
+pub use tool::SanitizerTool;

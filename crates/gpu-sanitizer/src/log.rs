@@ -9,9 +9,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Finding,
-    finding::Identity,
-    record::{Record, without_severity},
+    finding::{Finding, FindingKey},
+    record::{LogRecord, without_severity},
     scan::{after, keep, number},
 };
 
@@ -19,6 +18,7 @@ const PREFIX: &str = "=========";
 const LONGEST_LINE: u64 = 64 * 1024;
 const MOST_FINDINGS: usize = 500;
 const MOST_RAW_LINES: usize = 30;
+const ALARMING_WORDS: [&str; 6] = ["error", "warning", "fatal", "fail", "hazard", "summary"];
 
 /// How the sanitizer says that it cannot check this GPU. It counts these among the errors.
 const UNSUPPORTED: [&str; 3] =
@@ -27,14 +27,14 @@ const UNSUPPORTED: [&str; 3] =
 /// Why a log does not show the whole run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Flaw {
+pub enum LogFlaw {
     Cut,
     NoSummary,
     UnknownText,
     Miscounted,
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for LogFlaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Cut => "the sanitizer's log is cut off",
@@ -47,21 +47,21 @@ impl fmt::Display for Flaw {
 
 /// What one run of the sanitizer wrote.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Log {
+pub struct SanitizerLog {
     pub(crate) findings: Vec<Finding>,
     /// Errors that are known only by their number.
     pub(crate) unlisted: u64,
     pub(crate) used_cuda: bool,
     pub(crate) unsupported: bool,
-    pub(crate) flaw: Option<Flaw>,
+    pub(crate) flaw: Option<LogFlaw>,
     /// The records that were not understood, or else the end of the log.
     pub(crate) raw: Vec<String>,
 }
 
-impl Log {
+impl SanitizerLog {
     /// Fails only if `input` does. A log that was never written reads as [`io::empty`].
     pub fn read(mut input: impl BufRead) -> io::Result<Self> {
-        let mut parser = Parser::default();
+        let mut parser = LogParser::default();
         let mut line = Vec::new();
         while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
             if !line.ends_with(b"\n") && input.skip_until(b'\n')? == 0 {
@@ -75,38 +75,38 @@ impl Log {
 }
 
 #[derive(Default)]
-struct Parser {
+struct LogParser {
     /// The open record, with its first lines in case it proves to be unknown.
-    record: Option<Record>,
+    record: Option<LogRecord>,
     record_lines: Vec<String>,
     findings: Vec<Finding>,
-    positions: HashMap<Identity, usize>,
-    counts: Counts,
+    positions: HashMap<FindingKey, usize>,
+    counts: ErrorCounts,
     unknown_lines: Vec<String>,
     last_lines: VecDeque<String>,
-    /// An unknown record speaks of trouble, such as a launch that was not tracked.
-    alarmed: bool,
-    summarized: bool,
+    /// Whether an unknown record reads like an error, such as a launch that was not tracked.
+    has_unknown_error: bool,
+    has_summary: bool,
     never_used_cuda: bool,
     unsupported: bool,
     cut: bool,
 }
 
 #[derive(Default)]
-struct Counts {
-    /// By the summary.
+struct ErrorCounts {
+    /// The number that the summary gives.
     total: u64,
-    /// Of the total, over the print limit.
+    /// Counted in the total, but past the print limit.
     unprinted: u64,
-    /// Beside the total, lost when a buffer filled.
+    /// Not counted in the total: they were lost when a buffer filled.
     skipped: u64,
     /// Records read as findings.
     read: u64,
-    /// Of those read, over `MOST_FINDINGS`.
+    /// Read, but not kept because there were already `MOST_FINDINGS`.
     dropped: u64,
 }
 
-impl Parser {
+impl LogParser {
     fn read_line(&mut self, line: &str) {
         if self.last_lines.len() == MOST_RAW_LINES {
             self.last_lines.pop_front();
@@ -114,13 +114,13 @@ impl Parser {
         self.last_lines.push_back(keep(line));
 
         // Any other line is the program's own output.
-        let Some(text) = line.strip_prefix(PREFIX).filter(|it| !it.starts_with('=')) else {
+        let Some(text) = line.strip_prefix(PREFIX).filter(|text| !text.starts_with('=')) else {
             return;
         };
         // A heading can have one space too many. The lines under it have four or more.
-        match self.record.as_mut().filter(|_| text.starts_with("    ")) {
-            Some(record) => record.read_line(text.trim_start()),
-            None => self.read_heading(text.trim_start()),
+        match &mut self.record {
+            Some(record) if text.starts_with("    ") => record.read_line(text.trim_start()),
+            _ => self.read_heading(text.trim_start()),
         }
         if self.record.is_some() && self.record_lines.len() < MOST_RAW_LINES {
             self.record_lines.push(keep(line));
@@ -131,13 +131,13 @@ impl Parser {
         self.close_record();
         let text = without_severity(heading);
         if heading == "COMPUTE-SANITIZER" {
-            self.summarized = false;
+            self.has_summary = false;
         } else if text.starts_with("Target application terminated before first instrumented") {
             self.never_used_cuda = true;
         } else if UNSUPPORTED.iter().any(|start| text.starts_with(start)) {
             self.unsupported = true;
         } else if !is_routine(text) && self.read_count(text).is_none() {
-            self.record = Some(Record::new(heading));
+            self.record = Some(LogRecord::new(heading));
         }
     }
 
@@ -151,14 +151,14 @@ impl Parser {
             let total = errors.saturating_add(warnings).max(displayed);
             add(&mut self.counts.total, total);
             add(&mut self.counts.unprinted, total - displayed);
-            self.summarized = true;
+            self.has_summary = true;
             return Some(());
         }
         let summary = text.strip_prefix("ERROR SUMMARY: ");
         match number(summary.unwrap_or(text))? {
             (errors, "error" | "errors") if summary.is_some() => {
                 add(&mut self.counts.total, errors);
-                self.summarized = true;
+                self.has_summary = true;
             }
             (errors, rest) if rest.contains(" not printed") => {
                 add(&mut self.counts.unprinted, errors);
@@ -171,22 +171,21 @@ impl Parser {
 
     fn close_record(&mut self) {
         let Some(record) = self.record.take() else { return };
-        match record.finish() {
-            Some(finding) => self.add_finding(finding),
-            None => {
-                self.alarmed |= self.record_lines.iter().any(|line| is_alarming(line));
-                self.unknown_lines.append(&mut self.record_lines);
-                self.unknown_lines.truncate(MOST_RAW_LINES);
-            }
+        if let Some(finding) = record.finish() {
+            self.add_finding(finding);
+        } else {
+            self.has_unknown_error |= self.record_lines.iter().any(|line| is_alarming(line));
+            self.unknown_lines.append(&mut self.record_lines);
+            self.unknown_lines.truncate(MOST_RAW_LINES);
         }
         self.record_lines.clear();
     }
 
     fn add_finding(&mut self, finding: Finding) {
         self.counts.read += 1;
-        // An earlier summary cannot vouch for what came after it.
-        self.summarized = false;
-        match self.positions.entry(finding.identity()) {
+        // An earlier summary did not count this error.
+        self.has_summary = false;
+        match self.positions.entry(finding.key()) {
             Entry::Occupied(position) => self.findings[*position.get()].count += 1,
             Entry::Vacant(_) if self.findings.len() == MOST_FINDINGS => self.counts.dropped += 1,
             Entry::Vacant(position) => {
@@ -196,40 +195,38 @@ impl Parser {
         }
     }
 
-    fn flaw(&self) -> Option<Flaw> {
-        let Counts { total, unprinted, read, .. } = self.counts;
+    fn flaw(&self) -> Option<LogFlaw> {
+        let ErrorCounts { total, unprinted, read, .. } = self.counts;
         if self.cut {
-            Some(Flaw::Cut)
-        } else if self.alarmed || (total > 0 && !self.unknown_lines.is_empty()) {
-            Some(Flaw::UnknownText)
-        } else if !self.summarized && (!self.never_used_cuda || read > 0) {
-            Some(Flaw::NoSummary)
+            Some(LogFlaw::Cut)
+        } else if self.has_unknown_error || (total > 0 && !self.unknown_lines.is_empty()) {
+            Some(LogFlaw::UnknownText)
+        } else if !self.has_summary && (!self.never_used_cuda || read > 0) {
+            Some(LogFlaw::NoSummary)
         } else if total > read.saturating_add(unprinted) {
-            Some(Flaw::Miscounted)
+            Some(LogFlaw::Miscounted)
         } else {
             None
         }
     }
 
-    fn finish(mut self) -> Log {
+    fn finish(mut self) -> SanitizerLog {
         self.close_record();
         let flaw = self.flaw();
-        let Counts { unprinted, skipped, dropped, .. } = self.counts;
-        Log {
+        let has_unknown_text = flaw == Some(LogFlaw::UnknownText);
+        let ErrorCounts { unprinted, skipped, dropped, .. } = self.counts;
+        SanitizerLog {
             findings: self.findings,
             unlisted: unprinted.saturating_add(skipped).saturating_add(dropped),
             used_cuda: !self.never_used_cuda,
             unsupported: self.unsupported,
             flaw,
-            raw: match flaw {
-                Some(Flaw::UnknownText) => self.unknown_lines,
-                _ => self.last_lines.into(),
-            },
+            raw: if has_unknown_text { self.unknown_lines } else { self.last_lines.into() },
         }
     }
 }
 
-/// Says nothing that the records or the test's own exit status do not.
+/// Whether the line only repeats what the records or the test's exit status already say.
 fn is_routine(text: &str) -> bool {
     text.is_empty()
         || text.starts_with("LEAK SUMMARY: ")
@@ -239,5 +236,83 @@ fn is_routine(text: &str) -> bool {
 
 fn is_alarming(line: &str) -> bool {
     let line = line.to_ascii_lowercase();
-    ["error", "warning", "fatal", "fail", "hazard", "summary"].iter().any(|it| line.contains(it))
+    ALARMING_WORDS.iter().any(|word| line.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "ERROR SUMMARY: 0 errors";
+    const LEAK: &str = "Leaked 8 bytes at 0x10";
+
+    fn prefixed(lines: &[&str]) -> String {
+        lines.iter().map(|line| format!("{PREFIX} {line}\n")).collect()
+    }
+
+    fn read(text: &str) -> SanitizerLog {
+        SanitizerLog::read(text.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn a_log_must_add_up() {
+        let cases: [(&[&str], _); 10] = [
+            (&[LEAK, "ERROR SUMMARY: 1 error"], None),
+            (&["Tracking 2 devices", CLEAN], None),
+            (&["COMPUTE-SANITIZER"], Some(LogFlaw::NoSummary)),
+            (&[CLEAN, "COMPUTE-SANITIZER"], Some(LogFlaw::NoSummary)),
+            (&[CLEAN, LEAK], Some(LogFlaw::NoSummary)),
+            (&["ERROR SUMMARY: 2 errors"], Some(LogFlaw::Miscounted)),
+            (&["ERROR SUMMARY: 2 errors", CLEAN], Some(LogFlaw::Miscounted)),
+            (
+                &["RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)"],
+                Some(LogFlaw::Miscounted),
+            ),
+            (&["ERROR SUMMARY: many errors", CLEAN], Some(LogFlaw::UnknownText)),
+            (&["Internal Sanitizer Error: launch not tracked", CLEAN], Some(LogFlaw::UnknownText)),
+        ];
+        for (lines, flaw) in cases {
+            let log = read(&prefixed(lines));
+            assert_eq!(log.flaw, flaw, "{lines:?}");
+            assert!(!log.raw.is_empty(), "{lines:?}");
+        }
+    }
+
+    #[test]
+    fn a_last_line_with_no_end_is_cut() {
+        assert_eq!(read(prefixed(&[CLEAN]).trim_end()).flaw, Some(LogFlaw::Cut));
+    }
+
+    #[test]
+    fn a_summary_does_not_show_that_cuda_was_used() {
+        let no_cuda = "Error: Target application terminated before first instrumented API call";
+        assert!(!read(&prefixed(&[no_cuda, CLEAN])).used_cuda);
+        assert!(read(&prefixed(&[CLEAN])).used_cuda);
+    }
+
+    #[test]
+    fn raw_text_is_bounded() {
+        let raw = read(&prefixed(&[&"Error ".repeat(999)]).repeat(999)).raw;
+        assert_eq!((raw.len(), raw[0].len()), (30, 515));
+    }
+
+    #[test]
+    fn the_rest_of_a_huge_line_is_not_a_line_of_its_own() {
+        let text = "x".repeat(64 * 1024) + &prefixed(&[CLEAN]);
+        assert_eq!(read(&text).flaw, Some(LogFlaw::NoSummary));
+        assert_eq!(read(&(text + &prefixed(&[CLEAN]))).flaw, None);
+    }
+
+    #[test]
+    fn a_failed_read_is_not_the_end_of_the_log() {
+        struct BadDisk;
+        impl Read for BadDisk {
+            fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+                Err(io::Error::other("bad disk"))
+            }
+        }
+        let text = prefixed(&[CLEAN]);
+        let input = io::BufReader::new(text.as_bytes().chain(BadDisk));
+        assert_eq!(SanitizerLog::read(input).unwrap_err().to_string(), "bad disk");
+    }
 }

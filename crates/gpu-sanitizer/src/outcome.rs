@@ -5,11 +5,18 @@ use std::fmt;
 use gpu_core::{Error, ending::Ending};
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, Flaw, Log, Suppressions, Tool, finding::reports, render::errors};
+use self::SanitizerVerdict::*;
+use crate::{
+    finding::{Finding, error_count},
+    log::{LogFlaw, SanitizerLog},
+    render::errors,
+    suppression::Suppressions,
+    tool::SanitizerTool,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum SanitizerVerdict {
     Clean,
     /// Passed, but gave the sanitizer nothing to check.
     NoCuda,
@@ -22,85 +29,96 @@ pub enum Verdict {
     NotStarted,
 }
 
-impl fmt::Display for Verdict {
+impl SanitizerVerdict {
+    /// `log` must no longer hold the findings that were suppressed.
+    fn of(ending: Ending, log: &SanitizerLog) -> Self {
+        match ending {
+            _ if log.unsupported => UnsupportedDevice,
+            // A fault in a kernel makes the test fail too, and is the better explanation.
+            _ if !log.findings.is_empty() || log.unlisted > 0 => Findings,
+            Ending::NeverStarted => NotStarted,
+            Ending::TimedOut => TimedOut,
+            Ending::Signaled(_) => Crashed,
+            Ending::Exited(0) if log.flaw.is_some() => UnreadableLog,
+            Ending::Exited(0) if log.used_cuda => Clean,
+            Ending::Exited(0) => NoCuda,
+            Ending::Exited(_) => Failed,
+        }
+    }
+}
+
+impl fmt::Display for SanitizerVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Clean => "clean",
-            Self::NoCuda => "no CUDA",
-            Self::Findings => "findings",
-            Self::Failed => "failed",
-            Self::Crashed => "crashed",
-            Self::TimedOut => "timed out",
-            Self::UnreadableLog => "unreadable log",
-            Self::UnsupportedDevice => "unsupported device",
-            Self::NotStarted => "not started",
+            Clean => "clean",
+            NoCuda => "no CUDA",
+            Findings => "findings",
+            Failed => "failed",
+            Crashed => "crashed",
+            TimedOut => "timed out",
+            UnreadableLog => "unreadable log",
+            UnsupportedDevice => "unsupported device",
+            NotStarted => "not started",
         })
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outcome {
-    pub tool: Tool,
-    pub verdict: Verdict,
+pub struct SanitizerOutcome {
+    pub tool: SanitizerTool,
+    pub verdict: SanitizerVerdict,
     pub ending: Ending,
-    /// Those that no suppression matched.
+    /// The findings that no suppression matched.
     pub findings: Vec<Finding>,
     pub suppressed: Vec<Finding>,
     /// Errors known only by their number, which nothing can suppress.
     pub unlisted: u64,
-    pub flaw: Option<Flaw>,
-    /// Lines of the log, where the findings do not tell the whole story.
+    pub flaw: Option<LogFlaw>,
+    /// Lines of the log, kept if it has a flaw or the sanitizer could not check the test.
     pub raw: Vec<String>,
 }
 
-impl Outcome {
-    pub fn judge(tool: Tool, ending: Ending, log: Log, suppressions: &Suppressions) -> Self {
-        let Log { findings, unlisted, used_cuda, unsupported, flaw, mut raw } = log;
-        let (suppressed, findings): (Vec<_>, Vec<_>) =
-            findings.into_iter().partition(|finding| suppressions.cover(tool, finding));
-        let verdict = match ending {
-            _ if unsupported => Verdict::UnsupportedDevice,
-            // A fault in a kernel makes the test fail too, and is the better explanation.
-            _ if !findings.is_empty() || unlisted > 0 => Verdict::Findings,
-            Ending::NeverStarted => Verdict::NotStarted,
-            Ending::TimedOut => Verdict::TimedOut,
-            Ending::Signaled(_) => Verdict::Crashed,
-            Ending::Exited(0) if flaw.is_some() => Verdict::UnreadableLog,
-            Ending::Exited(0) if used_cuda => Verdict::Clean,
-            Ending::Exited(0) => Verdict::NoCuda,
-            Ending::Exited(_) => Verdict::Failed,
-        };
-        if flaw.is_none() && !matches!(verdict, Verdict::UnsupportedDevice | Verdict::NotStarted) {
+impl SanitizerOutcome {
+    pub fn judge(
+        tool: SanitizerTool,
+        ending: Ending,
+        mut log: SanitizerLog,
+        accepted: &Suppressions,
+    ) -> Self {
+        let suppressed = log.findings.extract_if(.., |finding| accepted.cover(tool, finding));
+        let suppressed = suppressed.collect();
+        let verdict = SanitizerVerdict::of(ending, &log);
+        let SanitizerLog { findings, unlisted, flaw, mut raw, .. } = log;
+        if flaw.is_none() && !matches!(verdict, UnsupportedDevice | NotStarted) {
             raw.clear();
         }
         Self { tool, verdict, ending, findings, suppressed, unlisted, flaw, raw }
     }
 
-    /// Why the test does not pass, to show after its findings. `None` if it is clean or used no
-    /// CUDA.
+    /// Why the test does not pass. `None` if it is clean or used no CUDA.
     pub fn error(&self) -> Option<Error> {
         let tool = self.tool;
         let error = match self.verdict {
-            Verdict::Clean | Verdict::NoCuda => return None,
-            Verdict::Findings => self.findings_error(),
-            Verdict::Failed | Verdict::Crashed => Error::check(describe(self.ending))
+            Clean | NoCuda => return None,
+            Findings => self.findings_error(),
+            Failed | Crashed => Error::check(describe(self.ending))
                 .hint("read the test's output, and see if it passes under `cargo test`"),
-            Verdict::TimedOut => Error::check(describe(self.ending))
+            TimedOut => Error::check(describe(self.ending))
                 .hint(format!("raise `--timeout`, since {tool} slows kernels down")),
-            Verdict::UnreadableLog => Error::check(format!("{tool} did not vouch for the test"))
+            UnreadableLog => Error::check(format!("{tool} left no complete log of the test"))
                 .hint("read the whole log, and check that the disk is not full"),
-            Verdict::UnsupportedDevice => Error::machine(format!("{tool} cannot check this GPU"))
+            UnsupportedDevice => Error::machine(format!("{tool} cannot check this GPU"))
                 .hint("use a toolkit that knows this GPU, on a machine that allows GPU debugging"),
-            Verdict::NotStarted => Error::machine(describe(self.ending))
+            NotStarted => Error::machine(describe(self.ending))
                 .hint("check the driver and the GPU with `cargo gpu detect`"),
         };
         // On a GPU that it cannot check, the sanitizer's count means nothing.
-        let flaw = self.flaw.filter(|_| self.verdict != Verdict::UnsupportedDevice);
+        let flaw = self.flaw.filter(|_| self.verdict != UnsupportedDevice);
         Some(error.notes(flaw.map(|flaw| flaw.to_string())).notes(&self.raw))
     }
 
     fn findings_error(&self) -> Error {
-        let total = reports(&self.findings).saturating_add(self.unlisted);
+        let total = error_count(&self.findings).saturating_add(self.unlisted);
         let mut error = Error::check(format!("{} found {}", self.tool, errors(total)));
         if self.unlisted > 0 {
             let unlisted = errors(self.unlisted);
@@ -123,5 +141,47 @@ fn describe(ending: Ending) -> String {
         Ending::Signaled(signal) => format!("the test was killed by signal {signal}"),
         Ending::TimedOut => "the test did not finish in time".to_owned(),
         Ending::NeverStarted => "the sanitizer did not start the test".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The verdict on a clean log after `change`.
+    fn verdict(ending: Ending, change: fn(&mut SanitizerLog)) -> SanitizerVerdict {
+        let mut log = SanitizerLog::read(&b"========= ERROR SUMMARY: 0 errors\n"[..]).unwrap();
+        change(&mut log);
+        SanitizerVerdict::of(ending, &log)
+    }
+
+    #[test]
+    fn a_test_that_passed_is_clean_only_if_its_log_is() {
+        let passed = |change| verdict(Ending::Exited(0), change);
+        assert_eq!(passed(|_| {}), Clean);
+        assert_eq!(passed(|log| log.used_cuda = false), NoCuda);
+        assert_eq!(passed(|log| log.flaw = Some(LogFlaw::Cut)), UnreadableLog);
+        assert_eq!(passed(|log| log.unlisted = 1), Findings);
+        assert_eq!(passed(|log| log.findings.push(Finding::default())), Findings);
+    }
+
+    #[test]
+    fn a_bad_ending_is_the_verdict_unless_the_log_explains_it() {
+        for (ending, expected) in [
+            (Ending::Exited(101), Failed),
+            (Ending::Signaled(11), Crashed),
+            (Ending::TimedOut, TimedOut),
+            (Ending::NeverStarted, NotStarted),
+        ] {
+            assert_eq!(verdict(ending, |_| {}), expected);
+            assert_eq!(verdict(ending, |log| log.flaw = Some(LogFlaw::Cut)), expected);
+            assert_eq!(verdict(ending, |log| log.unlisted = 1), Findings);
+        }
+    }
+
+    #[test]
+    fn errors_on_an_unsupported_device_are_not_findings() {
+        let found = verdict(Ending::Exited(0), |log| (log.unsupported, log.unlisted) = (true, 1));
+        assert_eq!(found, UnsupportedDevice);
     }
 }

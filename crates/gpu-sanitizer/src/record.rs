@@ -1,55 +1,59 @@
 //! Turns one record of the log, a heading and the indented lines under it, into a finding.
 
 use crate::{
-    Allocation, Finding, Frame, Kind,
+    finding::{Allocation, Finding, FindingKind},
+    frame::Frame,
     scan::{after, before, coordinates, keep, number},
 };
 
 /// The most frames, accesses or details that a finding keeps.
 const MOST_KEPT: usize = 8;
 const MOST_LIBRARIES: usize = 32;
+const ADDRESS_LINES: [&str; 3] = ["Address 0x", "Access at 0x", "Access to 0x"];
 
-const HEADINGS: [(&str, Kind); 15] = [
-    ("Invalid __", Kind::InvalidAccess),
-    ("Potential invalid __", Kind::InvalidAccess),
-    ("Use-after-free", Kind::InvalidAccess),
-    ("Use-before-alloc", Kind::InvalidAccess),
-    ("Host API memory access error", Kind::InvalidAccess),
-    ("Leaked ", Kind::Leak),
-    ("Program hit ", Kind::ApiError),
-    ("CUDA API ", Kind::ApiError),
-    ("Malloc/Free ", Kind::DeviceHeap),
-    ("Race reported between ", Kind::Race),
-    ("Uninitialized __", Kind::Uninitialized),
-    ("Host API uninitialized ", Kind::Uninitialized),
-    ("Unused ", Kind::UnusedMemory),
-    ("Barrier error detected", Kind::Barrier),
-    ("Deadlock detected", Kind::Barrier),
+const HEADINGS: [(&str, FindingKind); 15] = [
+    ("Invalid __", FindingKind::InvalidAccess),
+    ("Potential invalid __", FindingKind::InvalidAccess),
+    ("Use-after-free", FindingKind::InvalidAccess),
+    ("Use-before-alloc", FindingKind::InvalidAccess),
+    ("Host API memory access error", FindingKind::InvalidAccess),
+    ("Leaked ", FindingKind::Leak),
+    ("Program hit ", FindingKind::ApiError),
+    ("CUDA API ", FindingKind::ApiError),
+    ("Malloc/Free ", FindingKind::DeviceHeap),
+    ("Race reported between ", FindingKind::Race),
+    ("Uninitialized __", FindingKind::Uninitialized),
+    ("Host API uninitialized ", FindingKind::Uninitialized),
+    ("Unused ", FindingKind::UnusedMemory),
+    ("Barrier error detected", FindingKind::Barrier),
+    ("Deadlock detected", FindingKind::Barrier),
 ];
 
-pub(crate) struct Record(Finding);
+pub(crate) struct LogRecord {
+    finding: Finding,
+}
 
-impl Record {
+impl LogRecord {
     pub(crate) fn new(heading: &str) -> Self {
         let heading = without_severity(heading);
         let kind = match HEADINGS.iter().find(|(start, _)| heading.starts_with(start)) {
             Some((_, kind)) => *kind,
-            None if heading.contains(" hazard detected at ") => Kind::Race,
-            None => Kind::Other,
+            None if heading.contains(" hazard detected at ") => FindingKind::Race,
+            None => FindingKind::Other,
         };
-        let mut record = Self(Finding { kind, count: 1, ..Finding::default() });
+        let mut record = Self { finding: Finding { kind, count: 1, ..Finding::default() } };
         record.read_heading(heading);
         record
     }
 
-    /// The message names the mistake, so it leaves out the addresses and sizes of one report.
+    /// The message names the mistake, so it leaves out the addresses and sizes of one error.
     fn read_heading(&mut self, heading: &str) {
-        let finding = &mut self.0;
+        let finding = &mut self.finding;
         let message = match finding.kind {
-            Kind::Race => "race on shared memory",
-            Kind::Leak => "leak of device memory",
-            Kind::UnusedMemory => "allocation with unused memory",
-            Kind::ApiError => heading,
+            FindingKind::Race => "race on shared memory",
+            FindingKind::Leak => "leak of device memory",
+            FindingKind::UnusedMemory => "allocation with unused memory",
+            FindingKind::ApiError => heading,
             _ => [" at ", " on allocation", " called by "].into_iter().fold(heading, before),
         };
         finding.message = keep(message.trim_end_matches('.'));
@@ -64,18 +68,19 @@ impl Record {
     }
 
     pub(crate) fn read_line(&mut self, line: &str) {
+        let device_frame = line.strip_prefix("at ").or(line.strip_prefix("Device Frame:"));
+        let is_race = self.finding.kind == FindingKind::Race;
         if let Some(frame) = line.strip_prefix("Host Frame:") {
             self.read_host_frame(frame);
         } else if let Some(binary) = line.strip_prefix("in ") {
             // Older releases give a host frame's binary a line of its own.
             self.read_binary(binary);
-        } else if let Some(frame) = line.strip_prefix("at ").or(line.strip_prefix("Device Frame:"))
-        {
+        } else if let Some(frame) = device_frame {
             self.add_device_frame(Frame::parse(frame));
         } else if let Some(thread) = line.strip_prefix("by thread ") {
-            self.0.thread = coordinates(thread);
-            self.0.block = after(thread, " in block ").and_then(coordinates);
-        } else if self.0.kind == Kind::Race && line.contains(" at ") && !line.starts_with("Saved") {
+            self.finding.thread = coordinates(thread);
+            self.finding.block = after(thread, " in block ").and_then(coordinates);
+        } else if is_race && line.contains(" at ") && !line.starts_with("Saved") {
             self.read_access(line.strip_prefix("and ").unwrap_or(line));
         } else if !line.starts_with("Saved host backtrace") {
             self.read_cause(line);
@@ -85,19 +90,19 @@ impl Record {
 
     /// `None` if neither the heading nor the layout is a known one.
     pub(crate) fn finish(self) -> Option<Finding> {
-        let mut finding = self.0;
+        let mut finding = self.finding;
         let located = || finding.stack().iter().filter(|frame| frame.location.is_some());
         let culprit = located().find(|frame| !frame.is_intrinsic()).or_else(|| located().next());
         finding.location = culprit.and_then(|frame| frame.location.clone());
         let outermost = finding.device_stack.last().map(|frame| frame.function.clone());
         finding.kernel = outermost.filter(|name| !name.is_empty());
-        (finding.kind != Kind::Other || !finding.device_stack.is_empty()).then_some(finding)
+        (finding.kind != FindingKind::Other || !finding.device_stack.is_empty()).then_some(finding)
     }
 
-    /// A full stack gives up its last frame, since the outermost one names the kernel.
+    /// If the stack is full, its last frame is replaced: the outermost one names the kernel.
     fn add_device_frame(&mut self, frame: Frame) {
-        self.0.device_stack.truncate(MOST_KEPT - 1);
-        self.0.device_stack.push(frame);
+        self.finding.device_stack.truncate(MOST_KEPT - 1);
+        self.finding.device_stack.push(frame);
     }
 
     /// `function in path:line [0x1f0] in binary`, where any part can be missing.
@@ -106,17 +111,17 @@ impl Record {
         if let Some(binary) = after(rest, "] in ") {
             self.read_binary(binary);
         }
-        if self.0.host_stack.len() < MOST_KEPT {
+        if self.finding.host_stack.len() < MOST_KEPT {
             let frame = Frame::parse(place);
             if !frame.function.is_empty() && !frame.is_rust_dependency() {
-                self.0.host_stack.push(frame);
+                self.finding.host_stack.push(frame);
             }
         }
     }
 
     fn read_binary(&mut self, path: &str) {
-        if self.0.libraries.len() < MOST_LIBRARIES {
-            self.0.libraries.insert(keep(path.rsplit('/').next().unwrap_or(path)));
+        if self.finding.libraries.len() < MOST_LIBRARIES {
+            self.finding.libraries.insert(keep(path.rsplit('/').next().unwrap_or(path)));
         }
     }
 
@@ -125,25 +130,25 @@ impl Record {
         let Some((who, place)) = text.split_once(" at ") else { return self.read_detail(text) };
         let frame = Frame::parse(place);
         let access = format!("{} in {frame}", keep(before(who, " ")).to_lowercase());
-        if self.0.accesses.is_empty() {
-            self.0.thread = after(who, "Thread ").and_then(coordinates);
+        if self.finding.accesses.is_empty() {
+            self.finding.thread = after(who, "Thread ").and_then(coordinates);
             self.add_device_frame(frame);
         }
-        if self.0.accesses.len() < MOST_KEPT && !self.0.accesses.contains(&access) {
-            self.0.accesses.push(access);
+        if self.finding.accesses.len() < MOST_KEPT && !self.finding.accesses.contains(&access) {
+            self.finding.accesses.push(access);
         }
     }
 
-    /// Takes in what tells apart two mistakes under the same heading.
+    /// Reads the parts of a line that tell apart two mistakes with the same heading.
     fn read_cause(&mut self, line: &str) {
-        let finding = &mut self.0;
+        let finding = &mut self.finding;
         if let Some(call) = after(line, " on access by ") {
             finding.api = Some(api_name(call));
             if line.starts_with("Uninitialized ") {
-                finding.kind = Kind::Uninitialized;
+                finding.kind = FindingKind::Uninitialized;
             }
         } else if let Some(cause) = after(line, " is ")
-            && ["Address 0x", "Access at 0x", "Access to 0x"].iter().any(|it| line.starts_with(it))
+            && ADDRESS_LINES.iter().any(|start| line.starts_with(start))
         {
             finding.message = keep(&format!("{}: {cause}", finding.message));
         } else if finding.allocation.is_none() {
@@ -152,7 +157,7 @@ impl Record {
     }
 
     fn read_detail(&mut self, line: &str) {
-        let details = &mut self.0.details;
+        let details = &mut self.finding.details;
         if let Some(sentence) = details.last_mut().filter(|_| line.starts_with("and ")) {
             *sentence = keep(&format!("{sentence} {line}"));
         } else if details.len() < MOST_KEPT {
@@ -164,7 +169,7 @@ impl Record {
 /// A warning counts as much as an error: racecheck calls a race within one warp a warning.
 pub(crate) fn without_severity(heading: &str) -> &str {
     let severities = ["Error: ", "ERROR: ", "Warning: ", "WARNING: "];
-    severities.iter().find_map(|it| heading.strip_prefix(it)).unwrap_or(heading)
+    severities.iter().find_map(|severity| heading.strip_prefix(severity)).unwrap_or(heading)
 }
 
 fn api_name(text: &str) -> String {
@@ -173,10 +178,9 @@ fn api_name(text: &str) -> String {
 
 /// `Leaked 64 bytes at 0x10`, or an allocation with `0x10` and `of size 64` in either order.
 fn allocation(text: &str) -> Option<Allocation> {
-    let (size, described) = match text.strip_prefix("Leaked ") {
-        Some(leak) => (leak, leak),
-        None => after(text, "allocation").and_then(|it| Some((after(it, " of size ")?, it)))?,
-    };
+    let leak = text.strip_prefix("Leaked ");
+    let described = leak.or_else(|| after(text, "allocation"))?;
+    let (size, _) = number(leak.or_else(|| after(described, " of size "))?)?;
     let address = format!("0x{}", before(after(described, " 0x")?, " "));
-    Some(Allocation { address: keep(&address), size: number(size)?.0 })
+    Some(Allocation { address: keep(&address), size })
 }

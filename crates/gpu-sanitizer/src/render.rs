@@ -1,17 +1,18 @@
 //! A finding as plain text, laid out like rustc's errors.
 
-use crate::{Finding, Frame, Location};
 use gpu_core::{count, join};
+
+use crate::{finding::Finding, frame::Location};
 
 impl Finding {
     /// `source` is the text of the line at `location`, if the caller could read it.
     pub fn render(&self, source: Option<&str>) -> String {
-        let width = self.location.as_ref().map_or(1, |it| it.line.to_string().len());
+        let width = self.location.as_ref().map_or(1, |place| place.line.to_string().len());
         let gutter = " ".repeat(width);
         let mut lines = vec![format!("error[{}]: {}", self.kind.name(), self.message)];
         if let Some(location) = &self.location {
             lines.push(format!("{gutter}--> {location}"));
-            lines.extend(source.into_iter().flat_map(|it| snippet(location, it, &gutter)));
+            lines.extend(snippet(location, source.unwrap_or_default(), &gutter));
         }
         lines.extend(self.notes().iter().map(|note| format!("{gutter} = {note}")));
         lines.join("\n")
@@ -19,8 +20,8 @@ impl Finding {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        notes.extend(self.kernel.iter().map(|kernel| format!("kernel: {kernel}")));
-        notes.extend(self.api.iter().map(|api| format!("api: {api}")));
+        notes.extend(self.kernel.as_ref().map(|kernel| format!("kernel: {kernel}")));
+        notes.extend(self.api.as_ref().map(|api| format!("api: {api}")));
         if self.count > 1 {
             notes.push(format!("count: {}", errors(self.count)));
         }
@@ -30,7 +31,8 @@ impl Finding {
         }
         notes.extend(self.accesses.iter().map(|access| format!("access: {access}")));
         notes.extend(self.details.iter().map(|detail| format!("note: {detail}")));
-        if !self.is_one_known_place() {
+        // A single frame with a location would only repeat the kernel and the location.
+        if !matches!(self.device_stack.as_slice(), [frame] if frame.location.is_some()) {
             notes.extend(self.stack().iter().map(|frame| format!("in: {frame}")));
         }
         if self.device_stack.is_empty() && !self.libraries.is_empty() {
@@ -40,11 +42,6 @@ impl Finding {
             notes.push("hint: compile the kernel with `-lineinfo` to see the line".to_owned());
         }
         notes
-    }
-
-    /// The location and the kernel already say all that the stack would.
-    fn is_one_known_place(&self) -> bool {
-        matches!(self.device_stack.as_slice(), [Frame { location: Some(_), .. }])
     }
 }
 

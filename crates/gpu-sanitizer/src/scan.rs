@@ -3,7 +3,7 @@
 /// Kernel names from templates run to many kilobytes, and a log can hold thousands.
 const LONGEST_KEPT: usize = 512;
 
-/// A copy that is short enough to keep, and that cannot steer a terminal.
+/// A copy that is short enough to keep, and that has no control character for a terminal to obey.
 pub(crate) fn keep(text: &str) -> String {
     let (head, rest) = text.split_at(text.floor_char_boundary(LONGEST_KEPT));
     let mut kept = head.replace(char::is_control, " ");

@@ -3,7 +3,11 @@
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, Kind, Outcome, Tool, finding::reports, scan::before};
+use crate::{
+    finding::{Finding, FindingKind},
+    scan::before,
+    tool::SanitizerTool,
+};
 use gpu_core::{
     Error, Result,
     config::{List, read_key},
@@ -11,27 +15,19 @@ use gpu_core::{
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<Suppression>")]
-pub struct Suppressions(Vec<Suppression>);
+pub struct Suppressions(pub(crate) Vec<Suppression>);
 
-/// Matches a finding that agrees with every key that is given.
+/// It matches a finding only if every key that it sets does.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Suppression {
-    tool: Option<Tool>,
-    kind: Option<Kind>,
-    kernel: Option<Patterns>,
-    api: Option<Patterns>,
-    library: Option<Patterns>,
+    tool: Option<SanitizerTool>,
+    kind: Option<FindingKind>,
+    kernel: Option<NamePatterns>,
+    api: Option<NamePatterns>,
+    library: Option<NamePatterns>,
     #[serde(default)]
     pub reason: String,
-}
-
-/// What one suppression did in a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
-    pub suppression: Suppression,
-    /// Zero if it matched nothing.
-    pub errors: u64,
 }
 
 impl Suppressions {
@@ -40,21 +36,8 @@ impl Suppressions {
         Self::try_from(list.unwrap_or_default()).map_err(|error| error.note(format!("in {file}")))
     }
 
-    /// Leaves out a suppression whose tool did not run, as it had no chance to match.
-    pub fn tally<'a>(&self, outcomes: impl IntoIterator<Item = &'a Outcome>) -> Vec<Tally> {
-        let outcomes: Vec<_> = outcomes.into_iter().collect();
-        let tally = |suppression: &Suppression| {
-            let mut runs = outcomes.iter().filter(|it| suppression.applies_to(it.tool)).peekable();
-            runs.peek()?;
-            let findings = runs.flat_map(|outcome| &outcome.suppressed);
-            let errors = reports(findings.filter(|finding| suppression.matches(finding)));
-            Some(Tally { suppression: suppression.clone(), errors })
-        };
-        self.0.iter().filter_map(tally).collect()
-    }
-
-    pub(crate) fn cover(&self, tool: Tool, finding: &Finding) -> bool {
-        self.0.iter().any(|it| it.applies_to(tool) && it.matches(finding))
+    pub(crate) fn cover(&self, tool: SanitizerTool, finding: &Finding) -> bool {
+        self.0.iter().any(|entry| entry.applies_to(tool) && entry.matches(finding))
     }
 }
 
@@ -78,32 +61,32 @@ impl TryFrom<Vec<Suppression>> for Suppressions {
 }
 
 impl Suppression {
-    fn applies_to(&self, tool: Tool) -> bool {
-        self.tool.is_none_or(|it| it == tool)
+    pub(crate) fn applies_to(&self, tool: SanitizerTool) -> bool {
+        self.tool.is_none_or(|named| named == tool)
     }
 
-    fn matches(&self, finding: &Finding) -> bool {
-        // A template goes by its name as well as by each instance.
+    pub(crate) fn matches(&self, finding: &Finding) -> bool {
+        // `scale` matches `scale<float>` too.
         let kernel_names = finding.kernel.iter().flat_map(|name| [name, before(name, "<")]);
         self.kind.is_none_or(|kind| kind == finding.kind)
-            && self.kernel.as_ref().is_none_or(|it| it.match_any(kernel_names))
-            && self.api.as_ref().is_none_or(|it| it.match_any(&finding.api))
-            && self.library.as_ref().is_none_or(|it| it.match_any(&finding.libraries))
+            && self.kernel.as_ref().is_none_or(|patterns| patterns.match_any(kernel_names))
+            && self.api.as_ref().is_none_or(|patterns| patterns.match_any(&finding.api))
+            && self.library.as_ref().is_none_or(|patterns| patterns.match_any(&finding.libraries))
     }
 }
 
 /// One glob, or a list of them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "List<String>", into = "Vec<String>")]
-struct Patterns(Vec<Pattern>);
+struct NamePatterns(Vec<Pattern>);
 
-impl Patterns {
+impl NamePatterns {
     fn match_any(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> bool {
         names.into_iter().any(|name| self.0.iter().any(|pattern| pattern.matches(name.as_ref())))
     }
 }
 
-impl TryFrom<List<String>> for Patterns {
+impl TryFrom<List<String>> for NamePatterns {
     type Error = Error;
 
     fn try_from(list: List<String>) -> Result<Self> {
@@ -117,8 +100,35 @@ impl TryFrom<List<String>> for Patterns {
     }
 }
 
-impl From<Patterns> for Vec<String> {
-    fn from(patterns: Patterns) -> Self {
+impl From<NamePatterns> for Vec<String> {
+    fn from(patterns: NamePatterns) -> Self {
         patterns.0.iter().map(Pattern::to_string).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_must_match() {
+        let kernel = Some("ns::reduce<float>".to_owned());
+        let race = Finding { kind: FindingKind::Race, kernel, ..Finding::default() };
+        for (keys, is_covered) in [
+            ("kernel = 'ns::reduce'", true),
+            ("kernel = 'ns::reduce<float>'", true),
+            ("kernel = ['scan', 'ns::*']\nkind = 'race'\ntool = 'RaceCheck'", true),
+            ("kernel = 'reduce'", false),
+            ("kernel = []", false),
+            ("kernel = 'ns::reduce<int>'", false),
+            ("kernel = '*'\nkind = 'leak'", false),
+            ("kernel = '*'\ntool = 'memcheck'", false),
+            ("kernel = '*'\napi = '*'", false),
+            ("kernel = '*'\nlibrary = '*'", false),
+        ] {
+            let manifest = format!("[[workspace.metadata.gpu.suppressions]]\nreason = 'x'\n{keys}");
+            let suppressions = Suppressions::from_manifest(&manifest, "Cargo.toml").unwrap();
+            assert_eq!(suppressions.cover(SanitizerTool::Racecheck, &race), is_covered, "{keys}");
+        }
     }
 }

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", try_from = "String")]
-pub enum Tool {
+pub enum SanitizerTool {
     Memcheck,
     Racecheck,
     Initcheck,
     Synccheck,
 }
 
-/// Defaults are spelled out where a verdict depends on them, since they move between releases.
+/// Defaults are spelled out where a verdict depends on them, since they change between releases.
 const SHARED_OPTIONS: [[&str; 2]; 5] = [
     // The test is a child of the wrapper that records its exit status.
     ["--target-processes", "all"],
@@ -31,10 +31,10 @@ const SHARED_OPTIONS: [[&str; 2]; 5] = [
 const MEMCHECK_OPTIONS: [[&str; 2]; 2] =
     [["--leak-check", "full"], ["--report-api-errors", "explicit"]];
 
-impl Tool {
+impl SanitizerTool {
     const ALL: [Self; 4] = [Self::Memcheck, Self::Racecheck, Self::Initcheck, Self::Synccheck];
 
-    /// Reads `memcheck,racecheck` or `all`. Each tool comes once, and memcheck first.
+    /// Reads `memcheck,racecheck` or `all`. The result has each tool once, with memcheck first.
     pub fn parse_list(list: &str) -> Result<Vec<Self>> {
         let mut tools = BTreeSet::new();
         for word in list.split([',', ';', ' ']).filter(|word| !word.is_empty()) {
@@ -77,13 +77,13 @@ impl Tool {
     }
 }
 
-impl fmt::Display for Tool {
+impl fmt::Display for SanitizerTool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }
 }
 
-impl FromStr for Tool {
+impl FromStr for SanitizerTool {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -94,7 +94,7 @@ impl FromStr for Tool {
     }
 }
 
-impl TryFrom<String> for Tool {
+impl TryFrom<String> for SanitizerTool {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
@@ -108,27 +108,33 @@ mod tests {
 
     #[test]
     fn a_list_takes_any_case_order_and_repeats() {
-        let tools = Tool::parse_list("SyncCheck, memcheck,MEMCHECK").unwrap();
-        assert_eq!(tools, [Tool::Memcheck, Tool::Synccheck]);
-        assert_eq!(Tool::parse_list("racecheck,All").unwrap(), Tool::ALL);
+        let tools = SanitizerTool::parse_list("SyncCheck, memcheck,MEMCHECK").unwrap();
+        assert_eq!(tools, [SanitizerTool::Memcheck, SanitizerTool::Synccheck]);
+        assert_eq!(SanitizerTool::parse_list("racecheck,All").unwrap(), SanitizerTool::ALL);
     }
 
     #[test]
     fn a_wrong_list_gets_a_hint() {
-        insta::assert_snapshot!(Tool::parse_list("memcheck,racechek").unwrap_err(), @"
+        insta::assert_snapshot!(SanitizerTool::parse_list("memcheck,racechek").unwrap_err(), @"
         `racechek` is not a sanitizer tool
           hint: did you mean `racecheck`?
         ");
-        assert_eq!(Tool::parse_list("al").unwrap_err().hint.unwrap(), "did you mean `all`?");
-        assert_eq!(Tool::parse_list(" ,").unwrap_err().message, "the list of tools is empty");
+        assert_eq!(
+            SanitizerTool::parse_list("al").unwrap_err().hint.unwrap(),
+            "did you mean `all`?"
+        );
+        assert_eq!(
+            SanitizerTool::parse_list(" ,").unwrap_err().message,
+            "the list of tools is empty"
+        );
     }
 
     #[test]
     fn only_memcheck_looks_for_leaks() {
-        for tool in Tool::ALL {
+        for tool in SanitizerTool::ALL {
             let args = tool.args().join(" ");
             assert!(args.starts_with(&format!("--tool {tool} ")));
-            assert_eq!(args.contains("--leak-check full"), tool == Tool::Memcheck);
+            assert_eq!(args.contains("--leak-check full"), tool == SanitizerTool::Memcheck);
         }
     }
 }

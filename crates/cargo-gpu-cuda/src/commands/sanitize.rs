@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_sanitizer::Tool;
+use gpu_sanitizer::SanitizerTool;
 
 use crate::{
     cli::{Arguments, TargetFlags},
@@ -58,8 +58,8 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
 }
 
 impl Args {
-    fn tools(&self) -> Result<Vec<Tool>> {
-        Ok(Tool::parse_list(&self.tool.join(","))?)
+    fn tools(&self) -> Result<Vec<SanitizerTool>> {
+        Ok(SanitizerTool::parse_list(&self.tool.join(","))?)
     }
 
     fn log_folder(&self, home: &Path) -> Result<PathBuf> {

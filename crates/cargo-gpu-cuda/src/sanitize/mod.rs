@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use gpu_core::{Error, digest::Digest, ending::Ending};
 use gpu_host::files;
-use gpu_sanitizer::{Log, Outcome, Tool};
+use gpu_sanitizer::{SanitizerLog, SanitizerOutcome, SanitizerTool};
 
 pub(crate) use self::report::Report;
 use self::{listing::Test, report::Checked};
@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub(crate) struct Options {
-    pub(crate) tools: Vec<Tool>,
+    pub(crate) tools: Vec<SanitizerTool>,
     /// For the test programs.
     pub(crate) arguments: Vec<String>,
     pub(crate) log_folder: PathBuf,
@@ -82,7 +82,12 @@ pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> 
     Ok(conclusion?)
 }
 
-fn check(stage: &Stage<'_>, test: &Test<'_>, tool: Tool, options: &Options) -> Result<Checked> {
+fn check(
+    stage: &Stage<'_>,
+    test: &Test<'_>,
+    tool: SanitizerTool,
+    options: &Options,
+) -> Result<Checked> {
     let log = options.log_folder.join(log_name(test, tool));
     files::remove(&log)?;
     let sanitizer = stage.sanitizer.as_ref().context("there is no sanitizer")?;
@@ -101,10 +106,10 @@ fn check(stage: &Stage<'_>, test: &Test<'_>, tool: Tool, options: &Options) -> R
         (None, _) => Ending::NeverStarted,
     };
     let parsed = match fs_err::File::open(&log) {
-        Ok(file) => Log::read(BufReader::new(file))?,
-        Err(_) => Log::read(io::empty())?,
+        Ok(file) => SanitizerLog::read(BufReader::new(file))?,
+        Err(_) => SanitizerLog::read(io::empty())?,
     };
-    let outcome = Outcome::judge(tool, ending, parsed, &stage.suite.suppressions);
+    let outcome = SanitizerOutcome::judge(tool, ending, parsed, &stage.suite.suppressions);
     Ok(Checked {
         program: test.program.name(),
         test: test.name.clone(),
@@ -117,7 +122,7 @@ fn check(stage: &Stage<'_>, test: &Test<'_>, tool: Tool, options: &Options) -> R
 }
 
 /// Readable, and with a hash so that two tests never share a file.
-fn log_name(test: &Test<'_>, tool: Tool) -> String {
+fn log_name(test: &Test<'_>, tool: SanitizerTool) -> String {
     let name = format!("{}::{}", test.program.name(), test.name);
     let words =
         name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty());

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use gpu_core::{count, join};
-use gpu_sanitizer::{Finding, Location, Outcome, Tally, Verdict};
+use gpu_sanitizer::{Finding, Location, SanitizerOutcome, SanitizerVerdict, SuppressionTally};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 pub(crate) struct Report {
     pub(super) tests: Vec<Checked>,
     pub(super) ignored: usize,
-    pub(super) suppressions: Vec<Tally>,
+    pub(super) suppressions: Vec<SuppressionTally>,
 }
 
 /// One test under one tool.
@@ -32,7 +32,7 @@ pub(super) struct Checked {
     pub(super) gpu: usize,
     pub(super) seconds: f64,
     #[serde(flatten)]
-    pub(super) outcome: Outcome,
+    pub(super) outcome: SanitizerOutcome,
     /// The end of what it printed, if it did not pass.
     pub(super) output: String,
     pub(super) log: Option<PathBuf>,
@@ -85,8 +85,8 @@ impl Report {
             name: format!("{} ({})", checked.name(), checked.outcome.tool),
             seconds: checked.seconds,
             status: match checked.outcome.verdict {
-                Verdict::Clean => Status::Passed,
-                Verdict::NoCuda => Status::Skipped("it made no CUDA call".to_owned()),
+                SanitizerVerdict::Clean => Status::Passed,
+                SanitizerVerdict::NoCuda => Status::Skipped("it made no CUDA call".to_owned()),
                 _ => Status::Failed(checked.faults()),
             },
         };
@@ -113,7 +113,7 @@ impl fmt::Display for Report {
         }
         // Most tests of most workspaces use no CUDA, and would bury those that do.
         let (idle, shown): (Vec<_>, Vec<_>) =
-            self.tests.iter().partition(|it| it.outcome.verdict == Verdict::NoCuda);
+            self.tests.iter().partition(|it| it.outcome.verdict == SanitizerVerdict::NoCuda);
         let mut table = Table::new(["test", "tool", ">time", "verdict"]);
         for checked @ Checked { program, seconds, outcome, .. } in &shown {
             table.row([
@@ -126,7 +126,7 @@ impl fmt::Display for Report {
         if !shown.is_empty() {
             writeln!(f, "{table}\n")?;
         }
-        let clean = shown.iter().filter(|it| it.outcome.verdict == Verdict::Clean).count();
+        let clean = shown.iter().filter(|it| it.outcome.verdict == SanitizerVerdict::Clean).count();
         writeln!(
             f,
             "{clean} clean, {} failed, {} no CUDA, {} ignored",
@@ -134,7 +134,7 @@ impl fmt::Display for Report {
             idle.len(),
             self.ignored
         )?;
-        for Tally { suppression, errors } in
+        for SuppressionTally { suppression, errors } in
             self.suppressions.iter().filter(|tally| tally.errors > 0)
         {
             writeln!(f, "suppressed {}: {}", count(*errors as usize, "error"), suppression.reason)?;

@@ -4,31 +4,37 @@
 use std::{env, fs};
 
 use gpu_core::{ending::Ending, join};
-use gpu_sanitizer::{Finding, Flaw, Verdict};
+use gpu_sanitizer::{Finding, LogFlaw, SanitizerVerdict};
 
 use crate::{PASSED, ended};
 
-/// How the program ended, its verdict, the log's flaw, and each finding as `outline` gives it.
-type Expected = (Ending, Verdict, Option<Flaw>, &'static [&'static str]);
+struct ExpectedOutcome {
+    ending: Ending,
+    verdict: SanitizerVerdict,
+    flaw: Option<LogFlaw>,
+    /// Each as `outline` gives it.
+    findings: &'static [&'static str],
+}
 
-fn expected(name: &str) -> Option<Expected> {
-    let whole = |findings| -> Expected { (PASSED, Verdict::Findings, None, findings) };
-    let excerpt =
-        |flaw, findings| -> Expected { (PASSED, Verdict::Findings, Some(flaw), findings) };
+fn expected(name: &str) -> Option<ExpectedOutcome> {
+    let empty = |ending, verdict, flaw| ExpectedOutcome { ending, verdict, flaw, findings: &[] };
+    let whole =
+        |findings| ExpectedOutcome { findings, ..empty(PASSED, SanitizerVerdict::Findings, None) };
+    let excerpt = |flaw, findings| ExpectedOutcome { flaw: Some(flaw), ..whole(findings) };
     Some(match name {
         "local-missing-executable" => {
-            (Ending::NeverStarted, Verdict::NotStarted, Some(Flaw::NoSummary), &[])
+            empty(Ending::NeverStarted, SanitizerVerdict::NotStarted, Some(LogFlaw::NoSummary))
         }
         "local-no-libcuda" => {
-            (Ending::NeverStarted, Verdict::NotStarted, Some(Flaw::UnknownText), &[])
+            empty(Ending::NeverStarted, SanitizerVerdict::NotStarted, Some(LogFlaw::UnknownText))
         }
         "local-require-cuda-init-no-hides-exit-101" => {
-            (Ending::Exited(101), Verdict::Failed, None, &[])
+            empty(Ending::Exited(101), SanitizerVerdict::Failed, None)
         }
-        "local-terminated-before-first-api" => (PASSED, Verdict::NoCuda, None, &[]),
-        "manual-memcheck-clean" => (PASSED, Verdict::Clean, None, &[]),
+        "local-terminated-before-first-api" => empty(PASSED, SanitizerVerdict::NoCuda, None),
+        "manual-memcheck-clean" => empty(PASSED, SanitizerVerdict::Clean, None),
         "manual-initcheck" => whole(&["1 uninitialized mult (122,0,0)"]),
-        "manual-memcheck-api-error" => excerpt(Flaw::NoSummary, &["1 api-error cudaMalloc"]),
+        "manual-memcheck-api-error" => excerpt(LogFlaw::NoSummary, &["1 api-error cudaMalloc"]),
         "manual-memcheck-invalid-write" => whole(&[
             "1 invalid-access unaligned_kernel (0,0,0) 4B",
             "1 invalid-access out_of_bounds_kernel (0,0,0) 1024B",
@@ -37,13 +43,13 @@ fn expected(name: &str) -> Option<Expected> {
             "1 invalid-access unaligned_kernel memcheck_demo.cu:34 (0,0,0) 4B",
             "1 invalid-access out_of_bounds_kernel memcheck_demo.cu:39 (0,0,0) 1024B",
         ]),
-        "manual-memcheck-leak" => excerpt(Flaw::Miscounted, &["1 leak 1024B"]),
+        "manual-memcheck-leak" => excerpt(LogFlaw::Miscounted, &["1 leak 1024B"]),
         "manual-racecheck-analysis" => whole(&["1 race sumKernel block_error.cu:41"]),
         "manual-racecheck-hazard-warning" => {
-            excerpt(Flaw::NoSummary, &["1 race sumKernel warp_error.cu:44 (35,0,0)"])
+            excerpt(LogFlaw::NoSummary, &["1 race sumKernel warp_error.cu:44 (35,0,0)"])
         }
         "manual-synccheck-invalid-arguments" => {
-            excerpt(Flaw::NoSummary, &["1 barrier myKernel illegal_syncwarp.cu:48 (0,0,0)"])
+            excerpt(LogFlaw::NoSummary, &["1 barrier myKernel illegal_syncwarp.cu:48 (0,0,0)"])
         }
         "samples-initcheck-unused-memory" => whole(&["1 unused-memory 1B"]),
         "samples-memcheck-leak" => whole(&["1 leak 1B"]),
@@ -61,9 +67,9 @@ fn outline(finding: &Finding) -> String {
         Some(format!("{} {}", finding.count, finding.kind.name())),
         finding.kernel.clone(),
         finding.api.clone(),
-        finding.location.as_ref().map(|it| it.to_string().rsplit('/').take(1).collect()),
+        finding.location.as_ref().map(|place| place.to_string().rsplit('/').take(1).collect()),
         finding.thread.map(|thread| format!("({})", join(thread, ","))),
-        finding.allocation.as_ref().map(|it| format!("{}B", it.size)),
+        finding.allocation.as_ref().map(|allocation| format!("{}B", allocation.size)),
     ];
     join(parts.into_iter().flatten(), " ")
 }
@@ -77,7 +83,7 @@ fn real_logs_give_the_right_findings_and_verdicts() {
     assert!(!logs.is_empty(), "SANITIZER_LOGS holds no log");
     for path in logs {
         let name = path.file_stem().unwrap().to_string_lossy();
-        let (ending, verdict, flaw, findings) =
+        let ExpectedOutcome { ending, verdict, flaw, findings } =
             expected(&name).unwrap_or_else(|| panic!("`{name}` has no expectation"));
         let outcome = ended(ending, fs::read(&path).unwrap());
         assert_eq!(outcome.findings.iter().map(outline).collect::<Vec<_>>(), findings, "{name}");

@@ -7,7 +7,7 @@ mod suppressions;
 mod verdicts;
 
 use gpu_core::ending::Ending;
-use gpu_sanitizer::{Log, Outcome, Suppressions, Tool};
+use gpu_sanitizer::{SanitizerLog, SanitizerOutcome, SanitizerTool, Suppressions};
 
 /// The text of a file in `logs/`.
 macro_rules! fixture {
@@ -19,16 +19,21 @@ use fixture;
 
 const PASSED: Ending = Ending::Exited(0);
 
-fn judge(tool: Tool, ending: Ending, log: impl AsRef<[u8]>, accepted: &Suppressions) -> Outcome {
-    Outcome::judge(tool, ending, Log::read(log.as_ref()).unwrap(), accepted)
+fn judge(
+    tool: SanitizerTool,
+    ending: Ending,
+    log: impl AsRef<[u8]>,
+    accepted: &Suppressions,
+) -> SanitizerOutcome {
+    SanitizerOutcome::judge(tool, ending, SanitizerLog::read(log.as_ref()).unwrap(), accepted)
 }
 
 /// Under memcheck, with no suppressions.
-fn ended(ending: Ending, log: impl AsRef<[u8]>) -> Outcome {
-    judge(Tool::Memcheck, ending, log, &Suppressions::default())
+fn ended(ending: Ending, log: impl AsRef<[u8]>) -> SanitizerOutcome {
+    judge(SanitizerTool::Memcheck, ending, log, &Suppressions::default())
 }
 
-fn passed(log: impl AsRef<[u8]>) -> Outcome {
+fn passed(log: impl AsRef<[u8]>) -> SanitizerOutcome {
     ended(PASSED, log)
 }
 

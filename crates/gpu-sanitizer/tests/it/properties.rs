@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io::BufReader};
 
-use gpu_sanitizer::{Log, Tool, Verdict};
+use gpu_sanitizer::{SanitizerLog, SanitizerTool, SanitizerVerdict};
 use proptest::{collection::vec, prelude::*, sample::Index, sample::select, test_runner::RngSeed};
 
 use crate::{PASSED, bad_write, fixture, judge, passed, summary, suppress};
@@ -38,7 +38,7 @@ proptest! {
 
     #[test]
     fn random_bytes_are_unreadable(bytes in vec(any::<u8>(), 0..2000)) {
-        prop_assert_eq!(passed(bytes).verdict, Verdict::UnreadableLog);
+        prop_assert_eq!(passed(bytes).verdict, SanitizerVerdict::UnreadableLog);
     }
 
     #[test]
@@ -47,15 +47,15 @@ proptest! {
         after in vec(scrambled_line(), 0..20),
     ) {
         let outcome = passed(before.concat() + &bad_write(7, 0) + &after.concat() + &summary(0));
-        prop_assert_eq!(outcome.verdict, Verdict::Findings);
-        prop_assert!(outcome.findings.iter().any(|it| it.render(None).contains("fill.cu:7")));
+        prop_assert_eq!(outcome.verdict, SanitizerVerdict::Findings);
+        prop_assert!(outcome.findings.iter().any(|finding| finding.render(None).contains("fill.cu:7")));
     }
 
     #[test]
     fn a_cut_log_is_never_clean(log in select(WITH_FINDINGS), end in any::<Index>()) {
         let cut = &log[..end.index(log.len())];
         for keys in ["kernel = '*'", "library = '*'"] {
-            let outcome = judge(Tool::Memcheck, PASSED, cut, &suppress(keys));
+            let outcome = judge(SanitizerTool::Memcheck, PASSED, cut, &suppress(keys));
             prop_assert!(outcome.error().is_some());
         }
     }
@@ -68,9 +68,11 @@ proptest! {
         }
         let log: String = reports.iter().map(|(line, thread)| bad_write(*line, *thread)).collect();
         let outcome = passed(log + &summary(reports.len()));
-        let found =
-            outcome.findings.into_iter().map(|it| (it.location.unwrap().line as usize, it.count));
-        prop_assert_eq!(found.collect::<BTreeMap<_, _>>(), expected);
+        let mut found = BTreeMap::new();
+        for finding in outcome.findings {
+            found.insert(finding.location.unwrap().line as usize, finding.count);
+        }
+        prop_assert_eq!(found, expected);
         prop_assert_eq!(outcome.flaw, None);
     }
 
@@ -83,7 +85,7 @@ proptest! {
         let lines = log.lines().map(|line| [line.as_bytes(), b"\r\n", &output, b"\n"].concat());
         let noisy = lines.collect::<Vec<_>>().concat();
         prop_assert_eq!(passed(&noisy), passed(log));
-        let trickled = Log::read(BufReader::with_capacity(capacity, log.as_bytes())).unwrap();
-        prop_assert_eq!(trickled, Log::read(log.as_bytes()).unwrap());
+        let trickled = SanitizerLog::read(BufReader::with_capacity(capacity, log.as_bytes())).unwrap();
+        prop_assert_eq!(trickled, SanitizerLog::read(log.as_bytes()).unwrap());
     }
 }

@@ -1,7 +1,7 @@
 //! What a suppression hides, and what it never does.
 
 use gpu_core::{config::Policy, ending::Ending};
-use gpu_sanitizer::{Outcome, Suppressions, Tool, Verdict};
+use gpu_sanitizer::{SanitizerOutcome, SanitizerTool, SanitizerVerdict, Suppressions};
 use insta::assert_snapshot;
 
 use crate::{PASSED, bad_write, fixture, judge, prefixed, summary, suppress};
@@ -16,42 +16,23 @@ fn nccl() -> Suppressions {
     Suppressions::from_manifest(nccl_manifest(), "Cargo.toml").unwrap()
 }
 
-fn counts(suppressions: &Suppressions, outcomes: &[Outcome]) -> Vec<u64> {
+fn counts(suppressions: &Suppressions, outcomes: &[SanitizerOutcome]) -> Vec<u64> {
     suppressions.tally(outcomes).iter().map(|tally| tally.errors).collect()
 }
 
 #[test]
 fn the_documented_suppression_hides_the_probes_of_nccl() {
-    let outcome = judge(Tool::Memcheck, PASSED, fixture!("nccl-probes"), &nccl());
-    assert_eq!(outcome.verdict, Verdict::Clean);
+    let outcome = judge(SanitizerTool::Memcheck, PASSED, fixture!("nccl-probes"), &nccl());
+    assert_eq!(outcome.verdict, SanitizerVerdict::Clean);
     assert_eq!(counts(&nccl(), &[outcome.clone(), outcome]), [6]);
 }
 
 #[test]
 fn the_same_error_from_another_library_stays() {
     let log = fixture!("nccl-probes").replacen("] in libnccl.so.2", "] in libother.so", 1);
-    let outcome = judge(Tool::Memcheck, PASSED, log, &nccl());
+    let outcome = judge(SanitizerTool::Memcheck, PASSED, log, &nccl());
     assert_eq!((outcome.findings.len(), outcome.suppressed.len()), (1, 2));
-    assert_eq!(outcome.verdict, Verdict::Findings);
-}
-
-#[test]
-fn every_key_must_agree() {
-    for (keys, verdict) in [
-        ("kernel = 'ns::reduce'", Verdict::Clean),
-        ("kernel = 'ns::reduce<float>'", Verdict::Clean),
-        ("kernel = ['scan', 'ns::*']\nkind = 'race'\ntool = 'RaceCheck'", Verdict::Clean),
-        ("kernel = 'reduce'", Verdict::Findings),
-        ("kernel = []", Verdict::Findings),
-        ("kernel = 'ns::reduce<int>'", Verdict::Findings),
-        ("kernel = '*'\nkind = 'leak'", Verdict::Findings),
-        ("kernel = '*'\ntool = 'memcheck'", Verdict::Findings),
-        ("kernel = '*'\napi = '*'", Verdict::Findings),
-        ("kernel = '*'\nlibrary = '*'", Verdict::Findings),
-    ] {
-        let outcome = judge(Tool::Racecheck, PASSED, fixture!("race"), &suppress(keys));
-        assert_eq!(outcome.verdict, verdict, "{keys}");
-    }
+    assert_eq!(outcome.verdict, SanitizerVerdict::Findings);
 }
 
 #[test]
@@ -59,23 +40,28 @@ fn errors_that_were_not_printed_are_never_suppressed() {
     let race = fixture!("race").replace("(1 error,", "(40 errors,");
     let skipped = bad_write(1, 0) + &summary(1) + &prefixed("9 errors were skipped (overflow).");
     for (log, unlisted) in [(fixture!("over-print-limit"), 2047), (&race, 39), (&skipped, 9)] {
-        let outcome = judge(Tool::Memcheck, PASSED, log, &suppress("kernel = '*'"));
+        let outcome = judge(SanitizerTool::Memcheck, PASSED, log, &suppress("kernel = '*'"));
         assert_eq!((outcome.findings.len(), outcome.suppressed.len()), (0, 1), "{log}");
-        assert_eq!((outcome.verdict, outcome.unlisted), (Verdict::Findings, unlisted), "{log}");
+        assert_eq!(
+            (outcome.verdict, outcome.unlisted),
+            (SanitizerVerdict::Findings, unlisted),
+            "{log}"
+        );
     }
 }
 
 #[test]
 fn a_suppression_does_not_pass_a_failed_test() {
-    let outcome = judge(Tool::Memcheck, Ending::Exited(101), fixture!("nccl-probes"), &nccl());
-    assert_eq!(outcome.verdict, Verdict::Failed);
+    let outcome =
+        judge(SanitizerTool::Memcheck, Ending::Exited(101), fixture!("nccl-probes"), &nccl());
+    assert_eq!(outcome.verdict, SanitizerVerdict::Failed);
 }
 
 #[test]
 fn a_suppression_is_unused_only_if_its_tool_ran() {
     let clean = |tool| [judge(tool, PASSED, fixture!("clean"), &nccl())];
-    assert_eq!(counts(&nccl(), &clean(Tool::Memcheck)), [0]);
-    assert!(nccl().tally(&clean(Tool::Initcheck)).is_empty());
+    assert_eq!(counts(&nccl(), &clean(SanitizerTool::Memcheck)), [0]);
+    assert!(nccl().tally(&clean(SanitizerTool::Initcheck)).is_empty());
 }
 
 #[test]

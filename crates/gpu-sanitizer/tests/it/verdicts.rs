@@ -1,64 +1,27 @@
-//! The verdict of a test, and of a run.
+//! The verdict that each kind of log gives a test, and how it is explained.
 
 use gpu_core::ending::Ending::{self, Exited, NeverStarted, Signaled};
-use gpu_sanitizer::{Flaw, Outcome, Suppressions, Tool, Verdict::*, conclude};
+use gpu_sanitizer::SanitizerVerdict::*;
 use insta::assert_snapshot;
 
-use crate::{PASSED, bad_write, ended, fixture, judge, passed, prefixed, summary};
+use crate::{ended, fixture, passed};
 
 #[test]
-fn a_verdict_takes_both_the_ending_and_the_log() {
-    let endings = [PASSED, Exited(101), Signaled(11), Ending::TimedOut, NeverStarted];
-    let unless_passed = |verdict| [verdict, Failed, Crashed, TimedOut, NotStarted];
+fn each_kind_of_log_gives_a_test_that_passed_its_verdict() {
     for (log, expected) in [
-        (fixture!("clean"), unless_passed(Clean)),
-        (fixture!("clean-racecheck"), unless_passed(Clean)),
-        (fixture!("no-cuda"), unless_passed(NoCuda)),
-        (fixture!("no-driver"), unless_passed(UnreadableLog)),
-        (fixture!("unknown-layout"), unless_passed(UnreadableLog)),
-        (fixture!("cut"), unless_passed(UnreadableLog)),
-        ("", unless_passed(UnreadableLog)),
-        (fixture!("out-of-bounds"), [Findings; 5]),
-        (fixture!("race-warning"), [Findings; 5]),
-        (fixture!("unsupported-device"), [UnsupportedDevice; 5]),
+        (fixture!("clean"), Clean),
+        (fixture!("clean-racecheck"), Clean),
+        (fixture!("no-cuda"), NoCuda),
+        (fixture!("no-driver"), UnreadableLog),
+        (fixture!("unknown-layout"), UnreadableLog),
+        (fixture!("cut"), UnreadableLog),
+        ("", UnreadableLog),
+        (fixture!("out-of-bounds"), Findings),
+        (fixture!("race-warning"), Findings),
+        (fixture!("unsupported-device"), UnsupportedDevice),
     ] {
-        assert_eq!(endings.map(|ending| ended(ending, log).verdict), expected, "{log}");
+        assert_eq!(passed(log).verdict, expected, "{log}");
     }
-}
-
-#[test]
-fn a_log_must_add_up() {
-    for (log, flaw) in [
-        (prefixed("COMPUTE-SANITIZER"), Flaw::NoSummary),
-        (summary(0) + &prefixed("COMPUTE-SANITIZER"), Flaw::NoSummary),
-        (summary(0) + &bad_write(1, 0), Flaw::NoSummary),
-        (summary(0).trim_end().to_owned(), Flaw::Cut),
-        (summary(2), Flaw::Miscounted),
-        (summary(2) + &summary(0), Flaw::Miscounted),
-        (prefixed("RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)"), Flaw::Miscounted),
-        (prefixed("ERROR SUMMARY: many errors") + &summary(0), Flaw::UnknownText),
-        (prefixed("Internal Sanitizer Error: launch not tracked") + &summary(0), Flaw::UnknownText),
-    ] {
-        let outcome = passed(&log);
-        assert_eq!(outcome.flaw, Some(flaw), "{log}");
-        assert!(outcome.error().is_some() && !outcome.raw.is_empty(), "{log}");
-    }
-}
-
-#[test]
-fn a_harmless_remark_in_a_clean_log_is_passed_over() {
-    assert_eq!(passed(prefixed("Tracking 2 devices") + &summary(0)).verdict, Clean);
-}
-
-#[test]
-fn a_summary_of_nothing_is_not_clean() {
-    assert_eq!(passed(fixture!("no-cuda").to_owned() + &summary(0)).verdict, NoCuda);
-}
-
-#[test]
-fn raw_text_is_bounded() {
-    let raw = passed(prefixed(&"Error ".repeat(999)).repeat(999)).raw;
-    assert_eq!((raw.len(), raw[0].len()), (30, 515));
 }
 
 #[test]
@@ -73,7 +36,8 @@ fn each_bad_verdict_explains_itself() {
         passed(fixture!("unsupported-device")),
         ended(NeverStarted, fixture!("no-driver")),
     ];
-    let errors = outcomes.map(|it| format!("{}: {}", it.verdict, it.error().unwrap()));
+    let errors =
+        outcomes.map(|outcome| format!("{}: {}", outcome.verdict, outcome.error().unwrap()));
     assert_snapshot!(errors.join("\n\n"), @r#"
     findings: memcheck found 2048 errors
       2047 errors past the limits cannot be shown or suppressed
@@ -90,13 +54,13 @@ fn each_bad_verdict_explains_itself() {
       the sanitizer's log does not end in a summary
       hint: raise `--timeout`, since memcheck slows kernels down
 
-    unreadable log: memcheck did not vouch for the test
+    unreadable log: memcheck left no complete log of the test
       the sanitizer reported something that is not a known finding
       ========= Texture unit 3 sampled a retired surface
       =========     surface 0x51
       hint: read the whole log, and check that the disk is not full
 
-    unreadable log: memcheck did not vouch for the test
+    unreadable log: memcheck left no complete log of the test
       the sanitizer's log is cut off
       ========= COMPUTE-SANITIZER
       ========= ERROR SUMM
@@ -114,36 +78,4 @@ fn each_bad_verdict_explains_itself() {
       ========= Error: process didn't terminate successfully
       hint: check the driver and the GPU with `cargo gpu detect`
     "#);
-}
-
-fn exit_code(outcomes: &[&Outcome]) -> u8 {
-    conclude(outcomes.iter().copied()).map_or_else(|error| error.kind.exit_code(), |()| 0)
-}
-
-#[test]
-fn a_run_succeeds_only_if_something_was_checked() {
-    let [clean, no_cuda] = [fixture!("clean"), fixture!("no-cuda")].map(passed);
-    let idle_tool = judge(Tool::Racecheck, PASSED, fixture!("no-cuda"), &Suppressions::default());
-    assert_eq!(exit_code(&[&no_cuda, &clean]), 0);
-    assert_eq!(exit_code(&[]), 1);
-    assert_eq!(exit_code(&[&no_cuda]), 1);
-    assert_eq!(exit_code(&[&clean, &idle_tool]), 1);
-    assert_snapshot!(conclude([&no_cuda]).unwrap_err(), @"
-    no test used CUDA, so memcheck checked nothing
-      hint: select tests that launch kernels, and the features that enable them
-    ");
-}
-
-#[test]
-fn the_machine_is_blamed_only_if_no_check_failed() {
-    let [clean, leak, unsupported] =
-        [fixture!("clean"), fixture!("leak"), fixture!("unsupported-device")].map(passed);
-    assert_eq!(exit_code(&[&clean, &unsupported]), 3);
-    assert_eq!(exit_code(&[&ended(NeverStarted, fixture!("no-driver"))]), 3);
-    assert_eq!(exit_code(&[&unsupported, &leak]), 1);
-    assert_snapshot!(conclude([&clean, &unsupported, &leak]).unwrap_err(), @"
-    2 of 3 test runs did not pass
-      clean: 1, findings: 1, unsupported device: 1
-      hint: fix each finding, or accept it in `[[workspace.metadata.gpu.suppressions]]`
-    ");
 }
