@@ -6,9 +6,9 @@ use gpu_core::{
     Error, ErrorKind, Result,
     bindings::{self, Item},
     config::Output,
+    crate_groups::Groups,
     plan::{self, Context, Module, Plan},
     receipt::{self, Built, BuiltModule, Input, InputKind, Outcome, Receipt},
-    smoke::Groups,
     vars, verify,
     version::Version,
 };

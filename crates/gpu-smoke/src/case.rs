@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use gpu_core::{Error, arch::Sm, gate::Gate, smoke};
+use gpu_core::{Error, arch::Sm, case_needs::Needs, gate::Gate, smoke_protocol};
 
 use crate::{Check, Result};
 
@@ -71,7 +71,7 @@ impl Case {
         Self { forced_jit: false, ..self }
     }
 
-    fn parse(self) -> Result<(smoke::Case, Body), Error> {
+    fn parse(self) -> Result<(smoke_protocol::Case, Body), Error> {
         let Self { name, group, min_arch, max_arch, forced_jit, body } = self;
         // A name travels as an argument, and as a line of `--list`.
         if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
@@ -79,7 +79,7 @@ impl Case {
                 .hint("use one line of text that does not start with `-`"));
         }
         let gate = gate(min_arch, max_arch).map_err(|it| it.note(format!("in case `{name}`")))?;
-        Ok((smoke::Case { name, needs: smoke::Needs { group, gate }, forced_jit }, body))
+        Ok((smoke_protocol::Case { name, needs: Needs { group, gate }, forced_jit }, body))
     }
 }
 
@@ -102,7 +102,7 @@ fn gate(min: Option<String>, max: Option<String>) -> Result<Gate, Error> {
 /// Splits each case into its description and its body, and refuses a mistaken declaration.
 pub(crate) fn parse_all(
     cases: impl IntoIterator<Item = Case>,
-) -> Result<Vec<(smoke::Case, Body)>, Error> {
+) -> Result<Vec<(smoke_protocol::Case, Body)>, Error> {
     let cases = cases.into_iter().map(Case::parse).collect::<Result<Vec<_>, _>>()?;
     let mut seen = BTreeSet::new();
     if let Some((case, _)) = cases.iter().find(|(case, _)| !seen.insert(&case.name)) {
@@ -128,7 +128,7 @@ mod tests {
         let declared = case("a").group("g").min_arch("8.0").max_arch("sm_89").no_forced_jit();
         let cases = parse_all([declared, case("b")]).unwrap();
         let gate = Gate { min: Some(Sm(80)), max: Some(Sm(89)), ..Gate::default() };
-        assert_eq!(cases[0].0.needs, smoke::Needs { group: Some("g".into()), gate });
+        assert_eq!(cases[0].0.needs, Needs { group: Some("g".into()), gate });
         assert_eq!([cases[0].0.forced_jit, cases[1].0.forced_jit], [false, true]);
     }
 

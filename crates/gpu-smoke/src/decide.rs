@@ -2,7 +2,8 @@
 
 use gpu_core::{
     arch::Sm,
-    smoke::{Groups, Needs, Unmet},
+    case_needs::{Needs, Unmet},
+    crate_groups::Groups,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use std::{
 use gpu_core::{
     join,
     machine::{Driver, DriverState},
-    smoke::Outcome,
+    smoke_protocol::Outcome,
 };
 use gpu_host::driver::PrimaryContext;
 

@@ -9,7 +9,7 @@ use gpu_core::{
     Error, Result,
     arch::Sm,
     count,
-    smoke::{self, Listing, Outcome},
+    smoke_protocol::{self, Listing, Outcome},
     vars,
 };
 use gpu_host::{driver, env, files};
@@ -37,21 +37,22 @@ fn try_run(groups: Option<&str>, cases: impl IntoIterator<Item = Case>) -> Resul
     let cases = case::parse_all(cases)?;
     if let Some(file) = env::path(vars::SMOKE_LIST) {
         let cases = cases.into_iter().map(|(case, _)| case).collect();
-        return write_json(&file, &Listing { format: smoke::FORMAT, groups, cases });
+        return write_json(&file, &Listing { format: smoke_protocol::FORMAT, groups, cases });
     }
 
     // Cases share the primary context, so side by side one would take the blame for another.
     let args = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let run = Run { outcome_file: env::path(vars::SMOKE_OUTCOME), args: &args };
     let trials: Vec<_> = if env::is_on(vars::SMOKE_CONTROL) {
-        let trial = |(case, body): (smoke::Case, Body)| {
+        let trial = |(case, body): (smoke_protocol::Case, Body)| {
             run.trial(case.name, || execute::without_context(body))
         };
         cases.into_iter().map(trial).collect()
     } else {
         let situation =
             Situation { groups, gpu: first_gpu(args.list), required: env::is_on(vars::REQUIRE) };
-        let trial = |(case, body): (smoke::Case, Body)| match situation.decide(&case.needs) {
+        let trial = |(case, body): (smoke_protocol::Case, Body)| match situation.decide(&case.needs)
+        {
             Decision::Run => run.trial(case.name, || execute::on_gpu(body)),
             Decision::Fail(why) => run.refused(case.name, &why),
             Decision::Ignore(why) => run.ignored(case.name, why),

@@ -3,9 +3,11 @@
 use anyhow::Result;
 use gpu_core::{
     Error,
+    case_needs::Unmet,
+    crate_groups::Groups,
     ending::Ending,
     machine::Gpu,
-    smoke::{self, Case, Groups, Listing, Unmet},
+    smoke_protocol::{self, Case, Listing},
     vars,
 };
 
@@ -57,7 +59,7 @@ fn list(stage: &Stage<'_>, program: &Program) -> Result<Listing> {
     let ended = process::run(command, stage.timeout)?;
     let name = program.name();
     let error = match child::read::<Listing>(&file) {
-        Some(listing) if listing.format == smoke::FORMAT => return Ok(listing),
+        Some(listing) if listing.format == smoke_protocol::FORMAT => return Ok(listing),
         None if ended.ending == Ending::Exited(0) => {
             Error::check(format!("{name} has no smoke case"))
                 .hint("set `harness = false` for it, and call `gpu_smoke::run!` from its `main`")
@@ -142,14 +144,17 @@ impl Trial<'_> {
         let (outcome, ended) = self.start(&self.stage.host.selecting(gpu), variable.as_slice())?;
         let seconds = ended.duration.as_secs_f64();
         let (error, code) = match (outcome, ended.ending) {
-            (Some(smoke::Outcome::Passed { values: values @ 1.., .. }), Ending::Exited(0)) => {
+            (
+                Some(smoke_protocol::Outcome::Passed { values: values @ 1.., .. }),
+                Ending::Exited(0),
+            ) => {
                 return Ok((Outcome::Passed { values }, seconds));
             }
-            (Some(smoke::Outcome::Passed { .. }), Ending::Exited(0)) => (
+            (Some(smoke_protocol::Outcome::Passed { .. }), Ending::Exited(0)) => (
                 Error::check("it compared no value").hint("compare its results through `Check`"),
                 None,
             ),
-            (Some(smoke::Outcome::Failed { message, cuda_error }), _) => {
+            (Some(smoke_protocol::Outcome::Failed { message, cuda_error }), _) => {
                 (Error::check(message), cuda_error)
             }
             _ => (unfinished(&ended), None),
@@ -172,7 +177,7 @@ impl Trial<'_> {
                 self.start(&visible, &[variables, &[vars::SMOKE_CONTROL]].concat())?;
             seconds += ended.duration.as_secs_f64();
             let error = match (outcome, ended.ending) {
-                (Some(smoke::Outcome::Passed { .. }), _) => {
+                (Some(smoke_protocol::Outcome::Passed { .. }), _) => {
                     Error::check(format!("it passes {how}, so it tests a CPU fallback"))
                         .hint("call the launcher itself, and let its error fail the case")
                 }
@@ -185,7 +190,11 @@ impl Trial<'_> {
     }
 
     /// Each of `variables` is set to 1.
-    fn start(&self, visible: &str, variables: &[&str]) -> Result<(Option<smoke::Outcome>, Ended)> {
+    fn start(
+        &self,
+        visible: &str,
+        variables: &[&str],
+    ) -> Result<(Option<smoke_protocol::Outcome>, Ended)> {
         let _spinner = self.stage.ui.spinner("Running", &self.case.name);
         let folder = interrupt::scratch_folder()?;
         let file = folder.path().join("outcome.json");

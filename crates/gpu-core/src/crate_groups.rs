@@ -1,0 +1,184 @@
+//! Which of a crate's groups were built, as its build script tells its smoke test.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use crate::{Error, Result, gate::Gate, join, receipt, vars};
+
+/// How a crate was built: the value of [`vars::GROUPS`].
+///
+/// As text it is one line: `no-kernels:REASON`, or `kernels` and then, for each group,
+/// `;NAME:STATE:ONLY:MIN:MAX`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Groups {
+    /// The crate was built without kernels, for this reason.
+    NoKernels(String),
+    Kernels(BTreeMap<String, Group>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Group {
+    pub state: State,
+    pub gate: Gate,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Built,
+    NoTarget,
+    FeatureOff,
+}
+
+impl State {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Built => "built",
+            Self::NoTarget => "no-target",
+            Self::FeatureOff => "feature-off",
+        }
+    }
+}
+
+impl From<&receipt::Outcome> for Groups {
+    fn from(outcome: &receipt::Outcome) -> Self {
+        let built = match outcome {
+            receipt::Outcome::Built(built) => built,
+            receipt::Outcome::NoKernels(why) => return Self::NoKernels(why.clone()),
+        };
+        let compiled = built.modules.iter().filter_map(|module| {
+            Some((module.group.clone()?, Group { state: State::Built, gate: module.gate.clone() }))
+        });
+        let skipped = built.skipped.iter().map(|group| {
+            let has_features = group.missing_features.is_empty();
+            let state = if has_features { State::NoTarget } else { State::FeatureOff };
+            (group.name.clone(), Group { state, gate: group.gate.clone() })
+        });
+        Self::Kernels(compiled.chain(skipped).collect())
+    }
+}
+
+impl fmt::Display for Groups {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoKernels(why) => write!(f, "no-kernels:{}", join(why.split_whitespace(), " ")),
+            Self::Kernels(groups) => {
+                f.write_str("kernels")?;
+                groups.iter().try_for_each(|(name, Group { state, gate })| {
+                    let [min, max] = [gate.min, gate.max].map(|limit| join(limit, ""));
+                    write!(f, ";{name}:{}:{}:{min}:{max}", state.name(), join(&gate.only, ","))
+                })
+            }
+        }
+    }
+}
+
+impl FromStr for Groups {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if let Some(why) = text.strip_prefix("no-kernels:") {
+            return Ok(Self::NoKernels(why.to_owned()));
+        }
+        let mut entries = text.split(';');
+        let has_kernels = entries.next() == Some("kernels");
+        let groups = entries.map(parse_group).collect::<Option<_>>().filter(|_| has_kernels);
+        groups.map(Self::Kernels).ok_or_else(|| {
+            Error::input(format!("{} was {text:?}, which gpu-build does not write", vars::GROUPS))
+                .hint("leave the variable unset, and give gpu-build and gpu-smoke one version")
+        })
+    }
+}
+
+serde_as_text!(Groups);
+
+fn parse_group(entry: &str) -> Option<(String, Group)> {
+    let [name, state, only, min, max] = entry.split(':').collect::<Vec<_>>().try_into().ok()?;
+    let states = [State::Built, State::NoTarget, State::FeatureOff];
+    let state = states.into_iter().find(|it| it.name() == state)?;
+    let only = only.split_terminator(',').map(|arch| arch.parse().ok()).collect::<Option<_>>()?;
+    let limit = |text: &str| (!text.is_empty()).then(|| text.parse()).transpose().ok();
+    Some((
+        name.to_owned(),
+        Group { state, gate: Gate { only, min: limit(min)?, max: limit(max)? } },
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        arch::Sm,
+        config::Output,
+        plan::SkippedGroup,
+        receipt::{Built, BuiltModule, Conditions},
+        version::Version,
+    };
+
+    const LINE: &str = "kernels;ampere:built::sm_80:sm_89;flash:feature-off:sm_90a,sm_100f::;\
+                        hopper:no-target::sm_90:";
+
+    fn range(min: u32, max: Option<u32>) -> Gate {
+        Gate { only: Vec::new(), min: Some(Sm(min)), max: max.map(Sm) }
+    }
+
+    fn module(group: Option<&str>, gate: Gate) -> BuiltModule {
+        BuiltModule {
+            name: "a".into(),
+            source: "a.cu".into(),
+            group: group.map(Into::into),
+            gate,
+            output: Output::Fatbin,
+            artifact: "a.fatbin".into(),
+            size: 1,
+            toolkit: Version::new(12, 9),
+            min_driver: Version::new(12, 0),
+            held: Vec::new(),
+            clang_options: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_receipt_becomes_one_line_that_reads_back() {
+        let only = ["90a", "100f"].map(|arch| arch.parse().unwrap()).to_vec();
+        let skipped = |name: &str, gate, missing_features| SkippedGroup {
+            name: name.into(),
+            gate,
+            missing_features,
+        };
+        let built = Built {
+            conditions: Conditions {
+                lock: None,
+                toolkit: String::new(),
+                host_compiler: String::new(),
+                targets: Vec::new(),
+                environment: BTreeMap::new(),
+            },
+            modules: vec![
+                module(None, Gate::default()),
+                module(Some("ampere"), range(80, Some(89))),
+            ],
+            skipped: vec![
+                skipped("hopper", range(90, None), Vec::new()),
+                skipped("flash", Gate { only, ..Gate::default() }, vec!["flash".into()]),
+            ],
+            symbols: Vec::new(),
+            warnings: Vec::new(),
+        };
+        let groups = Groups::from(&receipt::Outcome::Built(Box::new(built)));
+        assert_eq!(groups.to_string(), LINE);
+        assert_eq!(LINE.parse(), Ok(groups));
+    }
+
+    #[test]
+    fn a_reason_of_several_lines_becomes_one() {
+        let outcome = receipt::Outcome::NoKernels("no nvcc\n  hint: a; b".into());
+        let line = Groups::from(&outcome).to_string();
+        assert_eq!(line.parse(), Ok(Groups::NoKernels("no nvcc hint: a; b".into())));
+    }
+
+    #[test]
+    fn a_damaged_line_is_refused() {
+        for text in ["", "hopper", "kernels;", "kernels;a:done:::", "kernels;a:built::x:"] {
+            assert!(text.parse::<Groups>().is_err(), "{text}");
+        }
+    }
+}
