@@ -6,45 +6,9 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, cmd};
 
 use super::{
-    Bench,
-    rebuilds::{Product, Workload},
+    setup::Bench,
+    workload::{FLAGS, Product, Tool, Workload},
 };
-
-/// cudaforge always passes the last.
-pub(super) const FLAGS: [&str; 4] =
-    ["--expt-relaxed-constexpr", "-std=c++17", "-O3", "--default-stream=per-thread"];
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Tool {
-    Ours,
-    Cudaforge,
-    /// With Ninja, and perhaps a launcher.
-    Cmake(Option<&'static str>),
-}
-
-impl Tool {
-    pub(super) fn name(self) -> String {
-        match self {
-            Self::Ours => "cargo gpu".to_owned(),
-            Self::Cudaforge => "cudaforge".to_owned(),
-            Self::Cmake(launcher) => {
-                format!("CMake{}", launcher.map(|it| format!(" + {it}")).unwrap_or_default())
-            }
-        }
-    }
-
-    /// The manifest of a crate that builds with it.
-    pub(super) fn manifest(self, repository: &Path, config: &str) -> String {
-        let dependency = match self {
-            Self::Ours => format!("gpu-build.path = {:?}", repository.join("crates/gpu-build")),
-            _ => "cudaforge = '=0.1.6'".to_owned(),
-        };
-        format!(
-            "[package]\nname = 'kernels'\nedition = '2024'\n[build-dependencies]\n{dependency}\n\
-             [package.metadata.gpu]\n{config}\n[workspace.metadata.gpu]\ntoolkit = [12.9, 13.1]\narchs = [80, 90]\n"
-        )
-    }
-}
 
 pub(super) struct Contender<'a> {
     pub(super) bench: &'a Bench<'a>,

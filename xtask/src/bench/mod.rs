@@ -4,16 +4,16 @@
 
 mod contender;
 mod measure;
-mod others;
+mod overheads;
 mod rebuilds;
+mod setup;
+mod workload;
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use self::measure::Timer;
+use self::{measure::Timer, setup::Bench};
 use crate::tools;
 
 #[derive(clap::Args)]
@@ -36,18 +36,6 @@ enum Part {
     /// Compiling gpu-build itself
     Dependencies,
     Inspect,
-}
-
-struct Bench<'a> {
-    sh: &'a Shell,
-    runs: u8,
-    cores: usize,
-    /// Under `target`, and emptied part by part.
-    folder: PathBuf,
-    repository: PathBuf,
-    command: PathBuf,
-    toolkit: PathBuf,
-    timer: Timer,
 }
 
 pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
@@ -80,38 +68,14 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
 
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         match part {
-            Part::Ptx => rebuilds::run(&bench, &rebuilds::PTX),
-            Part::Fatbin => rebuilds::run(&bench, &rebuilds::FATBIN),
-            Part::TwoArchs => rebuilds::run(&bench, &rebuilds::TWO_ARCHS),
-            Part::Static => rebuilds::run(&bench, &rebuilds::STATIC),
-            Part::Scale => others::scale(&bench),
-            Part::Dependencies => others::dependencies(&bench),
-            Part::Inspect => others::inspect(&bench),
+            Part::Ptx => rebuilds::run(&bench, &workload::PTX),
+            Part::Fatbin => rebuilds::run(&bench, &workload::FATBIN),
+            Part::TwoArchs => rebuilds::run(&bench, &workload::TWO_ARCHS),
+            Part::Static => rebuilds::run(&bench, &workload::STATIC),
+            Part::Scale => overheads::scale(&bench),
+            Part::Dependencies => overheads::dependencies(&bench),
+            Part::Inspect => overheads::inspect(&bench),
         }?;
     }
     Ok(())
-}
-
-impl Bench<'_> {
-    /// An empty folder.
-    fn fresh(&self, name: &str) -> Result<PathBuf> {
-        self.sh.remove_path(self.folder.join(name))?;
-        Ok(self.sh.create_dir(self.folder.join(name))?)
-    }
-
-    /// The `src` folder of candle-kernels, fetched from the crate registry.
-    fn candle(&self) -> Result<PathBuf> {
-        let (sh, manifest) = (self.sh, self.fresh("fetch")?.join("Cargo.toml"));
-        let text = "package.name = 'fetch'\nlib.path = 'lib.rs'\ndependencies.candle-kernels = '=0.11.1'\n[workspace]";
-        sh.write_file(&manifest, text)?;
-        let metadata =
-            cmd!(sh, "cargo metadata -q --format-version 1 --manifest-path {manifest}").read()?;
-        let metadata: serde_json::Value = metadata.parse()?;
-        let mut packages = metadata["packages"].as_array().into_iter().flatten();
-        let found = packages
-            .find(|it| it["name"] == "candle-kernels")
-            .and_then(|it| it["manifest_path"].as_str());
-        Ok(PathBuf::from(found.context("cargo did not fetch candle-kernels")?)
-            .with_file_name("src"))
-    }
 }

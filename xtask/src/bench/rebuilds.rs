@@ -6,106 +6,10 @@ use anyhow::Result;
 use xshell::cmd;
 
 use super::{
-    Bench,
-    contender::{Contender, FLAGS, Tool},
+    contender::Contender,
     measure::{Sample, Series},
-};
-use Scenario::*;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Product {
-    Ptx,
-    Fatbin,
-    Static,
-}
-
-impl Product {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Ptx => "ptx",
-            Self::Fatbin => "fatbin",
-            Self::Static => "static",
-        }
-    }
-
-    pub(super) fn ending(self) -> &'static str {
-        if self == Self::Static { "o" } else { self.name() }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Scenario {
-    Cold,
-    NothingChanged,
-    Touch,
-    CommentInHeader,
-    EditInHeader,
-    EarlierBranch,
-    Clean,
-    SecondCheckout,
-    DebugToRelease,
-    OneArchAdded,
-}
-
-pub(super) struct Workload {
-    pub(super) product: Product,
-    /// In the order that a glob gives. The first gets the kernel that edits change.
-    pub(super) files: &'static [&'static str],
-    archs: &'static [u32],
-    tools: &'static [Tool],
-    scenarios: &'static [Scenario],
-}
-
-const DEVICE_ONLY: &[&str] = &[
-    "affine",
-    "binary",
-    "cast",
-    "conv",
-    "fill",
-    "indexing",
-    "quantized",
-    "reduce",
-    "sort",
-    "ternary",
-    "unary",
-];
-const CMAKE: Tool = Tool::Cmake(None);
-const SCCACHE: Tool = Tool::Cmake(Some("sccache"));
-
-/// cudaforge makes no fatbin and takes one arch. ccache caches only objects.
-pub(super) const PTX: Workload = Workload {
-    product: Product::Ptx,
-    files: DEVICE_ONLY,
-    archs: &[80],
-    tools: &[Tool::Ours, Tool::Cudaforge, CMAKE, SCCACHE],
-    scenarios: &[Cold, CommentInHeader],
-};
-pub(super) const FATBIN: Workload = Workload {
-    product: Product::Fatbin,
-    tools: &[Tool::Ours, CMAKE, SCCACHE],
-    scenarios: &[
-        Cold,
-        NothingChanged,
-        Touch,
-        CommentInHeader,
-        EditInHeader,
-        EarlierBranch,
-        Clean,
-        SecondCheckout,
-        DebugToRelease,
-        OneArchAdded,
-    ],
-    ..PTX
-};
-/// sccache 0.11 fails on a fatbin for several archs.
-pub(super) const TWO_ARCHS: Workload =
-    Workload { archs: &[80, 90], tools: &[Tool::Ours, CMAKE], scenarios: &[Cold], ..FATBIN };
-pub(super) const STATIC: Workload = Workload {
-    product: Product::Static,
-    files: &["mmq_gguf/mmq_quantize", "moe/moe_align", "moe/moe_gguf", "moe/moe_wmma"],
-    tools: &[Tool::Ours, Tool::Cudaforge, CMAKE, SCCACHE, Tool::Cmake(Some("ccache"))],
-    scenarios: &[Cold],
-    ..PTX
+    setup::Bench,
+    workload::{FLAGS, Product, Scenario, Scenario::*, Tool, Workload},
 };
 
 const HEADER: &str = "src/cuda_utils.cuh";
@@ -116,21 +20,6 @@ const MARKED_KERNEL: &str = "
 #endif
 extern \"C\" __global__ void MARKER(int* out) { *out = marker_value(); }
 ";
-
-impl Scenario {
-    /// Where the target is a share of our own cold build, the peers would only add minutes.
-    fn is_for(self, tool: Tool) -> bool {
-        match self {
-            Cold | CommentInHeader | EditInHeader => true,
-            OneArchAdded => tool == Tool::Ours || tool == CMAKE,
-            _ => tool == Tool::Ours,
-        }
-    }
-
-    fn expects_no_compiler(self) -> bool {
-        !matches!(self, Cold | EditInHeader | OneArchAdded)
-    }
-}
 
 pub(super) fn run(bench: &Bench<'_>, workload: &Workload) -> Result<()> {
     let candle = bench.candle()?;

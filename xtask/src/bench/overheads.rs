@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Cmd, cmd};
 
-use super::{Bench, contender::Tool, measure::Series};
+use super::{measure::Series, setup::Bench, workload::Tool};
 
 /// Times under a second need more runs than the others to settle.
 const QUICK_RUNS_PER_RUN: u8 = 5;
