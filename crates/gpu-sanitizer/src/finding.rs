@@ -39,7 +39,7 @@ impl FindingKind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Allocation {
     /// Hexadecimal, since not every reader of JSON keeps 64 bits.
     pub address: String,
@@ -47,7 +47,7 @@ pub struct Allocation {
 }
 
 /// The thread, the block and the addresses are those of the first error that was reported.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: FindingKind,
     pub message: String,
@@ -72,29 +72,19 @@ pub struct Finding {
     pub host_stack: Vec<Frame>,
 }
 
-/// What the errors of one finding share. It has every field that a suppression can match, so
-/// an error that is suppressed is never grouped with one that is not.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) struct FindingKey {
-    kind: FindingKind,
-    message: String,
-    kernel: Option<String>,
-    api: Option<String>,
-    libraries: BTreeSet<String>,
-    accesses: Vec<String>,
-    stack: Vec<Frame>,
-}
-
 impl Finding {
-    pub(crate) fn key(&self) -> FindingKey {
-        FindingKey {
+    /// What the errors of one finding share. It has every field that a suppression can match, so
+    /// an error that is suppressed is never grouped with one that is not.
+    pub(crate) fn key(&self) -> Self {
+        Self {
             kind: self.kind,
             message: self.message.clone(),
             kernel: self.kernel.clone(),
             api: self.api.clone(),
             libraries: self.libraries.clone(),
             accesses: self.accesses.clone(),
-            stack: self.stack().to_vec(),
+            device_stack: self.stack().to_vec(),
+            ..Self::default()
         }
     }
 

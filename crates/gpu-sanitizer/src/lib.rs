@@ -1,8 +1,7 @@
 //! The arguments to give compute-sanitizer, and the findings and verdicts that come from its log.
 //!
 //! The sanitizer's exit status is never used: it can be 0 after a finding or a failed test, and
-//! 255 after a test that passed. An [`SanitizerOutcome`] rests on how the test's own process ended and on
-//! the [`SanitizerLog`].
+//! 255 after a test that passed. A verdict rests on the log and on how the test itself ended.
 //!
 //! This crate does no IO: it opens no file, reads no variable or clock, and starts no process.
 //! It serves the sibling crates only, and promises nothing to others.

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    finding::{Finding, FindingKey},
+    finding::Finding,
     record::{LogRecord, without_severity},
     scan::{after, keep, number},
 };
@@ -80,7 +80,8 @@ struct LogParser {
     record: Option<LogRecord>,
     record_lines: Vec<String>,
     findings: Vec<Finding>,
-    positions: HashMap<FindingKey, usize>,
+    /// The index in `findings` of each [`Finding::key`].
+    positions: HashMap<Finding, usize>,
     counts: ErrorCounts,
     unknown_lines: Vec<String>,
     last_lines: VecDeque<String>,

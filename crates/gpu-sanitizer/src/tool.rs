@@ -1,6 +1,6 @@
 //! The four checks, and the arguments that select them.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt};
 
 use gpu_core::{Error, Result, did_you_mean};
 use serde::{Deserialize, Serialize};
@@ -41,9 +41,7 @@ impl SanitizerTool {
             if word.eq_ignore_ascii_case("all") {
                 tools.extend(Self::ALL);
             } else {
-                tools.insert(word.parse().map_err(|error: Error| {
-                    error.hint(did_you_mean(word, Self::names().chain(["all"])))
-                })?);
+                tools.insert(Self::named(word, &["all"])?);
             }
         }
         if tools.is_empty() {
@@ -63,6 +61,15 @@ impl SanitizerTool {
         args
     }
 
+    /// The hint for a wrong name may also suggest one of `other_words`.
+    fn named(name: &str, other_words: &[&str]) -> Result<Self> {
+        Self::ALL.into_iter().find(|tool| name.eq_ignore_ascii_case(tool.name())).ok_or_else(|| {
+            let known = [&Self::ALL.map(Self::name), other_words].concat();
+            Error::input(format!("`{name}` is not a sanitizer tool"))
+                .hint(did_you_mean(name, known))
+        })
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Memcheck => "memcheck",
@@ -70,10 +77,6 @@ impl SanitizerTool {
             Self::Initcheck => "initcheck",
             Self::Synccheck => "synccheck",
         }
-    }
-
-    fn names<'a>() -> impl Iterator<Item = &'a str> {
-        Self::ALL.into_iter().map(|tool| tool.name())
     }
 }
 
@@ -83,22 +86,11 @@ impl fmt::Display for SanitizerTool {
     }
 }
 
-impl FromStr for SanitizerTool {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|tool| text.eq_ignore_ascii_case(tool.name())).ok_or_else(|| {
-            Error::input(format!("`{text}` is not a sanitizer tool"))
-                .hint(did_you_mean(text, Self::names()))
-        })
-    }
-}
-
 impl TryFrom<String> for SanitizerTool {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        text.parse()
+        Self::named(&text, &[])
     }
 }
 
