@@ -6,7 +6,7 @@ use gpu_core::{
     Error, ErrorKind, Result,
     bindings::{self, Item},
     config::Output,
-    crate_groups::Groups,
+    crate_groups::CrateGroups,
     plan::{self, Context, Module, Plan},
     receipt::{self, Built, BuiltModule, Input, InputKind, Outcome, Receipt},
     vars, verify,
@@ -190,7 +190,7 @@ fn announce(build: &Build, outcome: &Outcome) {
         "rustc-check-cfg",
         format!("cfg(gpu_group, values({}))", gpu_core::join(groups, ", ")),
     );
-    cargo::tell("rustc-env", format!("{}={}", vars::GROUPS, Groups::from(outcome)));
+    cargo::tell("rustc-env", format!("{}={}", vars::GROUPS, CrateGroups::from(outcome)));
     match outcome {
         Outcome::NoKernels(reason) => cargo::tell(
             "warning",

@@ -9,26 +9,28 @@ use crate::{Error, Result, gate::Gate, join, receipt, vars};
 /// As text it is one line: `no-kernels:REASON`, or `kernels` and then, for each group,
 /// `;NAME:STATE:ONLY:MIN:MAX`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Groups {
+pub enum CrateGroups {
     /// The crate was built without kernels, for this reason.
     NoKernels(String),
-    Kernels(BTreeMap<String, Group>),
+    Kernels(BTreeMap<String, CrateGroup>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Group {
-    pub state: State,
+pub struct CrateGroup {
+    pub state: GroupState,
     pub gate: Gate,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum GroupState {
     Built,
     NoTarget,
     FeatureOff,
 }
 
-impl State {
+impl GroupState {
+    const ALL: [Self; 3] = [Self::Built, Self::NoTarget, Self::FeatureOff];
+
     fn name(self) -> &'static str {
         match self {
             Self::Built => "built",
@@ -38,40 +40,42 @@ impl State {
     }
 }
 
-impl From<&receipt::Outcome> for Groups {
+impl From<&receipt::Outcome> for CrateGroups {
     fn from(outcome: &receipt::Outcome) -> Self {
         let built = match outcome {
             receipt::Outcome::Built(built) => built,
             receipt::Outcome::NoKernels(why) => return Self::NoKernels(why.clone()),
         };
         let compiled = built.modules.iter().filter_map(|module| {
-            Some((module.group.clone()?, Group { state: State::Built, gate: module.gate.clone() }))
+            let group = CrateGroup { state: GroupState::Built, gate: module.gate.clone() };
+            Some((module.group.clone()?, group))
         });
         let skipped = built.skipped.iter().map(|group| {
             let has_features = group.missing_features.is_empty();
-            let state = if has_features { State::NoTarget } else { State::FeatureOff };
-            (group.name.clone(), Group { state, gate: group.gate.clone() })
+            let state = if has_features { GroupState::NoTarget } else { GroupState::FeatureOff };
+            (group.name.clone(), CrateGroup { state, gate: group.gate.clone() })
         });
         Self::Kernels(compiled.chain(skipped).collect())
     }
 }
 
-impl fmt::Display for Groups {
+impl fmt::Display for CrateGroups {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoKernels(why) => write!(f, "no-kernels:{}", join(why.split_whitespace(), " ")),
             Self::Kernels(groups) => {
                 f.write_str("kernels")?;
-                groups.iter().try_for_each(|(name, Group { state, gate })| {
+                for (name, CrateGroup { state, gate }) in groups {
                     let [min, max] = [gate.min, gate.max].map(|limit| join(limit, ""));
-                    write!(f, ";{name}:{}:{}:{min}:{max}", state.name(), join(&gate.only, ","))
-                })
+                    write!(f, ";{name}:{}:{}:{min}:{max}", state.name(), join(&gate.only, ","))?;
+                }
+                Ok(())
             }
         }
     }
 }
 
-impl FromStr for Groups {
+impl FromStr for CrateGroups {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -88,18 +92,15 @@ impl FromStr for Groups {
     }
 }
 
-serde_as_text!(Groups);
+serde_as_text!(CrateGroups);
 
-fn parse_group(entry: &str) -> Option<(String, Group)> {
+fn parse_group(entry: &str) -> Option<(String, CrateGroup)> {
     let [name, state, only, min, max] = entry.split(':').collect::<Vec<_>>().try_into().ok()?;
-    let states = [State::Built, State::NoTarget, State::FeatureOff];
-    let state = states.into_iter().find(|it| it.name() == state)?;
+    let state = GroupState::ALL.into_iter().find(|known| known.name() == state)?;
     let only = only.split_terminator(',').map(|arch| arch.parse().ok()).collect::<Option<_>>()?;
-    let limit = |text: &str| (!text.is_empty()).then(|| text.parse()).transpose().ok();
-    Some((
-        name.to_owned(),
-        Group { state, gate: Gate { only, min: limit(min)?, max: limit(max)? } },
-    ))
+    let min = if min.is_empty() { None } else { Some(min.parse().ok()?) };
+    let max = if max.is_empty() { None } else { Some(max.parse().ok()?) };
+    Some((name.to_owned(), CrateGroup { state, gate: Gate { only, min, max } }))
 }
 
 #[cfg(test)]
@@ -163,7 +164,7 @@ mod tests {
             symbols: Vec::new(),
             warnings: Vec::new(),
         };
-        let groups = Groups::from(&receipt::Outcome::Built(Box::new(built)));
+        let groups = CrateGroups::from(&receipt::Outcome::Built(Box::new(built)));
         assert_eq!(groups.to_string(), LINE);
         assert_eq!(LINE.parse(), Ok(groups));
     }
@@ -171,14 +172,14 @@ mod tests {
     #[test]
     fn a_reason_of_several_lines_becomes_one() {
         let outcome = receipt::Outcome::NoKernels("no nvcc\n  hint: a; b".into());
-        let line = Groups::from(&outcome).to_string();
-        assert_eq!(line.parse(), Ok(Groups::NoKernels("no nvcc hint: a; b".into())));
+        let line = CrateGroups::from(&outcome).to_string();
+        assert_eq!(line.parse(), Ok(CrateGroups::NoKernels("no nvcc hint: a; b".into())));
     }
 
     #[test]
     fn a_damaged_line_is_refused() {
         for text in ["", "hopper", "kernels;", "kernels;a:done:::", "kernels;a:built::x:"] {
-            assert!(text.parse::<Groups>().is_err(), "{text}");
+            assert!(text.parse::<CrateGroups>().is_err(), "{text}");
         }
     }
 }

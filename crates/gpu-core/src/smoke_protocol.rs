@@ -2,11 +2,10 @@
 //!
 //! The command starts the executable in three ways:
 //!
-//! | With | The executable |
-//! |---|---|
-//! | [`SMOKE_LIST`] | Writes a [`Listing`], and touches no GPU |
-//! | [`SMOKE_OUTCOME`] and `--exact NAME` | Runs that case on device 0, and writes an [`Outcome`] |
-//! | Those and [`SMOKE_CONTROL`] | Does the same with no context, whatever the case needs |
+//! - With [`SMOKE_LIST`], it writes a [`CaseListing`] and touches no GPU.
+//! - With [`SMOKE_OUTCOME`] and `--exact NAME`, it runs that case on device 0 and writes a
+//!   [`HarnessOutcome`].
+//! - With [`SMOKE_CONTROL`] as well, it does the same with no context, whatever the case needs.
 //!
 //! A case that the command asks for is never skipped: if it cannot run, it fails.
 //!
@@ -16,37 +15,37 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{case_needs::Needs, crate_groups::Groups};
+use crate::{case_needs::CaseNeeds, crate_groups::CrateGroups};
 
 pub const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct CaseListing {
     pub format: u32,
     /// `None` for a crate without gpu-build.
-    pub groups: Option<Groups>,
-    pub cases: Vec<Case>,
+    pub groups: Option<CrateGroups>,
+    pub cases: Vec<ListedCase>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Case {
+pub struct ListedCase {
     /// Unique in its executable.
     pub name: String,
-    pub needs: Needs,
+    pub needs: CaseNeeds,
     /// Whether it may run with `CUDA_FORCE_PTX_JIT`.
     pub forced_jit: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "outcome")]
-pub enum Outcome {
+pub enum HarnessOutcome {
     Passed {
         comparisons: u64,
         values: u64,
     },
     Failed {
         message: String,
-        /// What the driver returned at the synchronise after the case, if not success.
+        /// The error, if any, from synchronising the context after the case.
         cuda_error: Option<i32>,
     },
 }

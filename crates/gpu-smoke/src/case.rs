@@ -2,11 +2,20 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use gpu_core::{Error, arch::Sm, case_needs::Needs, gate::Gate, smoke_protocol};
+use gpu_core::{Error, arch::Sm, case_needs::CaseNeeds, gate::Gate, smoke_protocol::ListedCase};
 
-use crate::{Check, Result};
+use crate::check::Check;
 
-pub(crate) type Body = Box<dyn FnOnce(&Check) -> Result + Send>;
+/// What a case returns. `?` turns any error into its failure.
+pub type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
+
+pub(crate) type CaseBody = Box<dyn FnOnce(&Check) -> Result + Send>;
+
+/// A case whose declaration has no mistake.
+pub(crate) struct ParsedCase {
+    pub(crate) listed: ListedCase,
+    pub(crate) body: CaseBody,
+}
 
 /// A named function that launches kernels and checks their results, and what it needs to run.
 ///
@@ -27,7 +36,7 @@ pub struct Case {
     min_arch: Option<String>,
     max_arch: Option<String>,
     forced_jit: bool,
-    body: Body,
+    body: CaseBody,
 }
 
 impl Case {
@@ -65,21 +74,23 @@ impl Case {
 
     /// Keeps `cargo gpu smoke` from forcing the JIT compiler on or off for the case.
     ///
-    /// Either reaches every library in the process. cuBLAS or NCCL may have no PTX for the GPU, or
-    /// so much that compiling it takes minutes, and NVRTC has nothing else.
+    /// Forcing it affects every library in the process. cuBLAS or NCCL may have no PTX for the GPU,
+    /// or so much that compiling it takes minutes. Code from NVRTC needs the JIT compiler on.
     pub fn no_forced_jit(self) -> Self {
         Self { forced_jit: false, ..self }
     }
 
-    fn parse(self) -> Result<(smoke_protocol::Case, Body), Error> {
+    fn parse(self) -> Result<ParsedCase, Error> {
         let Self { name, group, min_arch, max_arch, forced_jit, body } = self;
-        // A name travels as an argument, and as a line of `--list`.
+        // A name is passed as an argument, and printed as one line by `--list`.
         if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
             return Err(Error::input(format!("{name:?} cannot name a case"))
                 .hint("use one line of text that does not start with `-`"));
         }
-        let gate = gate(min_arch, max_arch).map_err(|it| it.note(format!("in case `{name}`")))?;
-        Ok((smoke_protocol::Case { name, needs: Needs { group, gate }, forced_jit }, body))
+        let gate = parse_gate(min_arch, max_arch)
+            .map_err(|error| error.note(format!("in case `{name}`")))?;
+        let listed = ListedCase { name, needs: CaseNeeds { group, gate }, forced_jit };
+        Ok(ParsedCase { listed, body })
     }
 }
 
@@ -89,7 +100,7 @@ impl fmt::Debug for Case {
     }
 }
 
-fn gate(min: Option<String>, max: Option<String>) -> Result<Gate, Error> {
+fn parse_gate(min: Option<String>, max: Option<String>) -> Result<Gate, Error> {
     let parse = |arch: Option<String>| arch.map(|arch| arch.parse::<Sm>()).transpose();
     match (parse(min)?, parse(max)?) {
         (Some(min), Some(max)) if min > max => {
@@ -99,14 +110,12 @@ fn gate(min: Option<String>, max: Option<String>) -> Result<Gate, Error> {
     }
 }
 
-/// Splits each case into its description and its body, and refuses a mistaken declaration.
-pub(crate) fn parse_all(
-    cases: impl IntoIterator<Item = Case>,
-) -> Result<Vec<(smoke_protocol::Case, Body)>, Error> {
+pub(crate) fn parse_all(cases: impl IntoIterator<Item = Case>) -> Result<Vec<ParsedCase>, Error> {
     let cases = cases.into_iter().map(Case::parse).collect::<Result<Vec<_>, _>>()?;
     let mut seen = BTreeSet::new();
-    if let Some((case, _)) = cases.iter().find(|(case, _)| !seen.insert(&case.name)) {
-        return Err(Error::input(format!("two cases are named `{}`", case.name)).hint("rename one"));
+    let mut names = cases.iter().map(|case| &case.listed.name);
+    if let Some(name) = names.find(|name| !seen.insert(*name)) {
+        return Err(Error::input(format!("two cases are named `{name}`")).hint("rename one"));
     }
     Ok(cases)
 }
@@ -128,8 +137,8 @@ mod tests {
         let declared = case("a").group("g").min_arch("8.0").max_arch("sm_89").no_forced_jit();
         let cases = parse_all([declared, case("b")]).unwrap();
         let gate = Gate { min: Some(Sm(80)), max: Some(Sm(89)), ..Gate::default() };
-        assert_eq!(cases[0].0.needs, Needs { group: Some("g".into()), gate });
-        assert_eq!([cases[0].0.forced_jit, cases[1].0.forced_jit], [false, true]);
+        assert_eq!(cases[0].listed.needs, CaseNeeds { group: Some("g".into()), gate });
+        assert_eq!([cases[0].listed.forced_jit, cases[1].listed.forced_jit], [false, true]);
     }
 
     #[test]

@@ -8,6 +8,8 @@ use std::{
     },
 };
 
+use gpu_core::smoke_protocol::HarnessOutcome;
+
 /// Compares values for one case. The harness passes it in.
 ///
 /// Each comparison starts with a label for its failure message, such as the size under test.
@@ -73,10 +75,13 @@ impl Check {
         Ok(())
     }
 
-    pub(crate) fn finish(self) -> Result<Tally, Mismatch> {
-        let tally =
-            Tally { comparisons: self.comparisons.into_inner(), values: self.values.into_inner() };
-        self.first_mismatch.into_inner().map_or(Ok(tally), Err)
+    /// The outcome of the case, going by its comparisons alone.
+    pub(crate) fn finish(self) -> HarnessOutcome {
+        if let Some(Mismatch(message)) = self.first_mismatch.into_inner() {
+            return HarnessOutcome::Failed { message, cuda_error: None };
+        }
+        let (comparisons, values) = (self.comparisons.into_inner(), self.values.into_inner());
+        HarnessOutcome::Passed { comparisons, values }
     }
 }
 
@@ -98,13 +103,6 @@ fn compare<T: Debug>(
         expected[first],
         1 + wrong.count()
     ))
-}
-
-/// How much a case compared.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Tally {
-    pub(crate) comparisons: u64,
-    pub(crate) values: u64,
 }
 
 /// How far a value may be from the expected one: `absolute + relative * expected.abs()`.
@@ -129,7 +127,7 @@ impl Tolerance {
     fn admits(self, actual: f64, expected: f64) -> bool {
         let distance = (actual - expected).abs();
         let allowed = self.absolute + self.relative * expected.abs();
-        actual == expected || distance.is_finite() && distance <= allowed
+        actual == expected || (distance.is_finite() && distance <= allowed)
     }
 }
 
@@ -207,6 +205,6 @@ mod tests {
         check.exact::<u8>("empty", &[], &[]).unwrap();
         check.exact("a", &[1, 2, 3], &[1, 2, 3]).unwrap();
         check.close("b", &[1.0, 2.0], &[1.1, 2.1], LOOSE).unwrap();
-        assert_eq!(check.finish().unwrap(), Tally { comparisons: 3, values: 5 });
+        assert_eq!(check.finish(), HarnessOutcome::Passed { comparisons: 3, values: 5 });
     }
 }

@@ -1,55 +1,55 @@
-//! Decides whether a case runs, is ignored or fails unrun. It asks the machine nothing.
+//! Decides whether a case runs, is ignored or fails without running. It does no IO.
 
 use gpu_core::{
     arch::Sm,
-    case_needs::{Needs, Unmet},
-    crate_groups::Groups,
+    case_needs::{CaseNeeds, UnmetNeed},
+    crate_groups::CrateGroups,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Decision {
+pub(crate) enum CaseDecision {
     Run,
     Ignore(String),
     Fail(String),
 }
 
 /// All that a decision depends on besides the case.
-pub(crate) struct Situation {
-    pub(crate) groups: Option<Groups>,
+pub(crate) struct CaseConditions {
+    pub(crate) groups: Option<CrateGroups>,
     /// The arch of device 0, or why there is none.
     pub(crate) gpu: Result<Sm, String>,
     /// Whether the lack of a GPU or of kernels is a failure.
     pub(crate) required: bool,
 }
 
-impl Situation {
-    pub(crate) fn decide(&self, needs: &Needs) -> Decision {
+impl CaseConditions {
+    pub(crate) fn decide(&self, needs: &CaseNeeds) -> CaseDecision {
         let groups = self.groups.as_ref();
         let met = match &self.gpu {
             Ok(gpu) => needs.applies(groups, *gpu),
-            Err(why) => needs.check_build(groups).and(Err(Unmet::Missing(why.clone()))),
+            Err(why) => needs.check_build(groups).and(Err(UnmetNeed::Missing(why.clone()))),
         };
         match met {
-            Ok(()) => Decision::Run,
-            Err(Unmet::Invalid(why)) => Decision::Fail(why),
-            Err(Unmet::Missing(why)) if self.required => Decision::Fail(why),
-            Err(Unmet::Missing(why) | Unmet::Skipped(why)) => Decision::Ignore(why),
+            Ok(()) => CaseDecision::Run,
+            Err(UnmetNeed::Invalid(why)) => CaseDecision::Fail(why),
+            Err(UnmetNeed::Missing(why)) if self.required => CaseDecision::Fail(why),
+            Err(UnmetNeed::Missing(why) | UnmetNeed::Skipped(why)) => CaseDecision::Ignore(why),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Decision::*, *};
+    use super::{CaseDecision::*, *};
 
     const BUILT: &str = "kernels;hopper:built::90:";
 
     /// The decision under plain cargo, and then with kernels required.
-    fn decisions(groups: &str, gpu: Option<u32>, group: &str) -> [Decision; 2] {
-        let needs = Needs { group: Some(group.to_owned()), ..Needs::default() };
+    fn decisions(groups: &str, gpu: Option<u32>, group: &str) -> [CaseDecision; 2] {
+        let needs = CaseNeeds { group: Some(group.to_owned()), ..CaseNeeds::default() };
         [false, true].map(|required| {
             let gpu = gpu.map(Sm).ok_or("no GPU".to_owned());
-            Situation { groups: Some(groups.parse().unwrap()), gpu, required }.decide(&needs)
+            CaseConditions { groups: Some(groups.parse().unwrap()), gpu, required }.decide(&needs)
         })
     }
 

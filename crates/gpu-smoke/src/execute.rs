@@ -10,15 +10,15 @@ use std::{
 use gpu_core::{
     join,
     machine::{Driver, DriverState},
-    smoke_protocol::Outcome,
+    smoke_protocol::HarnessOutcome,
 };
 use gpu_host::driver::PrimaryContext;
 
-use crate::{Check, case::Body, check::Tally};
+use crate::{case::CaseBody, check::Check};
 
-/// Holds the primary context of device 0 throughout. If the body's own hold were the last, its
-/// release would reset the context, and take with it a fault that nobody had seen yet.
-pub(crate) fn on_gpu(body: Body) -> Outcome {
+/// Retains the primary context of device 0 while the body runs. Otherwise the body could release
+/// the last reference, which resets the context and erases a fault that nobody has seen yet.
+pub(crate) fn on_gpu(body: CaseBody) -> HarnessOutcome {
     let context = match PrimaryContext::retain(0) {
         Ok(context) => context,
         Err(state) => return driver_failed("get the context of device 0", state),
@@ -31,32 +31,35 @@ pub(crate) fn on_gpu(body: Body) -> Outcome {
     }
 }
 
-pub(crate) fn without_context(body: Body) -> Outcome {
+pub(crate) fn without_context(body: CaseBody) -> HarnessOutcome {
     let check = Check::new();
-    match (panic::catch_unwind(AssertUnwindSafe(|| body(&check))), check.finish()) {
-        (Ok(Ok(())), Ok(Tally { comparisons, values })) => Outcome::Passed { comparisons, values },
-        (_, Err(mismatch)) => failed(mismatch.to_string()),
-        (Ok(Err(error)), _) => failed(with_causes(&*error)),
-        (Err(payload), _) => failed(format!("panicked: {}", panic_text(&*payload))),
+    let returned = panic::catch_unwind(AssertUnwindSafe(|| body(&check)));
+    match (check.finish(), returned) {
+        (HarnessOutcome::Passed { .. }, Ok(Err(error))) => failed(with_causes(&*error)),
+        (HarnessOutcome::Passed { .. }, Err(panic)) => {
+            failed(format!("panicked: {}", panic_text(&*panic)))
+        }
+        // A mismatch comes before an error or a panic, which it may have caused.
+        (outcome, _) => outcome,
     }
 }
 
-pub(crate) fn failed(message: String) -> Outcome {
-    Outcome::Failed { message, cuda_error: None }
+pub(crate) fn failed(message: String) -> HarnessOutcome {
+    HarnessOutcome::Failed { message, cuda_error: None }
 }
 
-fn driver_failed(step: &str, state: DriverState) -> Outcome {
-    let problem = Driver::unusable(state).problem().map(|it| it.to_string()).unwrap_or_default();
-    failed(format!("could not {step}: {problem}"))
+fn driver_failed(step: &str, state: DriverState) -> HarnessOutcome {
+    let problem = Driver::unusable(state).problem().map(|problem| problem.to_string());
+    failed(format!("could not {step}: {}", problem.unwrap_or_default()))
 }
 
-fn with_fault(outcome: Outcome, code: i32) -> Outcome {
+fn with_fault(outcome: HarnessOutcome, code: i32) -> HarnessOutcome {
     let fault = format!("the synchronise after the case returned CUDA error {code}");
     let message = match outcome {
-        Outcome::Passed { .. } => fault,
-        Outcome::Failed { message, .. } => format!("{message}\n{fault}"),
+        HarnessOutcome::Passed { .. } => fault,
+        HarnessOutcome::Failed { message, .. } => format!("{message}\n{fault}"),
     };
-    Outcome::Failed { message, cuda_error: Some(code) }
+    HarnessOutcome::Failed { message, cuda_error: Some(code) }
 }
 
 fn with_causes(error: &dyn Error) -> String {
@@ -74,14 +77,14 @@ mod tests {
 
     use super::*;
 
-    fn outcome(body: fn(&Check) -> crate::Result) -> Outcome {
+    fn outcome(body: fn(&Check) -> crate::case::Result) -> HarnessOutcome {
         without_context(Box::new(body))
     }
 
     #[test]
     fn a_pass_says_how_much_was_compared() {
         let passed = outcome(|check| Ok(check.exact("x", &[1, 2], &[1, 2])?));
-        assert_eq!(passed, Outcome::Passed { comparisons: 1, values: 2 });
+        assert_eq!(passed, HarnessOutcome::Passed { comparisons: 1, values: 2 });
     }
 
     #[test]
@@ -107,15 +110,21 @@ mod tests {
     }
 
     #[test]
+    fn a_mismatch_is_reported_before_a_later_panic() {
+        let panicked = outcome(|check| panic!("{:?}", check.exact("x", &[1], &[])));
+        assert_eq!(panicked, failed("x: the length is 1, expected 0".into()));
+    }
+
+    #[test]
     fn a_late_fault_fails_a_case_that_had_passed() {
-        let outcome = with_fault(Outcome::Passed { comparisons: 1, values: 1 }, 700);
-        assert!(matches!(outcome, Outcome::Failed { cuda_error: Some(700), .. }));
+        let outcome = with_fault(HarnessOutcome::Passed { comparisons: 1, values: 1 }, 700);
+        assert!(matches!(outcome, HarnessOutcome::Failed { cuda_error: Some(700), .. }));
     }
 
     #[test]
     fn a_late_fault_keeps_the_message_of_a_case_that_had_failed() {
         let message = "wrong\nthe synchronise after the case returned CUDA error 719".to_owned();
-        let expected = Outcome::Failed { message, cuda_error: Some(719) };
+        let expected = HarnessOutcome::Failed { message, cuda_error: Some(719) };
         assert_eq!(with_fault(failed("wrong".into()), 719), expected);
     }
 }

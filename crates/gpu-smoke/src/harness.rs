@@ -9,7 +9,7 @@ use gpu_core::{
     Error, Result,
     arch::Sm,
     count,
-    smoke_protocol::{self, Listing, Outcome},
+    smoke_protocol::{CaseListing, FORMAT, HarnessOutcome},
     vars,
 };
 use gpu_host::{driver, env, files};
@@ -17,13 +17,12 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use serde::Serialize;
 
 use crate::{
-    Case,
-    case::{self, Body},
-    decide::{Decision, Situation},
+    case::{self, Case, ParsedCase},
+    decide::{CaseConditions, CaseDecision},
     execute,
 };
 
-/// What [`run!`](crate::run) expands to. It exits, since `main` could drop a status.
+/// What [`run!`](crate::run) expands to. It exits, since `main` could ignore a returned status.
 pub fn run(groups: Option<&str>, cases: impl IntoIterator<Item = Case>) -> ! {
     if let Err(error) = try_run(groups, cases) {
         eprintln!("error: {error}");
@@ -36,41 +35,41 @@ fn try_run(groups: Option<&str>, cases: impl IntoIterator<Item = Case>) -> Resul
     let groups = groups.map(str::parse).transpose()?;
     let cases = case::parse_all(cases)?;
     if let Some(file) = env::path(vars::SMOKE_LIST) {
-        let cases = cases.into_iter().map(|(case, _)| case).collect();
-        return write_json(&file, &Listing { format: smoke_protocol::FORMAT, groups, cases });
+        let cases = cases.into_iter().map(|case| case.listed).collect();
+        return write_json(&file, &CaseListing { format: FORMAT, groups, cases });
     }
 
-    // Cases share the primary context, so side by side one would take the blame for another.
+    // Cases share the primary context, so in parallel the fault of one would fail another.
     let args = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    let run = Run { outcome_file: env::path(vars::SMOKE_OUTCOME), args: &args };
-    let trials: Vec<_> = if env::is_on(vars::SMOKE_CONTROL) {
-        let trial = |(case, body): (smoke_protocol::Case, Body)| {
-            run.trial(case.name, || execute::without_context(body))
-        };
-        cases.into_iter().map(trial).collect()
+    let call = HarnessCall { outcome_file: env::path(vars::SMOKE_OUTCOME), args: &args };
+    let mut trials = Vec::new();
+    if env::is_on(vars::SMOKE_CONTROL) {
+        for ParsedCase { listed, body } in cases {
+            trials.push(call.trial(listed.name, || execute::without_context(body)));
+        }
     } else {
-        let situation =
-            Situation { groups, gpu: first_gpu(args.list), required: env::is_on(vars::REQUIRE) };
-        let trial = |(case, body): (smoke_protocol::Case, Body)| match situation.decide(&case.needs)
-        {
-            Decision::Run => run.trial(case.name, || execute::on_gpu(body)),
-            Decision::Fail(why) => run.refused(case.name, &why),
-            Decision::Ignore(why) => run.ignored(case.name, why),
-        };
-        cases.into_iter().map(trial).collect()
-    };
-    run.check_selection(&trials)?;
+        let gpu = first_gpu(&args);
+        let conditions = CaseConditions { groups, gpu, required: env::is_on(vars::REQUIRE) };
+        for ParsedCase { listed, body } in cases {
+            trials.push(match conditions.decide(&listed.needs) {
+                CaseDecision::Run => call.trial(listed.name, || execute::on_gpu(body)),
+                CaseDecision::Fail(why) => call.refused(listed.name, &why),
+                CaseDecision::Ignore(why) => call.ignored(listed.name, why),
+            });
+        }
+    }
+    call.check_selection(&trials)?;
     libtest_mimic::run(&args, trials).exit()
 }
 
 /// What this process was asked to do with the cases.
-struct Run<'a> {
+struct HarnessCall<'a> {
     args: &'a Arguments,
     outcome_file: Option<PathBuf>,
 }
 
-impl Run<'_> {
-    fn trial(&self, name: String, work: impl FnOnce() -> Outcome + Send + 'static) -> Trial {
+impl HarnessCall<'_> {
+    fn trial(&self, name: String, work: impl FnOnce() -> HarnessOutcome + Send + 'static) -> Trial {
         let file = self.outcome_file.clone();
         Trial::test(name, move || {
             let outcome = work();
@@ -78,8 +77,8 @@ impl Run<'_> {
                 write_json(&file, &outcome)?;
             }
             match outcome {
-                Outcome::Passed { .. } => Ok(()),
-                Outcome::Failed { message, .. } => Err(Failed::from(message)),
+                HarnessOutcome::Passed { .. } => Ok(()),
+                HarnessOutcome::Failed { message, .. } => Err(Failed::from(message)),
             }
         })
     }
@@ -91,19 +90,19 @@ impl Run<'_> {
 
     fn ignored(&self, name: String, why: String) -> Trial {
         // Nextest learns what is ignored from `--list`. Once it starts a case, exit 0 is a pass.
-        let nextest_started_it = env::text("NEXTEST_TEST_NAME").is_some_and(|it| it == name);
+        let nextest_started_it = env::text("NEXTEST_TEST_NAME").as_ref() == Some(&name);
         if self.args.list || self.args.ignored || self.args.include_ignored {
             self.refused(name, &why).with_ignored_flag(true)
         } else if nextest_started_it || self.outcome_file.is_some() {
             self.refused(name, &why)
         } else {
-            // Unlike the flag, this shows the reason, for which there is one line.
+            // Unlike the ignored flag, this shows a reason. There is room for one line of it.
             let why = why.lines().next().map(str::to_owned);
             Trial::ignorable_test(name, || Ok(Completion::Ignored { reason: why }))
         }
     }
 
-    /// An outcome file speaks for one case.
+    /// An outcome file has room for one case, so the arguments must select exactly one.
     fn check_selection(&self, trials: &[Trial]) -> Result<()> {
         let selected = trials.iter().filter(|trial| !self.args.is_filtered_out(trial)).count();
         if self.outcome_file.is_none() || selected == 1 {
@@ -115,11 +114,11 @@ impl Run<'_> {
     }
 }
 
-/// A listing asks in a child process, since a driver that printed would spoil it. A run asks in
-/// this one: it needs the driver here anyway, and compute-sanitizer would follow a child.
-fn first_gpu(is_listing: bool) -> Result<Sm, String> {
+/// `--list` asks the driver in a child process, since whatever it printed would spoil the list.
+/// A run asks in this process: it needs the driver anyway, and the sanitizer would follow a child.
+fn first_gpu(args: &Arguments) -> Result<Sm, String> {
     // A child of a process with threads can inherit a lock that nobody will release.
-    let may_fork = is_listing && files::children(Path::new("/proc/self/task"), "").len() == 1;
+    let may_fork = args.list && files::children(Path::new("/proc/self/task"), "").len() == 1;
     let driver = if may_fork { driver::probe().clone() } else { driver::query() };
     let problem = || driver.problem().map(|problem| problem.to_string()).unwrap_or_default();
     driver.gpus.first().map(|gpu| gpu.arch).ok_or_else(problem)
@@ -137,7 +136,8 @@ mod tests {
     /// How many were ignored and how many failed, when the only case should be ignored.
     fn ignored_and_failed(flags: &[&str]) -> (u64, u64) {
         let args = Arguments::from_iter(["smoke", "--logfile=/dev/null"].iter().chain(flags));
-        let trial = Run { args: &args, outcome_file: None }.ignored("a".into(), "no GPU".into());
+        let trial =
+            HarnessCall { args: &args, outcome_file: None }.ignored("a".into(), "no GPU".into());
         let conclusion = libtest_mimic::run(&args, vec![trial]);
         (conclusion.num_ignored, conclusion.num_failed)
     }
@@ -152,7 +152,8 @@ mod tests {
     #[test]
     fn a_listing_marks_an_ignored_case_for_nextest() {
         let args = Arguments::from_iter(["smoke", "--list"]);
-        let trial = Run { args: &args, outcome_file: None }.ignored("a".into(), "no GPU".into());
+        let trial =
+            HarnessCall { args: &args, outcome_file: None }.ignored("a".into(), "no GPU".into());
         assert!(trial.has_ignored_flag());
     }
 
@@ -160,8 +161,9 @@ mod tests {
     fn an_outcome_file_needs_exactly_one_case() {
         let accepts = |flags: &[&str]| {
             let args = Arguments::from_iter(["smoke"].iter().chain(flags));
-            let run = Run { args: &args, outcome_file: Some("outcome.json".into()) };
-            run.check_selection(&["a", "ab"].map(|name| run.refused(name.into(), "no GPU"))).is_ok()
+            let call = HarnessCall { args: &args, outcome_file: Some("outcome.json".into()) };
+            call.check_selection(&["a", "ab"].map(|name| call.refused(name.into(), "no GPU")))
+                .is_ok()
         };
         assert!(accepts(&["--exact", "a"]));
         assert!(!accepts(&["a"]));

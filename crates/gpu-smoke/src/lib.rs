@@ -63,13 +63,10 @@ mod decide;
 mod execute;
 mod harness;
 
-pub use case::Case;
+pub use case::{Case, Result};
 pub use check::{Check, Mismatch, Tolerance};
 #[doc(hidden)]
 pub use harness::run as __run;
-
-/// What a case returns. `?` turns any error into its failure.
-pub type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 /// Runs [`Case`]s with libtest's command line, then exits: with 101 if one failed.
 ///

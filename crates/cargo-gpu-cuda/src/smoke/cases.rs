@@ -3,11 +3,11 @@
 use anyhow::Result;
 use gpu_core::{
     Error,
-    case_needs::Unmet,
-    crate_groups::Groups,
+    case_needs::UnmetNeed,
+    crate_groups::CrateGroups,
     ending::Ending,
     machine::Gpu,
-    smoke_protocol::{self, Case, Listing},
+    smoke_protocol::{self, CaseListing, HarnessOutcome, ListedCase},
     vars,
 };
 
@@ -43,14 +43,16 @@ pub(super) fn run_all(stage: &Stage<'_>, unloadable: &[&Gpu], report: &mut Repor
     Ok(())
 }
 
-fn not_run(unmet: Unmet) -> Outcome {
+fn not_run(unmet: UnmetNeed) -> Outcome {
     match unmet {
-        Unmet::Skipped(reason) => Outcome::Skipped { reason },
-        Unmet::Missing(why) | Unmet::Invalid(why) => Outcome::Failed { error: Error::check(why) },
+        UnmetNeed::Skipped(reason) => Outcome::Skipped { reason },
+        UnmetNeed::Missing(why) | UnmetNeed::Invalid(why) => {
+            Outcome::Failed { error: Error::check(why) }
+        }
     }
 }
 
-fn list(stage: &Stage<'_>, program: &Program) -> Result<Listing> {
+fn list(stage: &Stage<'_>, program: &Program) -> Result<CaseListing> {
     let folder = interrupt::scratch_folder()?;
     let file = folder.path().join("listing.json");
     let mut command = stage.for_test(&program.file, program);
@@ -58,7 +60,7 @@ fn list(stage: &Stage<'_>, program: &Program) -> Result<Listing> {
     command.env(vars::SMOKE_LIST, &file).arg("--list");
     let ended = process::run(command, stage.timeout)?;
     let name = program.name();
-    let error = match child::read::<Listing>(&file) {
+    let error = match child::read::<CaseListing>(&file) {
         Some(listing) if listing.format == smoke_protocol::FORMAT => return Ok(listing),
         None if ended.ending == Ending::Exited(0) => {
             Error::check(format!("{name} has no smoke case"))
@@ -82,11 +84,16 @@ fn list(stage: &Stage<'_>, program: &Program) -> Result<Listing> {
 struct Trial<'a> {
     stage: &'a Stage<'a>,
     program: &'a Program,
-    case: &'a Case,
+    case: &'a ListedCase,
 }
 
 impl Trial<'_> {
-    fn run(&self, groups: Option<&Groups>, unloadable: &[&Gpu], report: &mut Report) -> Result<()> {
+    fn run(
+        &self,
+        groups: Option<&CrateGroups>,
+        unloadable: &[&Gpu],
+        report: &mut Report,
+    ) -> Result<()> {
         let (Self { stage, case, .. }, mut passed_on) = (self, None);
         for gpu in &stage.driver.gpus {
             if let Err(unmet) = case.needs.applies(groups, gpu.arch) {
@@ -144,17 +151,14 @@ impl Trial<'_> {
         let (outcome, ended) = self.start(&self.stage.host.selecting(gpu), variable.as_slice())?;
         let seconds = ended.duration.as_secs_f64();
         let (error, code) = match (outcome, ended.ending) {
-            (
-                Some(smoke_protocol::Outcome::Passed { values: values @ 1.., .. }),
-                Ending::Exited(0),
-            ) => {
+            (Some(HarnessOutcome::Passed { values: values @ 1.., .. }), Ending::Exited(0)) => {
                 return Ok((Outcome::Passed { values }, seconds));
             }
-            (Some(smoke_protocol::Outcome::Passed { .. }), Ending::Exited(0)) => (
+            (Some(HarnessOutcome::Passed { .. }), Ending::Exited(0)) => (
                 Error::check("it compared no value").hint("compare its results through `Check`"),
                 None,
             ),
-            (Some(smoke_protocol::Outcome::Failed { message, cuda_error }), _) => {
+            (Some(HarnessOutcome::Failed { message, cuda_error }), _) => {
                 (Error::check(message), cuda_error)
             }
             _ => (unfinished(&ended), None),
@@ -177,7 +181,7 @@ impl Trial<'_> {
                 self.start(&visible, &[variables, &[vars::SMOKE_CONTROL]].concat())?;
             seconds += ended.duration.as_secs_f64();
             let error = match (outcome, ended.ending) {
-                (Some(smoke_protocol::Outcome::Passed { .. }), _) => {
+                (Some(HarnessOutcome::Passed { .. }), _) => {
                     Error::check(format!("it passes {how}, so it tests a CPU fallback"))
                         .hint("call the launcher itself, and let its error fail the case")
                 }
@@ -190,11 +194,7 @@ impl Trial<'_> {
     }
 
     /// Each of `variables` is set to 1.
-    fn start(
-        &self,
-        visible: &str,
-        variables: &[&str],
-    ) -> Result<(Option<smoke_protocol::Outcome>, Ended)> {
+    fn start(&self, visible: &str, variables: &[&str]) -> Result<(Option<HarnessOutcome>, Ended)> {
         let _spinner = self.stage.ui.spinner("Running", &self.case.name);
         let folder = interrupt::scratch_folder()?;
         let file = folder.path().join("outcome.json");
