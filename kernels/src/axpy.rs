@@ -5,19 +5,20 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
 
 use crate::{
-    Result, fatbins,
-    launch::{self, Kernel},
+    error::Result,
+    fatbins,
+    launch::{LoadedKernel, grid_of_threads},
     shape,
 };
 
 /// The launcher of `axpy`.
 #[derive(Debug)]
-pub struct Axpy(Kernel);
+pub struct Axpy(LoadedKernel);
 
 impl Axpy {
     /// Loads the kernel, to run on `stream`.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        Kernel::load(stream, fatbins::AXPY, "axpy").map(Self)
+        LoadedKernel::load(stream, fatbins::AXPY, "axpy").map(Self)
     }
 
     /// Adds `a * x` to `y`, which must be as long as `x`.
@@ -29,7 +30,7 @@ impl Axpy {
         if n == 0 {
             return Ok(());
         }
-        let grid = launch::threads(n)?;
+        let grid = grid_of_threads(n)?;
         // SAFETY: the arguments have the types in axpy.cu. The kernel touches the first `n`
         // elements of `x` and `y`, and both have that many.
         unsafe { self.0.call().arg(&a).arg(x).arg(y).arg(&n).launch(grid) }?;
@@ -46,7 +47,7 @@ pub fn reference(a: f32, x: &[f32], y: &[f32]) -> Result<Vec<f32>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Error;
+    use crate::error::KernelError;
 
     #[test]
     fn scales_x_and_adds_y() {
@@ -61,7 +62,7 @@ mod tests {
 
     #[test]
     fn different_lengths_are_refused() {
-        let error = Error::Length { buffer: "y", found: 1, expected: 2 };
+        let error = KernelError::Length { buffer: "y", found: 1, expected: 2 };
         assert_eq!(reference(1.0, &[1.0, 2.0], &[1.0]), Err(error));
     }
 }

@@ -5,12 +5,12 @@ use std::fmt;
 use cudarc::driver::DriverError;
 
 /// The result of everything in this crate.
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = KernelError> = std::result::Result<T, E>;
 
 /// Why a kernel was not launched.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Error {
+pub enum KernelError {
     /// The kernel of this name is not in the build.
     NotBuilt(&'static str),
     /// libcuda could not be loaded.
@@ -48,7 +48,7 @@ pub enum Error {
     TooLarge,
 }
 
-impl fmt::Display for Error {
+impl fmt::Display for KernelError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotBuilt(kernel) => {
@@ -71,9 +71,9 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for KernelError {}
 
-impl From<DriverError> for Error {
+impl From<DriverError> for KernelError {
     fn from(error: DriverError) -> Self {
         Self::Driver(error)
     }

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
 
 use crate::{
-    Result, fatbins,
-    launch::{self, Kernel},
+    error::Result,
+    fatbins,
+    launch::{LoadedKernel, grid_of_blocks},
     shape,
 };
 
 /// The launcher of `fused_logp`.
 #[derive(Debug)]
-pub struct FusedLogp(Kernel);
+pub struct FusedLogp(LoadedKernel);
 
 impl FusedLogp {
     /// Loads the kernel, to run on `stream`.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        Kernel::load(stream, fatbins::FUSED_LOGP, "fused_logp").map(Self)
+        LoadedKernel::load(stream, fatbins::FUSED_LOGP, "fused_logp").map(Self)
     }
 
     /// Sets `logp[row]` to the log-softmax of that row of `logits`, at `tokens[row]`.
@@ -31,13 +32,13 @@ impl FusedLogp {
         tokens: &[u32],
         logp: &mut CudaViewMut<f32>,
     ) -> Result<()> {
-        check(logits.len(), vocab, tokens)?;
+        check_shapes(logits.len(), vocab, tokens)?;
         shape::check_len("logp", logp.len(), tokens.len())?;
         self.0.check_context(&[logits.stream(), logp.stream()])?;
         if tokens.is_empty() {
             return Ok(());
         }
-        let grid = launch::blocks(tokens.len())?;
+        let grid = grid_of_blocks(tokens.len())?;
         let tokens = self.0.stream.clone_htod(tokens)?;
         // SAFETY: the arguments have the types in fused_logp.cu. Each block has its own row of
         // `logits`, token and element of `logp`, and every token is below `vocab`. `tokens` is
@@ -49,7 +50,7 @@ impl FusedLogp {
 
 /// What [`FusedLogp::launch`] computes, worked out in double precision.
 pub fn reference(logits: &[f32], vocab: usize, tokens: &[u32]) -> Result<Vec<f32>> {
-    check(logits.len(), vocab, tokens)?;
+    check_shapes(logits.len(), vocab, tokens)?;
     let logp = |(row, &token): (usize, &u32)| {
         let row = &logits[row * vocab..][..vocab];
         let peak = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
@@ -60,8 +61,8 @@ pub fn reference(logits: &[f32], vocab: usize, tokens: &[u32]) -> Result<Vec<f32
     Ok(tokens.iter().enumerate().map(logp).collect())
 }
 
-fn check(logits: usize, vocab: usize, tokens: &[u32]) -> Result<()> {
-    shape::check_len("logits", logits, shape::area(tokens.len(), vocab)?)?;
+fn check_shapes(logits_len: usize, vocab: usize, tokens: &[u32]) -> Result<()> {
+    shape::check_len("logits", logits_len, shape::area(tokens.len(), vocab)?)?;
     shape::check_indices(tokens, vocab)
 }
 
@@ -70,7 +71,7 @@ mod tests {
     use std::f32::consts::LN_2;
 
     use super::*;
-    use crate::Error;
+    use crate::error::KernelError;
 
     #[test]
     fn each_row_gives_the_probability_of_its_own_token() {
@@ -98,15 +99,15 @@ mod tests {
 
     #[test]
     fn a_token_outside_the_vocabulary_is_refused() {
-        let error = |position, index, limit| Err(Error::Index { position, index, limit });
+        let error = |position, index, limit| Err(KernelError::Index { position, index, limit });
         assert_eq!(reference(&[0.0; 4], 2, &[1, 2]), error(1, 2, 2));
         assert_eq!(reference(&[], 0, &[0]), error(0, 0, 0));
     }
 
     #[test]
     fn logits_of_the_wrong_size_are_refused() {
-        let error = Error::Length { buffer: "logits", found: 3, expected: 4 };
+        let error = KernelError::Length { buffer: "logits", found: 3, expected: 4 };
         assert_eq!(reference(&[0.0; 3], 2, &[0, 0]), Err(error));
-        assert_eq!(reference(&[], 1 << (usize::BITS - 1), &[0, 0]), Err(Error::TooLarge));
+        assert_eq!(reference(&[], 1 << (usize::BITS - 1), &[0, 0]), Err(KernelError::TooLarge));
     }
 }

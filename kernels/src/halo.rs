@@ -5,19 +5,20 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
 
 use crate::{
-    Result, fatbins,
-    launch::{self, Kernel},
+    error::Result,
+    fatbins,
+    launch::{LoadedKernel, grid_of_threads},
     shape,
 };
 
 /// The launcher of `halo_pack`.
 #[derive(Debug)]
-pub struct HaloPack(Kernel);
+pub struct HaloPack(LoadedKernel);
 
 impl HaloPack {
     /// Loads the kernel, to run on `stream`.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        Kernel::load(stream, fatbins::HALO, "halo_pack").map(Self)
+        LoadedKernel::load(stream, fatbins::HALO, "halo_pack").map(Self)
     }
 
     /// Fills `send` with these `rows` of `field`, a row-major matrix with `width` columns.
@@ -30,14 +31,14 @@ impl HaloPack {
         rows: &[u32],
         send: &mut CudaViewMut<f32>,
     ) -> Result<()> {
-        check(field.len(), width, rows)?;
+        check_shapes(field.len(), width, rows)?;
         let n = shape::area(rows.len(), width)?;
         shape::check_len("send", send.len(), n)?;
         self.0.check_context(&[field.stream(), send.stream()])?;
         if n == 0 {
             return Ok(());
         }
-        let grid = launch::threads(n)?;
+        let grid = grid_of_threads(n)?;
         let rows = self.0.stream.clone_htod(rows)?;
         // SAFETY: the arguments have the types in halo.cu. `send` has `n` elements, `rows` has
         // `n / width`, and each names a whole row of `field`. `rows` is freed in stream order, so
@@ -49,18 +50,18 @@ impl HaloPack {
 
 /// What [`HaloPack::launch`] leaves in `send`.
 pub fn reference(field: &[f32], width: usize, rows: &[u32]) -> Result<Vec<f32>> {
-    check(field.len(), width, rows)?;
+    check_shapes(field.len(), width, rows)?;
     Ok(rows.iter().flat_map(|&row| &field[row as usize * width..][..width]).copied().collect())
 }
 
-fn check(field: usize, width: usize, rows: &[u32]) -> Result<()> {
-    shape::check_indices(rows, shape::height(field, width)?)
+fn check_shapes(field_len: usize, width: usize, rows: &[u32]) -> Result<()> {
+    shape::check_indices(rows, shape::height(field_len, width)?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Error;
+    use crate::error::KernelError;
 
     const FIELD: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
 
@@ -77,13 +78,13 @@ mod tests {
 
     #[test]
     fn a_row_outside_the_field_is_refused() {
-        let error = Error::Index { position: 1, index: 3, limit: 3 };
+        let error = KernelError::Index { position: 1, index: 3, limit: 3 };
         assert_eq!(reference(&FIELD, 2, &[0, 3]), Err(error));
     }
 
     #[test]
     fn a_field_with_a_partial_row_is_refused() {
-        assert_eq!(reference(&FIELD, 4, &[0]), Err(Error::Ragged { len: 6, width: 4 }));
-        assert_eq!(reference(&FIELD, 0, &[0]), Err(Error::Ragged { len: 6, width: 0 }));
+        assert_eq!(reference(&FIELD, 4, &[0]), Err(KernelError::Ragged { len: 6, width: 4 }));
+        assert_eq!(reference(&FIELD, 0, &[0]), Err(KernelError::Ragged { len: 6, width: 0 }));
     }
 }

@@ -7,7 +7,7 @@ use cudarc::{
     nvrtc::Ptx,
 };
 
-use crate::{Error, Result};
+use crate::error::{KernelError, Result};
 
 /// A whole number of warps, which `fused_logp` relies on.
 const BLOCK_THREADS: u32 = 256;
@@ -19,35 +19,35 @@ pub fn open(ordinal: usize) -> Result<Arc<CudaStream>> {
     // Without libcuda, cudarc panics at its first call.
     // SAFETY: this runs the driver's initialisers, which any CUDA program relies on.
     if !unsafe { sys::is_culib_present() } {
-        return Err(Error::NoDriver);
+        return Err(KernelError::NoDriver);
     }
     Ok(CudaContext::new(ordinal)?.default_stream())
 }
 
 /// A loaded kernel, and the stream that it runs on.
 #[derive(Debug)]
-pub(crate) struct Kernel {
+pub(crate) struct LoadedKernel {
     pub(crate) stream: Arc<CudaStream>,
     function: CudaFunction,
 }
 
-impl Kernel {
+impl LoadedKernel {
     pub(crate) fn load(
         stream: &Arc<CudaStream>,
         fatbin: &[u8],
         name: &'static str,
     ) -> Result<Self> {
         if fatbin.is_empty() {
-            return Err(Error::NotBuilt(name));
+            return Err(KernelError::NotBuilt(name));
         }
         let module = stream.context().load_module(Ptx::from_binary(fatbin.to_vec()))?;
         Ok(Self { stream: stream.clone(), function: module.load_function(name)? })
     }
 
-    /// Takes the streams of the buffers, whose addresses mean nothing in another context.
+    /// `owners` are the streams of the buffers. An address is valid only in its own context.
     pub(crate) fn check_context(&self, owners: &[&Arc<CudaStream>]) -> Result<()> {
         let is_ours = owners.iter().all(|owner| owner.context() == self.stream.context());
-        if is_ours { Ok(()) } else { Err(Error::ForeignBuffer) }
+        if is_ours { Ok(()) } else { Err(KernelError::ForeignBuffer) }
     }
 
     pub(crate) fn call(&self) -> LaunchArgs<'_> {
@@ -55,18 +55,18 @@ impl Kernel {
     }
 }
 
-pub(crate) fn blocks(count: usize) -> Result<LaunchConfig> {
+pub(crate) fn grid_of_blocks(count: usize) -> Result<LaunchConfig> {
     let count = u32::try_from(count).ok().filter(|count| *count <= MAX_BLOCKS);
     Ok(LaunchConfig {
-        grid_dim: (count.ok_or(Error::TooLarge)?, 1, 1),
+        grid_dim: (count.ok_or(KernelError::TooLarge)?, 1, 1),
         block_dim: (BLOCK_THREADS, 1, 1),
         shared_mem_bytes: 0,
     })
 }
 
 /// The smallest grid with at least this many threads.
-pub(crate) fn threads(count: usize) -> Result<LaunchConfig> {
-    blocks(count.div_ceil(BLOCK_THREADS as usize))
+pub(crate) fn grid_of_threads(count: usize) -> Result<LaunchConfig> {
+    grid_of_blocks(count.div_ceil(BLOCK_THREADS as usize))
 }
 
 #[cfg(test)]
@@ -75,13 +75,13 @@ mod tests {
 
     #[test]
     fn a_partial_block_counts_as_a_block() {
-        let counts = [1, 256, 257].map(|count| threads(count).unwrap().grid_dim.0);
+        let counts = [1, 256, 257].map(|count| grid_of_threads(count).unwrap().grid_dim.0);
         assert_eq!(counts, [1, 1, 2]);
     }
 
     #[test]
     fn a_grid_beyond_the_limit_is_refused_and_not_cut_short() {
-        assert_eq!(blocks(1 << 31).unwrap_err(), Error::TooLarge);
-        assert_eq!(threads(usize::MAX).unwrap_err(), Error::TooLarge);
+        assert_eq!(grid_of_blocks(1 << 31).unwrap_err(), KernelError::TooLarge);
+        assert_eq!(grid_of_threads(usize::MAX).unwrap_err(), KernelError::TooLarge);
     }
 }

@@ -13,22 +13,18 @@
 //! let mut y = stream.clone_htod(&[10.0, 20.0])?;
 //! axpy.launch(3.0, &x.as_view(), &mut y.as_view_mut())?;
 //! assert_eq!(stream.clone_dtoh(&y)?, [13.0, 26.0]);
-//! # Ok::<(), kernels::Error>(())
+//! # Ok::<(), kernels::KernelError>(())
 //! ```
 #![warn(missing_docs)]
 
 pub mod axpy;
 mod error;
+pub mod fatbins;
 pub mod fused_logp;
 pub mod halo;
 pub mod hopper;
 mod launch;
 mod shape;
 
-/// The compiled code of each source. Empty when the crate was built without kernels.
-pub mod fatbins {
-    include!(concat!(env!("OUT_DIR"), "/gpu.rs"));
-}
-
-pub use error::{Error, Result};
+pub use error::{KernelError, Result};
 pub use launch::open;

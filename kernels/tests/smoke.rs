@@ -7,14 +7,14 @@ use std::sync::Arc;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DeviceRepr};
 use gpu_smoke::{Case, Check, Result, Tolerance};
 use kernels::{
-    Error,
+    KernelError,
     axpy::{self, Axpy},
     fused_logp::{self, FusedLogp},
     halo::{self, HaloPack},
     hopper::{self, AddMaxRelu},
 };
 
-/// Nothing, one, each side of a warp and of a block, and a prime that takes many blocks.
+/// Zero, one, each side of a warp and of a block, and a prime that takes many blocks.
 const LENGTHS: [usize; 9] = [0, 1, 31, 32, 33, 255, 256, 257, 10_007];
 
 /// Some dozens of roundings in single precision, since the kernel sums in another order.
@@ -36,12 +36,12 @@ fn axpy(check: &Check) -> Result {
     let mut random = Random(1);
     for n in LENGTHS {
         let (x, y) = (random.floats(n), random.floats(n));
-        let (gpu_x, mut gpu_y) = (Buffer::input(&stream, &x)?, Buffer::output(&stream, &y)?);
+        let (gpu_x, mut gpu_y) = (GpuVec::input(&stream, &x)?, GpuVec::output(&stream, &y)?);
         kernel.launch(-1.7, &gpu_x.view(), &mut gpu_y.view_mut())?;
         check.exact(format!("n = {n}"), &gpu_y.read(check)?, &axpy::reference(-1.7, &x, &y)?)?;
     }
 
-    let (x, mut y) = (Buffer::input(&stream, &[1.0; 3])?, Buffer::poisoned(&stream, 2)?);
+    let (x, mut y) = (GpuVec::input(&stream, &[1.0; 3])?, GpuVec::poisoned(&stream, 2)?);
     assert_short("y", kernel.launch(1.0, &x.view(), &mut y.view_mut()));
     Ok(())
 }
@@ -57,12 +57,12 @@ fn fused_logp(check: &Check) -> Result {
         check_logp(check, &label, &stream, &kernel, &logits, vocab, &tokens)?;
     }
 
-    let (logits, mut logp) = (Buffer::input(&stream, &[1.0; 4])?, Buffer::poisoned(&stream, 1)?);
+    let (logits, mut logp) = (GpuVec::input(&stream, &[1.0; 4])?, GpuVec::poisoned(&stream, 1)?);
     let mut launch =
         |vocab, tokens| kernel.launch(&logits.view(), vocab, tokens, &mut logp.view_mut());
     assert_short("logits", launch(5, &[0]));
     assert_short("logp", launch(2, &[0, 0]));
-    assert_eq!(launch(4, &[4]), Err(Error::Index { position: 0, index: 4, limit: 4 }));
+    assert_eq!(launch(4, &[4]), Err(KernelError::Index { position: 0, index: 4, limit: 4 }));
     Ok(())
 }
 
@@ -93,8 +93,8 @@ fn check_logp(
     vocab: usize,
     tokens: &[u32],
 ) -> Result {
-    let gpu_logits = Buffer::input(stream, logits)?;
-    let mut logp = Buffer::poisoned(stream, tokens.len())?;
+    let gpu_logits = GpuVec::input(stream, logits)?;
+    let mut logp = GpuVec::poisoned(stream, tokens.len())?;
     kernel.launch(&gpu_logits.view(), vocab, tokens, &mut logp.view_mut())?;
     let expected = fused_logp::reference(logits, vocab, tokens)?;
     Ok(check.close(label, &logp.read(check)?, &expected, LOGP_TOLERANCE)?)
@@ -107,17 +107,17 @@ fn halo_pack(check: &Check) -> Result {
     let mut random = Random(4);
     for (count, width) in [(0, 5), (1, 1), (2, 128), (3, 257), (41, 33), (300, 1)] {
         let (field, rows) = (random.floats(HEIGHT * width), random.indices(count, HEIGHT));
-        let gpu_field = Buffer::input(&stream, &field)?;
-        let mut send = Buffer::poisoned(&stream, count * width)?;
+        let gpu_field = GpuVec::input(&stream, &field)?;
+        let mut send = GpuVec::poisoned(&stream, count * width)?;
         kernel.launch(&gpu_field.view(), width, &rows, &mut send.view_mut())?;
         let expected = halo::reference(&field, width, &rows)?;
         check.exact(format!("rows = {count}, width = {width}"), &send.read(check)?, &expected)?;
     }
 
-    let (field, mut send) = (Buffer::input(&stream, &[1.0; 4])?, Buffer::poisoned(&stream, 2)?);
+    let (field, mut send) = (GpuVec::input(&stream, &[1.0; 4])?, GpuVec::poisoned(&stream, 2)?);
     let mut launch = |rows| kernel.launch(&field.view(), 2, rows, &mut send.view_mut());
     assert_short("send", launch(&[0, 1]));
-    assert_eq!(launch(&[2]), Err(Error::Index { position: 0, index: 2, limit: 2 }));
+    assert_eq!(launch(&[2]), Err(KernelError::Index { position: 0, index: 2, limit: 2 }));
     Ok(())
 }
 
@@ -127,21 +127,21 @@ fn add_max_relu(check: &Check) -> Result {
     let mut random = Random(5);
     for n in LENGTHS {
         let (a, b, c) = (random.integers(n), random.integers(n), random.integers(n));
-        let upload = |values| Buffer::input(&stream, values);
+        let upload = |values| GpuVec::input(&stream, values);
         let (gpu_a, gpu_b, gpu_c) = (upload(&a)?, upload(&b)?, upload(&c)?);
-        let mut out = Buffer::poisoned(&stream, n)?;
+        let mut out = GpuVec::poisoned(&stream, n)?;
         kernel.launch(&gpu_a.view(), &gpu_b.view(), &gpu_c.view(), &mut out.view_mut())?;
         check.exact(format!("n = {n}"), &out.read(check)?, &hopper::reference(&a, &b, &c)?)?;
     }
 
-    let (a, mut out) = (Buffer::input(&stream, &[1; 3])?, Buffer::poisoned(&stream, 2)?);
+    let (a, mut out) = (GpuVec::input(&stream, &[1; 3])?, GpuVec::poisoned(&stream, 2)?);
     assert_short("out", kernel.launch(&a.view(), &a.view(), &a.view(), &mut out.view_mut()));
     Ok(())
 }
 
 #[track_caller]
 fn assert_short(name: &str, launched: kernels::Result<()>) {
-    let refused = matches!(launched, Err(Error::Length { buffer, .. }) if buffer == name);
+    let refused = matches!(launched, Err(KernelError::Length { buffer, .. }) if buffer == name);
     assert!(refused, "a short `{name}` gave {launched:?}");
 }
 
@@ -160,12 +160,12 @@ impl Element for i32 {
 }
 
 /// Values on the GPU, followed by a margin of poison that the kernel is not told of.
-struct Buffer<T> {
+struct GpuVec<T> {
     memory: CudaSlice<T>,
     len: usize,
 }
 
-impl<T: Element> Buffer<T> {
+impl<T: Element> GpuVec<T> {
     /// Has no margin, which would hide a read past the end from compute-sanitizer. An empty one
     /// is the exception, since the driver may refuse to allocate nothing.
     fn input(stream: &Arc<CudaStream>, values: &[T]) -> Result<Self> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
 
 use crate::{
-    Result,
-    launch::{self, Kernel},
+    error::Result,
+    launch::{LoadedKernel, grid_of_threads},
     shape,
 };
 
@@ -18,13 +18,13 @@ static FATBIN: &[u8] = &[];
 
 /// The launcher of `add_max_relu`.
 #[derive(Debug)]
-pub struct AddMaxRelu(Kernel);
+pub struct AddMaxRelu(LoadedKernel);
 
 impl AddMaxRelu {
     /// Loads the kernel, to run on `stream`. Fails on a GPU older than Hopper, and when the build
     /// had no target that new.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        Kernel::load(stream, FATBIN, "add_max_relu").map(Self)
+        LoadedKernel::load(stream, FATBIN, "add_max_relu").map(Self)
     }
 
     /// Sets `out` to `max(a + b, c, 0)`, where the sum wraps. All four must be equally long.
@@ -36,13 +36,13 @@ impl AddMaxRelu {
         out: &mut CudaViewMut<i32>,
     ) -> Result<()> {
         let n = a.len();
-        check(n, b.len(), c.len())?;
+        check_shapes(n, b.len(), c.len())?;
         shape::check_len("out", out.len(), n)?;
         self.0.check_context(&[a.stream(), b.stream(), c.stream(), out.stream()])?;
         if n == 0 {
             return Ok(());
         }
-        let grid = launch::threads(n)?;
+        let grid = grid_of_threads(n)?;
         // SAFETY: the arguments have the types in add_max_relu.cu. The kernel touches the first
         // `n` elements of each buffer, and all have that many.
         unsafe { self.0.call().arg(a).arg(b).arg(c).arg(out).arg(&n).launch(grid) }?;
@@ -52,19 +52,19 @@ impl AddMaxRelu {
 
 /// What [`AddMaxRelu::launch`] leaves in `out`.
 pub fn reference(a: &[i32], b: &[i32], c: &[i32]) -> Result<Vec<i32>> {
-    check(a.len(), b.len(), c.len())?;
+    check_shapes(a.len(), b.len(), c.len())?;
     Ok(a.iter().zip(b).zip(c).map(|((&a, &b), &c)| a.wrapping_add(b).max(c).max(0)).collect())
 }
 
-fn check(a: usize, b: usize, c: usize) -> Result<()> {
-    shape::check_len("b", b, a)?;
-    shape::check_len("c", c, a)
+fn check_shapes(a_len: usize, b_len: usize, c_len: usize) -> Result<()> {
+    shape::check_len("b", b_len, a_len)?;
+    shape::check_len("c", c_len, a_len)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Error;
+    use crate::error::KernelError;
 
     #[test]
     fn the_sum_or_c_or_zero_wins() {
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn different_lengths_are_refused() {
-        let error = |buffer| Err(Error::Length { buffer, found: 0, expected: 1 });
+        let error = |buffer| Err(KernelError::Length { buffer, found: 0, expected: 1 });
         assert_eq!(reference(&[1], &[], &[1]), error("b"));
         assert_eq!(reference(&[1], &[1], &[]), error("c"));
     }

@@ -21,6 +21,7 @@ fn main() {
     gpu_smoke::run!(names.split_terminator(',').map(case));
 }
 
+/// A name with no case of its own launches the kernel of that name in planted.cu.
 fn case(name: &str) -> Case {
     let kernel = name.to_owned();
     match name {
@@ -42,8 +43,8 @@ fn case(name: &str) -> Case {
         "hang" => Case::new(name, hang),
         "crash" => Case::new(name, |_| std::process::abort()),
         "variable" => Case::new(name, |check| {
-            let [found, wanted] = ["CONFIGURED", "EXPECTED"].map(std::env::var);
-            check.exact("the variable", found?.as_bytes(), wanted?.as_bytes())?;
+            let (found, wanted) = (std::env::var("CONFIGURED")?, std::env::var("EXPECTED")?);
+            check.exact("the variable", found.as_bytes(), wanted.as_bytes())?;
             sound(check)
         }),
         _ => Case::new(name, move |check| compare(check, &launch(planted::PLANTED, &kernel)?)),
@@ -83,8 +84,8 @@ fn launcher(check: &Check) -> Result {
     }
 
     let stream = CudaContext::new(0)?.default_stream();
-    let (input, mut output) =
-        (stream.clone_htod(&Vec::from_iter(1..=64))?, stream.clone_htod(&[-1; 64])?);
+    let input = stream.clone_htod(&Vec::from_iter(1..=64))?;
+    let mut output = stream.clone_htod(&[-1; 64])?;
     // SAFETY: both are device buffers of 64 values, and the launcher waits for its kernel.
     let code =
         unsafe { launch_doubled(input.device_ptr(&stream).0, output.device_ptr_mut(&stream).0) };
@@ -106,7 +107,7 @@ fn late_fault(check: &Check) -> Result {
     Ok(())
 }
 
-/// Also starts a child in another process group, and names it in the file `CHILD_ID`.
+/// Also starts a child in another process group, and writes its id to the file `CHILD_ID`.
 fn hang(check: &Check) -> Result {
     if let Some(file) = std::env::var_os("CHILD_ID") {
         let child = Command::new("setsid").args(["sleep", "600"]).spawn()?;
