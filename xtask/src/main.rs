@@ -20,7 +20,7 @@ enum Chore {
     /// Build the whole of candle-kernels, which takes minutes
     Candle,
     /// Time this tool beside its peers, which takes most of an hour
-    Bench(bench::Args),
+    Bench(bench::BenchArgs),
     /// Make target/hardware.tar, whose run.sh tests this tool on a machine with a GPU
     Hardware {
         /// For `cargo gpu build`, such as `--arch 86`

@@ -1,4 +1,4 @@
-//! Times a command, and sums several runs up.
+//! Times a command, and summarises several runs.
 
 use std::{
     fmt,
@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-#[derive(Clone, Copy)]
+/// One run of a command. Times are in seconds.
 pub(super) struct Sample {
     pub(super) wall: f64,
     /// Of the whole machine, since sccache works in a server that is not our child.
@@ -18,14 +18,14 @@ pub(super) struct Sample {
     pub(super) peak_mib: f64,
     /// Of the command and its descendants alone.
     pub(super) own_cpu: f64,
+    pub(super) stderr: String,
 }
 
 /// The path of GNU time.
 pub(super) struct Timer(pub(super) PathBuf);
 
 impl Timer {
-    /// Also gives what the command said on stderr.
-    pub(super) fn measure(&self, command: impl Into<Command>) -> Result<(Sample, String)> {
+    pub(super) fn measure(&self, command: impl Into<Command>) -> Result<Sample> {
         let command = command.into();
         // A child's peak memory starts at that of its parent, and GNU time is a small one.
         let mut timed = Command::new(&self.0);
@@ -36,13 +36,14 @@ impl Timer {
         let (busy, start) = (busy_seconds()?, Instant::now());
         let output = timed.stdout(Stdio::null()).output()?;
         let (wall, cpu) = (start.elapsed().as_secs_f64(), busy_seconds()? - busy);
-        let said = String::from_utf8_lossy(&output.stderr).into_owned();
-        ensure!(output.status.success(), "{command:?} failed:\n{said}");
-        let usage = said.lines().last().unwrap_or_default().split(' ').flat_map(str::parse::<f64>);
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        ensure!(output.status.success(), "{command:?} failed:\n{stderr}");
+        let usage =
+            stderr.lines().last().unwrap_or_default().split(' ').flat_map(str::parse::<f64>);
         let [user, system, peak_kib] = Vec::from_iter(usage)[..] else {
-            bail!("time gave no figures:\n{said}");
+            bail!("time gave no figures:\n{stderr}");
         };
-        Ok((Sample { wall, cpu, peak_mib: peak_kib / 1024.0, own_cpu: user + system }, said))
+        Ok(Sample { wall, cpu, peak_mib: peak_kib / 1024.0, own_cpu: user + system, stderr })
     }
 }
 
@@ -57,28 +58,48 @@ pub(super) struct Series(pub(super) Vec<Sample>);
 
 impl Series {
     pub(super) const HEADINGS: &str = "Wall, s | Range | CPU, s | Peak, MiB |";
+}
 
-    pub(super) fn median(&self, of: fn(&Sample) -> f64) -> f64 {
-        let mut values: Vec<_> = self.0.iter().map(of).collect();
-        values.sort_by(f64::total_cmp);
-        values[values.len() / 2]
-    }
+pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// The cells under [`Series::HEADINGS`].
 impl fmt::Display for Series {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let walls = || self.0.iter().map(|it| it.wall);
+        let walls = || self.0.iter().map(|sample| sample.wall);
         let (least, most) = (walls().fold(f64::MAX, f64::min), walls().fold(0.0, f64::max));
-        let (wall, cpu, peak) =
-            (self.median(|it| it.wall), self.median(|it| it.cpu), self.median(|it| it.peak_mib));
-        let digits = if wall < 0.1 {
-            3
-        } else if wall < 10.0 {
-            2
-        } else {
-            1
+        let wall = median(walls());
+        let cpu = median(self.0.iter().map(|sample| sample.cpu));
+        let peak = median(self.0.iter().map(|sample| sample.peak_mib));
+        let digits = match wall {
+            ..0.1 => 3,
+            ..10.0 => 2,
+            _ => 1,
         };
         write!(f, "{wall:.digits$} | {least:.digits$}-{most:.digits$} | {cpu:.1} | {peak:.0} |")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_has_the_medians_and_more_digits_for_short_times() {
+        let row = |walls: [f64; 3]| {
+            let sample = |wall| Sample {
+                wall,
+                cpu: 2.0 * wall,
+                peak_mib: 7.0,
+                own_cpu: 0.0,
+                stderr: String::new(),
+            };
+            Series(walls.map(sample).into()).to_string()
+        };
+        assert_eq!(row([30.0, 10.0, 11.0]), "11.0 | 10.0-30.0 | 22.0 | 7 |");
+        assert_eq!(row([0.05, 0.5, 0.02]), "0.050 | 0.020-0.500 | 0.1 | 7 |");
     }
 }

@@ -13,20 +13,20 @@ use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use self::{measure::Timer, setup::Bench};
+use self::{measure::Timer, setup::Benchmark};
 use crate::tools;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct BenchArgs {
     /// The parts to run [default: all]
-    parts: Vec<Part>,
-    /// How many runs each median is of
+    parts: Vec<BenchPart>,
+    /// How many runs to take each median from
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Part {
+enum BenchPart {
     Ptx,
     Fatbin,
     TwoArchs,
@@ -38,19 +38,17 @@ enum Part {
     Inspect,
 }
 
-pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
+pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
     let toolkit = tools::toolkits(sh)?.swap_remove(0);
-    let peers = cargo_gpu_cuda::install_tools(
-        "bench-peers",
-        &["cmake", "ninja", "sccache", "ccache", "time"],
-    )?;
+    let packages = ["cmake", "ninja", "sccache", "ccache", "time"];
+    let peers = cargo_gpu_cuda::install_tools("bench-peers", &packages)?;
     let path = sh.var_os("PATH").unwrap_or_default();
-    let path = [toolkit.join("bin")].into_iter().chain(std::env::split_paths(&path));
-    sh.set_var("PATH", std::env::join_paths([peers.join("bin")].into_iter().chain(path))?);
+    let first = [peers.join("bin"), toolkit.join("bin")].into_iter();
+    sh.set_var("PATH", std::env::join_paths(first.chain(std::env::split_paths(&path)))?);
     sh.set_var("CUDA_VISIBLE_DEVICES", "");
 
     let repository = sh.current_dir().canonicalize()?;
-    let bench = Bench {
+    let bench = Benchmark {
         sh,
         runs: args.runs,
         cores: std::thread::available_parallelism()?.get(),
@@ -62,19 +60,20 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
     };
     for program in ["nvcc", "cmake", "ninja", "sccache", "ccache", "rustc"] {
         let banner = cmd!(sh, "{program} --version").read()?;
-        println!("{program}: {}", banner.lines().find(|it| it.contains('.')).unwrap_or_default());
+        let version = banner.lines().find(|line| line.contains('.')).unwrap_or_default();
+        println!("{program}: {version}");
     }
     println!("cores: {}", bench.cores);
 
-    for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
+    for part in if args.parts.is_empty() { BenchPart::value_variants() } else { &args.parts } {
         match part {
-            Part::Ptx => rebuilds::run(&bench, &workload::PTX),
-            Part::Fatbin => rebuilds::run(&bench, &workload::FATBIN),
-            Part::TwoArchs => rebuilds::run(&bench, &workload::TWO_ARCHS),
-            Part::Static => rebuilds::run(&bench, &workload::STATIC),
-            Part::Scale => overheads::scale(&bench),
-            Part::Dependencies => overheads::dependencies(&bench),
-            Part::Inspect => overheads::inspect(&bench),
+            BenchPart::Ptx => rebuilds::run(&bench, &workload::PTX),
+            BenchPart::Fatbin => rebuilds::run(&bench, &workload::FATBIN),
+            BenchPart::TwoArchs => rebuilds::run(&bench, &workload::TWO_ARCHS),
+            BenchPart::Static => rebuilds::run(&bench, &workload::STATIC),
+            BenchPart::Scale => overheads::scale(&bench),
+            BenchPart::Dependencies => overheads::dependencies(&bench),
+            BenchPart::Inspect => overheads::inspect(&bench),
         }?;
     }
     Ok(())

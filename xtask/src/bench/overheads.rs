@@ -1,106 +1,83 @@
 //! The costs around a build: the command's own, that of its dependencies, and `inspect`'s.
 
+use std::path::Path;
+
 use anyhow::Result;
 use xshell::{Cmd, cmd};
 
-use super::{measure::Series, setup::Bench, workload::Tool};
+use super::{measure::Series, setup::Benchmark, workload::BuildTool};
 
-/// Times under a second need more runs than the others to settle.
+/// Times under a second need this many times more runs to settle.
 const QUICK_RUNS_PER_RUN: u8 = 5;
 
-/// Runs the commands in turn, and prints their table.
-fn compare<'a>(
-    bench: &Bench<'_>,
+/// Runs the command of each named row in turn, and prints their table.
+fn compare<'a, T: Copy>(
+    bench: &Benchmark<'_>,
     title: &str,
     runs: u8,
-    names: &[String],
-    command: impl Fn(usize) -> Result<Cmd<'a>>,
+    rows: [(&str, T); 2],
+    command: impl Fn(T) -> Result<Cmd<'a>>,
 ) -> Result<()> {
-    let mut results: Vec<_> = names.iter().map(|_| Series::default()).collect();
+    let mut results = rows.map(|_| Series::default());
     for _ in 0..runs {
-        for (index, series) in results.iter_mut().enumerate() {
-            series.0.push(bench.timer.measure(command(index)?)?.0);
+        for ((_, subject), series) in rows.iter().zip(&mut results) {
+            series.0.push(bench.timer.measure(command(*subject)?)?);
         }
     }
     println!("\n| {title} | {}\n|---|--:|--:|--:|--:|", Series::HEADINGS);
-    names.iter().zip(results).for_each(|(name, series)| println!("| {name} | {series}"));
-    Ok(())
-}
-
-pub(super) fn scale(bench: &Bench<'_>) -> Result<()> {
-    let (sh, root) = (bench.sh, bench.fresh("scale")?);
-    sh.write_file(root.join("Cargo.toml"), Tool::Ours.manifest(&bench.repository, ""))?;
-    sh.write_file(root.join("build.rs"), "fn main() { gpu_build::build() }")?;
-    sh.write_file(root.join("src/lib.rs"), "include!(concat!(env!(\"OUT_DIR\"), \"/gpu.rs\"));")?;
-    sh.copy_file(bench.repository.join("gpu.lock"), &root)?;
-    let _here = sh.push_dir(&root);
-    let build = |index: usize| {
-        let command = sh
-            .cmd([&bench.command, &"cargo".into()][index])
-            .arg("build")
-            .env("CARGO_GPU_ARCH", "80");
-        anyhow::Ok(
-            command
-                .env("CARGO_TARGET_DIR", bench.folder.join("target"))
-                .env("CARGO_GPU_CACHE", root.join(".cache")),
-        )
-    };
-    for (first, sources) in [(0, 50), (50, 500)] {
-        for index in first..sources {
-            sh.write_file(
-                root.join(format!("src/k{index}.cu")),
-                format!("__global__ void k(int* out) {{ *out = {index}; }}"),
-            )?;
-        }
-        bench.timer.measure(build(0)?)?;
-        let names = ["cargo gpu build", "cargo build"].map(String::from);
-        compare(
-            bench,
-            &format!("Nothing changed, {sources} sources"),
-            bench.runs.saturating_mul(QUICK_RUNS_PER_RUN),
-            &names,
-            build,
-        )?;
+    for ((name, _), series) in rows.iter().zip(results) {
+        println!("| {name} | {series}");
     }
     Ok(())
 }
 
-pub(super) fn dependencies(bench: &Bench<'_>) -> Result<()> {
-    let tools = [Tool::Ours, Tool::Cudaforge];
-    compare(
-        bench,
-        "Compiling the build dependency",
-        bench.runs,
-        &["gpu-build", "cudaforge"].map(String::from),
-        |index| {
-            let (sh, root) = (bench.sh, bench.fresh("dependencies")?);
-            let manifest = root.join("Cargo.toml");
-            sh.write_file(
-                &manifest,
-                tools[index].manifest(&bench.repository, "") + "[profile.dev]\nincremental = false",
-            )?;
-            sh.write_file(root.join("build.rs"), "fn main() {}")?;
-            sh.write_file(root.join("src/lib.rs"), "")?;
-            cmd!(sh, "cargo fetch -q --manifest-path {manifest}").quiet().run()?;
-            Ok(cmd!(sh, "cargo build --manifest-path {manifest} --target-dir {root}/target"))
-        },
-    )
+pub(super) fn scale(bench: &Benchmark<'_>) -> Result<()> {
+    let (sh, root) = (bench.sh, bench.empty_folder("scale")?);
+    let manifest = BuildTool::Ours.manifest(&bench.repository, "");
+    bench.write_crate(&root, &manifest, "fn main() { gpu_build::build() }")?;
+    let _here = sh.push_dir(&root);
+    let build = |program: &Path| {
+        Ok(cmd!(sh, "{program} build")
+            .env("CARGO_GPU_ARCH", "80")
+            .env("CARGO_TARGET_DIR", bench.folder.join("target"))
+            .env("CARGO_GPU_CACHE", root.join(".cache")))
+    };
+    for sources in [50, 500] {
+        for index in 0..sources {
+            let kernel = format!("__global__ void k(int* out) {{ *out = {index}; }}");
+            sh.write_file(format!("src/k{index}.cu"), kernel)?;
+        }
+        bench.timer.measure(build(&bench.command)?)?;
+        let title = format!("Nothing changed, {sources} sources");
+        let rows = [("cargo gpu build", &*bench.command), ("cargo build", Path::new("cargo"))];
+        compare(bench, &title, bench.runs.saturating_mul(QUICK_RUNS_PER_RUN), rows, build)?;
+    }
+    Ok(())
 }
 
-pub(super) fn inspect(bench: &Bench<'_>) -> Result<()> {
-    let sh = bench.sh;
-    let prefix =
-        cargo_gpu_cuda::install_tools("bench-library", &["cuda-version 12.9.*", "libcurand"])?;
-    let library = prefix.join("lib/libcurand.so.10");
-    // The reader alone builds with optimisation in a fraction of the command's time.
-    cmd!(sh, "cargo build -q --release -p gpu-inspect --example tables").quiet().run()?;
-    let programs = [
-        bench.repository.join("target/release/examples/tables"),
-        bench.toolkit.join("bin/cuobjdump"),
-    ];
-    let title = format!("cuRAND, {} MB", library.metadata()?.len() / 1_000_000);
-    let names = ["inspect", "cuobjdump"].map(String::from);
-    compare(bench, &title, bench.runs.saturating_mul(QUICK_RUNS_PER_RUN), &names, |index| {
-        Ok(sh.cmd(&programs[index]).arg(&library))
+pub(super) fn dependencies(bench: &Benchmark<'_>) -> Result<()> {
+    let rows = [("gpu-build", BuildTool::Ours), ("cudaforge", BuildTool::Cudaforge)];
+    compare(bench, "Compiling the build dependency", bench.runs, rows, |tool| {
+        let (sh, root) = (bench.sh, bench.empty_folder("dependencies")?);
+        let manifest = root.join("Cargo.toml");
+        let text = tool.manifest(&bench.repository, "") + "[profile.dev]\nincremental = false";
+        sh.write_file(&manifest, text)?;
+        sh.write_file(root.join("build.rs"), "fn main() {}")?;
+        sh.write_file(root.join("src/lib.rs"), "")?;
+        cmd!(sh, "cargo fetch -q --manifest-path {manifest}").quiet().run()?;
+        Ok(cmd!(sh, "cargo build --manifest-path {manifest} --target-dir {root}/target"))
     })
+}
+
+pub(super) fn inspect(bench: &Benchmark<'_>) -> Result<()> {
+    let (sh, packages) = (bench.sh, ["cuda-version 12.9.*", "libcurand"]);
+    let prefix = cargo_gpu_cuda::install_tools("bench-library", &packages)?;
+    let library = prefix.join("lib/libcurand.so.10");
+    // An optimised build of the reader alone takes far less time than one of the command.
+    cmd!(sh, "cargo build -q --release -p gpu-inspect --example tables").quiet().run()?;
+    let reader = bench.repository.join("target/release/examples/tables");
+    let rows = [("inspect", &reader), ("cuobjdump", &bench.toolkit.join("bin/cuobjdump"))];
+    let title = format!("cuRAND, {} MB", library.metadata()?.len() / 1_000_000);
+    let runs = bench.runs.saturating_mul(QUICK_RUNS_PER_RUN);
+    compare(bench, &title, runs, rows, |program| Ok(cmd!(sh, "{program} {library}")))
 }

@@ -1,18 +1,25 @@
 //! The edit loop: each tool goes through the same changes to candle-kernels, taking turns.
 
-use std::{collections::BTreeMap, path::Path, sync::Mutex, thread};
+use std::{
+    collections::BTreeMap,
+    iter,
+    path::Path,
+    process::Command,
+    sync::{Mutex, mpsc},
+    thread,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::cmd;
 
 use super::{
     contender::Contender,
-    measure::{Sample, Series},
-    setup::Bench,
-    workload::{FLAGS, Product, Scenario, Scenario::*, Tool, Workload},
+    measure::{Sample, Series, median},
+    setup::Benchmark,
+    workload::{BuildTool, FLAGS, HEADER, OutputKind, Scenario, Scenario::*, Workload},
 };
 
-const HEADER: &str = "src/cuda_utils.cuh";
+/// A kernel named `marker_0`, or `marker_1` after [`HEADER_EDIT`]. Its name shows a stale output.
 const MARKED_KERNEL: &str = "
 #ifndef MARKER
 #define MARKER marker_0
@@ -20,35 +27,37 @@ const MARKED_KERNEL: &str = "
 #endif
 extern \"C\" __global__ void MARKER(int* out) { *out = marker_value(); }
 ";
+const HEADER_EDIT: &str = "
+#ifndef MARKER
+#define MARKER marker_1
+__device__ inline int marker_value() { return 1; }
+#endif
+";
 
-pub(super) fn run(bench: &Bench<'_>, workload: &Workload) -> Result<()> {
+pub(super) fn run(bench: &Benchmark<'_>, workload: &Workload) -> Result<()> {
     let candle = bench.candle()?;
     let mut results = BTreeMap::<_, Series>::new();
     let mut floors = Vec::new();
     for _ in 0..bench.runs {
-        let new = |(index, &tool)| enter(bench, workload, tool, index, &candle);
-        let mut contenders: Vec<_> =
-            workload.tools.iter().enumerate().map(new).collect::<Result<_>>()?;
+        let mut contenders = Vec::new();
+        for index in 0..workload.tools.len() {
+            contenders.push(prepare(bench, workload, index, &candle)?);
+        }
         floors.push(floor(bench, workload, &contenders[0].root)?);
         for &scenario in workload.scenarios {
-            for (index, contender) in
-                contenders.iter_mut().enumerate().filter(|it| scenario.is_for(it.1.tool))
-            {
-                let sample = play(scenario, contender, &candle)?;
-                eprintln!("{scenario:?}, {}: {:.2} s", contender.tool.name(), sample.wall);
-                results.entry((scenario, index)).or_default().0.push(sample);
+            for (index, contender) in contenders.iter_mut().enumerate() {
+                if scenario.is_for(contender.tool) {
+                    let sample = time_scenario(scenario, contender, &candle)?;
+                    eprintln!("{scenario:?}, {}: {:.2} s", contender.tool.name(), sample.wall);
+                    results.entry((scenario, index)).or_default().0.push(sample);
+                }
             }
         }
         contenders.iter().for_each(Contender::stop_server);
     }
 
-    floors.sort_by(f64::total_cmp);
-    println!(
-        "\n{} for {:?}; the floor is {:.1} s\n",
-        workload.product.name(),
-        workload.archs,
-        floors[floors.len() / 2]
-    );
+    let (product, archs) = (workload.product.name(), workload.archs);
+    println!("\n{product} for {archs:?}; the floor is {:.1} s\n", median(floors));
     println!("| Scenario | Tool | {}\n|---|---|--:|--:|--:|--:|", Series::HEADINGS);
     for ((scenario, index), series) in results {
         println!("| {scenario:?} | {} | {series}", workload.tools[index].name());
@@ -56,54 +65,57 @@ pub(super) fn run(bench: &Bench<'_>, workload: &Workload) -> Result<()> {
     Ok(())
 }
 
-fn enter<'a>(
-    bench: &'a Bench<'a>,
+/// Gives the workload's tool at `index` a project of its own, ready for a cold build.
+fn prepare<'a>(
+    bench: &'a Benchmark<'a>,
     workload: &'a Workload,
-    tool: Tool,
     index: usize,
     candle: &Path,
 ) -> Result<Contender<'a>> {
-    let (sh, home) = (bench.sh, bench.fresh(&format!("tool-{index}"))?);
+    let (sh, tool, archs) = (bench.sh, workload.tools[index], workload.archs);
+    let home = bench.empty_folder(&format!("tool-{index}"))?;
     let root = sh.create_dir(home.join("first"))?;
     cmd!(sh, "cp -R {candle} {root}").quiet().run()?;
-    let mut contender =
-        Contender { bench, tool, workload, home, root, archs: workload.archs, is_release: false };
+    let mut contender = Contender { bench, tool, workload, home, root, archs, profile: "debug" };
     contender.write_project()?;
 
-    // With empty sources, these builds get the Rust dependencies and the script out of the way.
-    let sources = || workload.files.iter().map(|name| format!("{name}.cu"));
-    if !matches!(tool, Tool::Cmake(_)) {
-        sources().try_for_each(|name| sh.write_file(contender.root.join("src").join(name), ""))?;
-        for is_release in [true, false]
-            .into_iter()
-            .filter(|it| !it || tool == Tool::Ours && workload.scenarios.contains(&DebugToRelease))
-        {
-            contender.is_release = is_release;
-            bench.timer.measure(contender.build()?)?;
-            contender.clean()?;
-        }
+    // Builds of empty sources compile the Rust dependencies and the script, which are not timed.
+    let profiles: &[_] = match tool {
+        BuildTool::Cmake(_) => &[],
+        BuildTool::Ours if workload.scenarios.contains(&DebugToRelease) => &["release", "debug"],
+        _ => &["debug"],
+    };
+    for source in workload.sources() {
+        sh.write_file(contender.root.join(source), "")?;
     }
-    for (index, name) in sources().enumerate() {
-        let end = if index == 0 { MARKED_KERNEL } else { "" };
-        sh.write_file(
-            contender.root.join("src").join(&name),
-            sh.read_file(candle.join(&name))? + end,
-        )?;
+    for profile in profiles {
+        contender.profile = profile;
+        bench.timer.measure(contender.build()?)?;
+        contender.clean()?;
+    }
+    for (position, source) in workload.sources().enumerate() {
+        let original = sh.read_file(candle.with_file_name(&source))?;
+        let end = if position == 0 { MARKED_KERNEL } else { "" };
+        sh.write_file(contender.root.join(source), original + end)?;
     }
     Ok(contender)
 }
 
-fn play(scenario: Scenario, contender: &mut Contender<'_>, candle: &Path) -> Result<Sample> {
+/// Makes the scenario's change, times the build and checks its outputs.
+fn time_scenario(
+    scenario: Scenario,
+    contender: &mut Contender<'_>,
+    candle: &Path,
+) -> Result<Sample> {
     let sh = contender.bench.sh;
-    let (header, original) =
-        (contender.root.join(HEADER), sh.read_file(candle.with_file_name(HEADER))?);
-    let edit = "#ifndef MARKER\n#define MARKER marker_1\n__device__ inline int marker_value() { return 1; }\n#endif\n";
+    let header = contender.root.join(HEADER);
+    let original = sh.read_file(candle.with_file_name(HEADER))?;
     match scenario {
         Cold => contender.empty_cache()?,
-        NothingChanged => {}
+        NothingChanged | DebugToRelease => {}
         Touch | EarlierBranch => sh.write_file(header, original)?,
         CommentInHeader => sh.write_file(header, format!("// A comment.\n\n{original}"))?,
-        EditInHeader => sh.write_file(header, format!("{original}\n{edit}"))?,
+        EditInHeader => sh.write_file(header, format!("{original}{HEADER_EDIT}"))?,
         Clean => contender.clean()?,
         SecondCheckout => {
             let (first, second) = (&contender.root, contender.home.join("second"));
@@ -111,53 +123,53 @@ fn play(scenario: Scenario, contender: &mut Contender<'_>, candle: &Path) -> Res
             contender.root = second;
             contender.clean()?;
         }
-        DebugToRelease => {}
         OneArchAdded => contender.archs = &[80, 90],
     }
-    contender.is_release = scenario == DebugToRelease;
-    let (sample, said) = contender.bench.timer.measure(contender.build()?)?;
+    contender.profile = if scenario == DebugToRelease { "release" } else { "debug" };
+    let sample = contender.bench.timer.measure(contender.build()?)?;
     let is_edited = sh.read_file(contender.root.join(HEADER))?.contains("marker_1");
     contender.check_current(if is_edited { "marker_1" } else { "marker_0" })?;
-    if contender.tool == Tool::Ours && scenario.expects_no_compiler() {
-        anyhow::ensure!(!said.contains(".cu to "), "a compiler ran after {scenario:?}:\n{said}");
+    if contender.tool == BuildTool::Ours && scenario.expects_no_compiler() {
+        let stderr = &sample.stderr;
+        ensure!(!stderr.contains(".cu to "), "a compiler ran after {scenario:?}:\n{stderr}");
     }
     Ok(sample)
 }
 
-/// Bare nvcc's CPU time over the cores, or its longest call for one file and arch if that is more.
-fn floor(bench: &Bench<'_>, workload: &Workload, root: &Path) -> Result<f64> {
-    let folder = bench.fresh("floor")?;
+/// The least time that any tool could take: bare nvcc's CPU time divided by the cores, or its
+/// longest call for one file and arch if that is more.
+fn floor(bench: &Benchmark<'_>, workload: &Workload, root: &Path) -> Result<f64> {
+    let (folder, nvcc) = (bench.empty_folder("floor")?, bench.toolkit.join("bin/nvcc"));
+    let (mode, code) = match workload.product {
+        OutputKind::Ptx => ("-ptx", "compute"),
+        OutputKind::Fatbin => ("-fatbin", "sm"),
+        OutputKind::Static => ("-c", "sm"),
+    };
     let mut commands = Vec::new();
-    for (index, name) in workload.files.iter().enumerate() {
+    for (index, source) in workload.sources().enumerate() {
         for arch in workload.archs {
-            let (mode, code) = match workload.product {
-                Product::Ptx => ("-ptx", "compute"),
-                Product::Fatbin => ("-fatbin", "sm"),
-                Product::Static => ("-c", "sm"),
-            };
-            let nvcc = bench.sh.cmd(bench.toolkit.join("bin/nvcc")).args(FLAGS).arg(mode);
-            let nvcc = nvcc
-                .arg(format!("-gencode=arch=compute_{arch},code={code}_{arch}"))
-                .arg(root.join(format!("src/{name}.cu")));
-            commands.push(std::process::Command::from(
-                nvcc.arg("-o").arg(folder.join(format!("{index}-{arch}"))),
-            ));
+            let gencode = format!("-gencode=arch=compute_{arch},code={code}_{arch}");
+            let output = folder.join(format!("{index}-{arch}"));
+            let command = cmd!(bench.sh, "{nvcc} {FLAGS...} {mode} {gencode} {root}/{source}");
+            commands.push(Command::from(command.arg("-o").arg(output)));
         }
     }
+
     let (queue, timer) = (Mutex::new(commands.into_iter()), &bench.timer);
-    let next = || queue.lock().ok()?.next();
-    let worker = || {
-        std::iter::from_fn(next)
-            .map(|command| Ok(timer.measure(command)?.0.own_cpu))
-            .collect::<Result<Vec<_>>>()
-    };
-    let times = thread::scope(|scope| {
-        let workers: Vec<_> = (0..bench.cores).map(|_| scope.spawn(worker)).collect();
-        workers
-            .into_iter()
-            .map(|it| it.join().expect("a worker panicked"))
-            .collect::<Result<Vec<_>>>()
-    })?
-    .concat();
-    Ok(times.iter().copied().fold(times.iter().sum::<f64>() / bench.cores as f64, f64::max))
+    let next_command = || queue.lock().ok()?.next();
+    let (sender, samples) = mpsc::channel();
+    thread::scope(|scope| {
+        for sender in vec![sender; bench.cores] {
+            scope.spawn(move || {
+                iter::from_fn(next_command).try_for_each(|nvcc| sender.send(timer.measure(nvcc)))
+            });
+        }
+    });
+    let (mut total, mut longest) = (0.0, 0.0);
+    for sample in samples {
+        let seconds = sample?.own_cpu;
+        total += seconds;
+        longest = seconds.max(longest);
+    }
+    Ok(longest.max(total / bench.cores as f64))
 }

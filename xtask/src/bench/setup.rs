@@ -1,17 +1,17 @@
 //! What every part of the benchmark works with: its folder, its programs and its inputs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::measure::Timer;
 
-pub(super) struct Bench<'a> {
+pub(super) struct Benchmark<'a> {
     pub(super) sh: &'a Shell,
     pub(super) runs: u8,
     pub(super) cores: usize,
-    /// Under `target`, and emptied part by part.
+    /// Under `target`. Each part empties the folders that it uses in there.
     pub(super) folder: PathBuf,
     pub(super) repository: PathBuf,
     pub(super) command: PathBuf,
@@ -19,26 +19,31 @@ pub(super) struct Bench<'a> {
     pub(super) timer: Timer,
 }
 
-impl Bench<'_> {
-    /// An empty folder.
-    pub(super) fn fresh(&self, name: &str) -> Result<PathBuf> {
+impl Benchmark<'_> {
+    pub(super) fn empty_folder(&self, name: &str) -> Result<PathBuf> {
         self.sh.remove_path(self.folder.join(name))?;
         Ok(self.sh.create_dir(self.folder.join(name))?)
     }
 
+    pub(super) fn write_crate(&self, root: &Path, manifest: &str, script: &str) -> Result<()> {
+        let library = r#"include!(concat!(env!("OUT_DIR"), "/gpu.rs"));"#;
+        self.sh.write_file(root.join("Cargo.toml"), manifest)?;
+        self.sh.write_file(root.join("build.rs"), script)?;
+        self.sh.write_file(root.join("src/lib.rs"), library)?;
+        Ok(self.sh.copy_file(self.repository.join("gpu.lock"), root)?)
+    }
+
     /// The `src` folder of candle-kernels, fetched from the crate registry.
     pub(super) fn candle(&self) -> Result<PathBuf> {
-        let (sh, manifest) = (self.sh, self.fresh("fetch")?.join("Cargo.toml"));
+        let (sh, manifest) = (self.sh, self.empty_folder("fetch")?.join("Cargo.toml"));
         let text = "package.name = 'fetch'\nlib.path = 'lib.rs'\ndependencies.candle-kernels = '=0.11.1'\n[workspace]";
         sh.write_file(&manifest, text)?;
         let metadata =
             cmd!(sh, "cargo metadata -q --format-version 1 --manifest-path {manifest}").read()?;
         let metadata: serde_json::Value = metadata.parse()?;
-        let mut packages = metadata["packages"].as_array().into_iter().flatten();
-        let found = packages
-            .find(|it| it["name"] == "candle-kernels")
-            .and_then(|it| it["manifest_path"].as_str());
-        Ok(PathBuf::from(found.context("cargo did not fetch candle-kernels")?)
-            .with_file_name("src"))
+        let packages = metadata["packages"].as_array().context("cargo listed no package")?;
+        let candle = packages.iter().find(|package| package["name"] == "candle-kernels");
+        let manifest = candle.and_then(|candle| candle["manifest_path"].as_str());
+        Ok(PathBuf::from(manifest.context("cargo did not fetch candle")?).with_file_name("src"))
     }
 }

@@ -4,26 +4,25 @@ use std::path::Path;
 
 use Scenario::*;
 
-/// cudaforge always passes the last.
+/// Every tool gets these. cudaforge adds the last one by itself.
 pub(super) const FLAGS: [&str; 4] =
     ["--expt-relaxed-constexpr", "-std=c++17", "-O3", "--default-stream=per-thread"];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Tool {
+pub(super) enum BuildTool {
     Ours,
     Cudaforge,
-    /// With Ninja, and perhaps a launcher.
+    /// With Ninja, and with this compiler launcher if there is one.
     Cmake(Option<&'static str>),
 }
 
-impl Tool {
+impl BuildTool {
     pub(super) fn name(self) -> String {
         match self {
             Self::Ours => "cargo gpu".to_owned(),
             Self::Cudaforge => "cudaforge".to_owned(),
-            Self::Cmake(launcher) => {
-                format!("CMake{}", launcher.map(|it| format!(" + {it}")).unwrap_or_default())
-            }
+            Self::Cmake(None) => "CMake".to_owned(),
+            Self::Cmake(Some(launcher)) => format!("CMake + {launcher}"),
         }
     }
 
@@ -41,13 +40,13 @@ impl Tool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Product {
+pub(super) enum OutputKind {
     Ptx,
     Fatbin,
     Static,
 }
 
-impl Product {
+impl OutputKind {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Ptx => "ptx",
@@ -56,7 +55,7 @@ impl Product {
         }
     }
 
-    pub(super) fn ending(self) -> &'static str {
+    pub(super) fn extension(self) -> &'static str {
         if self == Self::Static { "o" } else { self.name() }
     }
 }
@@ -76,14 +75,21 @@ pub(super) enum Scenario {
 }
 
 pub(super) struct Workload {
-    pub(super) product: Product,
+    pub(super) product: OutputKind,
     /// In the order that a glob gives. The first gets the kernel that edits change.
     pub(super) files: &'static [&'static str],
     pub(super) archs: &'static [u32],
-    pub(super) tools: &'static [Tool],
+    pub(super) tools: &'static [BuildTool],
     pub(super) scenarios: &'static [Scenario],
 }
 
+impl Workload {
+    pub(super) fn sources(&self) -> impl Iterator<Item = String> {
+        self.files.iter().map(|name| format!("src/{name}.cu"))
+    }
+}
+
+pub(super) const HEADER: &str = "src/cuda_utils.cuh";
 const DEVICE_ONLY: &[&str] = &[
     "affine",
     "binary",
@@ -97,20 +103,20 @@ const DEVICE_ONLY: &[&str] = &[
     "ternary",
     "unary",
 ];
-const CMAKE: Tool = Tool::Cmake(None);
-const SCCACHE: Tool = Tool::Cmake(Some("sccache"));
+const CMAKE: BuildTool = BuildTool::Cmake(None);
+pub(super) const SCCACHE: BuildTool = BuildTool::Cmake(Some("sccache"));
 
 /// cudaforge makes no fatbin and takes one arch. ccache caches only objects.
 pub(super) const PTX: Workload = Workload {
-    product: Product::Ptx,
+    product: OutputKind::Ptx,
     files: DEVICE_ONLY,
     archs: &[80],
-    tools: &[Tool::Ours, Tool::Cudaforge, CMAKE, SCCACHE],
+    tools: &[BuildTool::Ours, BuildTool::Cudaforge, CMAKE, SCCACHE],
     scenarios: &[Cold, CommentInHeader],
 };
 pub(super) const FATBIN: Workload = Workload {
-    product: Product::Fatbin,
-    tools: &[Tool::Ours, CMAKE, SCCACHE],
+    product: OutputKind::Fatbin,
+    tools: &[BuildTool::Ours, CMAKE, SCCACHE],
     scenarios: &[
         Cold,
         NothingChanged,
@@ -127,22 +133,28 @@ pub(super) const FATBIN: Workload = Workload {
 };
 /// sccache 0.11 fails on a fatbin for several archs.
 pub(super) const TWO_ARCHS: Workload =
-    Workload { archs: &[80, 90], tools: &[Tool::Ours, CMAKE], scenarios: &[Cold], ..FATBIN };
+    Workload { archs: &[80, 90], tools: &[BuildTool::Ours, CMAKE], scenarios: &[Cold], ..FATBIN };
 pub(super) const STATIC: Workload = Workload {
-    product: Product::Static,
+    product: OutputKind::Static,
     files: &["mmq_gguf/mmq_quantize", "moe/moe_align", "moe/moe_gguf", "moe/moe_wmma"],
-    tools: &[Tool::Ours, Tool::Cudaforge, CMAKE, SCCACHE, Tool::Cmake(Some("ccache"))],
+    tools: &[
+        BuildTool::Ours,
+        BuildTool::Cudaforge,
+        CMAKE,
+        SCCACHE,
+        BuildTool::Cmake(Some("ccache")),
+    ],
     scenarios: &[Cold],
     ..PTX
 };
 
 impl Scenario {
-    /// Where the target is a share of our own cold build, the peers would only add minutes.
-    pub(super) fn is_for(self, tool: Tool) -> bool {
+    /// Most scenarios are compared with our own cold build, so the peers would only add minutes.
+    pub(super) fn is_for(self, tool: BuildTool) -> bool {
         match self {
             Cold | CommentInHeader | EditInHeader => true,
-            OneArchAdded => tool == Tool::Ours || tool == CMAKE,
-            _ => tool == Tool::Ours,
+            OneArchAdded => tool == BuildTool::Ours || tool == CMAKE,
+            _ => tool == BuildTool::Ours,
         }
     }
 
