@@ -16,6 +16,10 @@ use crate::{
 /// Without the last, pip does nothing when another package has overwritten or removed the files.
 const PIP_INSTALL: [&str; 5] = ["-m", "pip", "install", "--no-deps", "--force-reinstall"];
 
+/// Lets pip write to an externally managed Python (PEP 668), where it had put the recorded copy.
+/// Older pips refuse the flag of this name, but ignore the variable.
+const ALLOW_MANAGED: &str = "PIP_BREAK_SYSTEM_PACKAGES";
+
 /// Prints which of the interpreter's two places to install is the folder that it is given.
 const WHICH_SITE: &str = "
 import os, site, sys, sysconfig
@@ -62,9 +66,10 @@ fn pip_install(prober: &Prober, owner: &Owner) -> Option<Command> {
     let Manager::Pip { site, python: Some(python) } = &owner.manager else { return None };
     let which = prober.command(python).args(["-c", WHICH_SITE]).arg(site).output().ok()?;
     let mut pip = prober.command(python);
-    pip.args(PIP_INSTALL);
+    pip.args(PIP_INSTALL).env(ALLOW_MANAGED, "1");
     match which.stdout.trim_ascii() {
-        b"own" => pip.arg(requirement(owner)),
+        // Otherwise pip turns to the user's folder when it cannot write to this one.
+        b"own" => pip.arg("--no-user").arg(requirement(owner)),
         b"user" => pip.arg("--user").arg(requirement(owner)),
         _ => return None,
     };
@@ -78,14 +83,26 @@ fn run(pip: &mut Command, owner: &Owner) -> Result<()> {
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
     let python = pip.get_program().to_string_lossy();
-    // uv makes environments that have no pip.
+    let args: Vec<_> = pip.get_args().map(|arg| arg.to_string_lossy()).collect();
+    // uv makes environments that have no pip, and Debian packages it apart from Python.
     let hint = if complaint.contains("No module named pip") {
-        let uv = ["uv", "pip", "install", "--no-deps", "--reinstall", "--python"];
-        format!("run `{}`", typed(&[&uv[..], &[&python, &requirement(owner)]].concat()))
+        let uv = ["uv", "pip", "install", "--no-deps", "--reinstall", "--python", &python];
+        let place = match &owner.manager {
+            // uv has no `--user`.
+            Manager::Pip { site, .. } if args.contains(&"--user".into()) => {
+                typed(&["--target", &site.to_string_lossy()])
+            }
+            _ => "--break-system-packages".to_owned(),
+        };
+        format!("run `{} {place} {}`", typed(&uv), typed(&[&requirement(owner)]))
     } else {
-        let args: Vec<_> = pip.get_args().map(|arg| arg.to_string_lossy()).collect();
         let words: Vec<_> = [&python].into_iter().chain(&args).map(|word| &**word).collect();
-        format!("correct that, then run `{}`", typed(&words))
+        let command = format!("{ALLOW_MANAGED}=1 {}", typed(&words));
+        if complaint.contains("Permission denied") && !args.contains(&"--user".into()) {
+            format!("run `sudo {command}`")
+        } else {
+            format!("correct that, then run `{command}`")
+        }
     };
     Err(Error::machine(format!("pip could not put {} {} back", owner.name, owner.version))
         .note(complaint.trim())
