@@ -24,7 +24,7 @@ use gpu_host::{
 };
 use gpu_probe::{
     Prober,
-    libraries::{self, Pinned},
+    pinned::{Pinned, check_pinned},
     snapshot::Snapshot,
 };
 
@@ -202,7 +202,7 @@ impl Host {
 
     /// Fails unless the pinned libraries are installed, and are what programs would load.
     pub(crate) fn check_pinned(&self) -> Result<()> {
-        libraries::check_pinned(&self.prober()?, &self.pinned)?;
+        check_pinned(&self.prober()?, &self.pinned)?;
         if self.libraries.as_ref().is_some_and(|prefix| !prefix.is_complete()) {
             let error = Error::machine("the pinned libraries are not installed");
             return Err(error.hint("run `cargo gpu sync`").into());

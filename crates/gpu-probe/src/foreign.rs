@@ -5,7 +5,7 @@ use std::{ffi::OsStr, path::PathBuf, process::Command};
 use gpu_host::driver;
 use libloading::{Library, os::unix};
 
-use crate::Outcome;
+use crate::protocol::Outcome;
 
 /// Calls a C function by name. The caller's `unsafe` block vouches for the signature.
 macro_rules! call {

@@ -13,12 +13,12 @@ mod foreign;
 pub mod gpus;
 pub mod libraries;
 pub mod mpi;
+mod parallel;
+pub mod pinned;
 mod prober;
+mod protocol;
 mod serve;
 pub mod snapshot;
 
 pub use prober::Prober;
 pub use serve::serve;
-
-/// The error completes a sentence about what was asked, such as "crashed with signal 6".
-type Outcome<T> = Result<T, String>;

@@ -8,29 +8,17 @@ use std::{
         fd::{AsFd, AsRawFd},
         unix::net::UnixStream,
     },
-    path::PathBuf,
     sync::mpsc,
     thread,
 };
 
-use gpu_core::{Error, Result, library::Library};
-use serde::{Deserialize, Serialize};
+use gpu_core::{Error, Result};
+use serde::Serialize;
 
-use crate::{Outcome, foreign, gpus, libraries, mpi};
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Question {
-    Nvml,
-    Resolve { name: String, symbol: String },
-    Search { libraries: Vec<Library>, folders: Vec<PathBuf> },
-    Build { library: Library, path: PathBuf },
-    Owner { path: PathBuf },
-    Pick { library: Library, name: String },
-    FindMpi,
-    MpiBanner { library: PathBuf },
-    MpiSupport { library: PathBuf, banner: String },
-    MpiQuery { library: PathBuf },
-}
+use crate::{
+    foreign, gpus, libraries, mpi,
+    protocol::{Outcome, Question},
+};
 
 /// Answers a [`crate::Prober`]. `args` are those after its leading ones. The process is killed as
 /// soon as the answer has been read.

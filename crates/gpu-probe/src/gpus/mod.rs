@@ -8,7 +8,7 @@ use gpu_core::{Error, machine::Gpu};
 use serde::Serialize;
 
 use self::nvml::{Inventory, NvmlDevice};
-use crate::{Prober, prober, serve::Question};
+use crate::{parallel, prober::Prober, protocol::Question};
 
 const MIB: u64 = 1 << 20;
 /// What Docker gives a container unless it is told otherwise.
@@ -55,7 +55,7 @@ impl Details {
     /// `gpus` are those that CUDA sees.
     pub fn probe(prober: &Prober, gpus: &[Gpu]) -> Self {
         let (inventory, split_libcuda) =
-            prober::both(|| prober.ask::<Inventory>(&Question::Nvml), || split_libcuda(prober));
+            parallel::both(|| prober.ask::<Inventory>(&Question::Nvml), || split_libcuda(prober));
         let nvml_fault = inventory.as_ref().err().cloned();
         let Inventory { driver_version, devices } = inventory.unwrap_or_default();
         let visible = gpus.iter().map(|gpu| Visible {
@@ -121,7 +121,7 @@ fn split_libcuda(prober: &Prober) -> Option<SplitLibcuda> {
         prober.ask::<Option<PathBuf>>(&question).ok().flatten()
     };
     let (unversioned, versioned) =
-        prober::both(|| resolve("libcuda.so"), || resolve("libcuda.so.1"));
+        parallel::both(|| resolve("libcuda.so"), || resolve("libcuda.so.1"));
     Some(SplitLibcuda { unversioned: unversioned?, versioned: versioned? })
         .filter(|split| split.unversioned != split.versioned)
 }

@@ -3,7 +3,7 @@
 use nvml_wrapper::{Device, Nvml, error::NvmlError};
 use serde::{Deserialize, Serialize};
 
-use crate::Outcome;
+use crate::protocol::Outcome;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Inventory {

@@ -10,7 +10,7 @@ use gpu_core::{
 use serde::{Deserialize, Serialize};
 
 use super::elf;
-use crate::{Outcome, foreign};
+use crate::{foreign, protocol::Outcome};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Build {

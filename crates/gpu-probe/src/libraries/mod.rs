@@ -4,7 +4,6 @@ mod elf;
 pub(crate) mod identify;
 pub(crate) mod owner;
 pub(crate) mod pick;
-mod pinned;
 pub(crate) mod search;
 mod survey;
 
@@ -13,18 +12,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpu_core::{
-    Error, Result,
-    library::{LIBRARIES, Library},
-    version::Version,
-};
-use serde::{Deserialize, Serialize};
+use gpu_core::{Error, library::Library, version::Version};
+use serde::Serialize;
 
 pub use self::{
     owner::{Manager, Owner},
-    pinned::{Pinned, check_pinned},
+    search::Place,
 };
-use crate::Prober;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -58,18 +52,6 @@ pub struct LibraryCopy {
     pub stray_parts: Vec<StrayPart>,
 }
 
-/// Where a copy was found.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Place {
-    /// A folder that the caller named.
-    Named,
-    LoaderPath,
-    System,
-    Conda,
-    Pip,
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct StrayPart {
     pub name: String,
@@ -85,12 +67,6 @@ pub struct FailedLoad {
 }
 
 impl Libraries {
-    /// Looks in `folders` as well as the usual places. A library's fault is part of the answer;
-    /// only a search that fails is an error.
-    pub fn probe(prober: &Prober, folders: &[PathBuf]) -> Result<Self> {
-        Self::probe_only(prober, LIBRARIES, folders)
-    }
-
     /// The copy that the loader picks for `name`.
     pub(crate) fn picked(&self, name: &str) -> Option<&LibraryCopy> {
         self.copies.iter().find(|copy| copy.picked && copy.name == name)
@@ -187,6 +163,6 @@ impl fmt::Display for StrayPart {
 
 /// Whether two versions are equal as far as both go. A package's often has one part more than the
 /// library gives: cuDNN 9.10.2 comes in 9.10.2.21.
-fn agree(one: &str, other: &str) -> bool {
+pub(crate) fn agree(one: &str, other: &str) -> bool {
     one.split('.').zip(other.split('.')).all(|(one, other)| one == other)
 }

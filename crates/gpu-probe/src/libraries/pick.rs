@@ -8,7 +8,7 @@ use gpu_host::env;
 use serde::{Deserialize, Serialize};
 
 use super::{elf, search};
-use crate::{Outcome, foreign};
+use crate::{foreign, protocol::Outcome};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Pick {

@@ -10,8 +10,19 @@ use gpu_core::{library::Library, vars};
 use gpu_host::{env, files};
 use serde::{Deserialize, Serialize};
 
-use super::Place;
 use crate::foreign;
+
+/// Where a copy was found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Place {
+    /// A folder that the caller named.
+    Named,
+    LoaderPath,
+    System,
+    Conda,
+    Pip,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Found {

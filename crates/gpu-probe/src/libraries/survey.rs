@@ -5,7 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpu_core::{Error, Result, library::Library, vars};
+use gpu_core::{
+    Error, Result,
+    library::{LIBRARIES, Library},
+    vars,
+};
 
 use super::{
     FailedLoad, Libraries, LibraryCopy, Place, StrayPart, agree,
@@ -13,9 +17,15 @@ use super::{
     pick::{Part, Pick},
     search::{self, Found},
 };
-use crate::{Prober, prober, serve::Question};
+use crate::{parallel, prober::Prober, protocol::Question};
 
 impl Libraries {
+    /// Looks in `folders` as well as the usual places. A library's fault is part of the answer;
+    /// only a search that fails is an error.
+    pub fn probe(prober: &Prober, folders: &[PathBuf]) -> Result<Self> {
+        Self::probe_only(prober, LIBRARIES, folders)
+    }
+
     pub(crate) fn probe_only(
         prober: &Prober,
         libraries: &[Library],
@@ -36,9 +46,9 @@ impl Libraries {
             let pick = prober.ask(&Question::Pick { library, name: name.clone() });
             (library, name, pick)
         };
-        let (copies, picks) = prober::both(
-            || prober::each(found, |found| examine(prober, found)),
-            || prober::each(names, pick),
+        let (copies, picks) = parallel::both(
+            || parallel::each(found, |found| examine(prober, found)),
+            || parallel::each(names, pick),
         );
         let mut all = Self { copies, failed_loads: Vec::new() };
         for (library, name, pick) in picks {
@@ -88,7 +98,7 @@ fn examine(prober: &Prober, found: Found) -> LibraryCopy {
     let Found { library, path, file, place } = found;
     // Otherwise cuDNN would give the version of whichever parts are first on the loader's path.
     let at_home = prober.preferring(path.parent().unwrap_or(&path));
-    let (build, owner) = prober::both(
+    let (build, owner) = parallel::both(
         || at_home.ask(&Question::Build { library, path: path.clone() }),
         || prober.ask(&Question::Owner { path: path.clone() }).ok().flatten(),
     );

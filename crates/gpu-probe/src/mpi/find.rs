@@ -8,8 +8,7 @@ use std::{
 use gpu_host::env;
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Launcher};
-use crate::{Outcome, foreign, libraries::search};
+use crate::{foreign, libraries::search, protocol::Outcome};
 
 const OPEN_MPI_NAMES: &[&str] = &["libmpi.so.40"];
 /// The first is Debian's.
@@ -19,6 +18,22 @@ const MPICH_NAMES: &[&str] = &["libmpich.so.12", "libmpi.so.12"];
 pub(crate) struct Installation {
     pub library: PathBuf,
     pub launcher: Option<Launcher>,
+}
+
+/// The `mpirun` on `PATH`, or else the `mpiexec`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launcher {
+    pub path: PathBuf,
+    /// `None` if its `--version` is not recognised. It then gets only the standard's options.
+    pub family: Option<Family>,
+}
+
+/// The two binary interfaces, each with its own launcher. Intel MPI and MVAPICH have MPICH's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Family {
+    OpenMpi,
+    Mpich,
 }
 
 pub(crate) fn installation() -> Outcome<Option<Installation>> {

@@ -1,24 +1,10 @@
 //! The `mpirun` command line for two ranks on this machine.
 
-use std::{
-    ffi::OsStr,
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{ffi::OsStr, os::unix::process::CommandExt, path::Path, process::Command};
 
 use gpu_core::{Error, Result};
-use serde::{Deserialize, Serialize};
 
 use super::{Family, Mpi};
-
-/// The `mpirun` on `PATH`, or else the `mpiexec`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launcher {
-    pub path: PathBuf,
-    /// `None` if its `--version` is not recognised. It then gets only the standard's options.
-    pub family: Option<Family>,
-}
 
 impl Mpi {
     /// Starts two ranks of `program` here, with `env` added to the variables of both. The caller

@@ -8,11 +8,15 @@ pub(crate) mod world;
 use std::{fmt, path::PathBuf};
 
 use gpu_core::{Error, Result};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use self::{find::Installation, support::Support};
-pub use self::{launch::Launcher, world::World};
-use crate::{Prober, prober, serve::Question};
+pub use self::{
+    find::{Family, Launcher},
+    support::Answer,
+    world::World,
+};
+use crate::{parallel, prober::Prober, protocol::Question};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -30,23 +34,6 @@ pub struct Mpi {
     pub switch: Option<String>,
     /// Why `cuda_at_run_time` is unknown.
     pub fault: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Answer {
-    Yes,
-    No,
-    #[default]
-    Unknown,
-}
-
-/// The two binary interfaces, each with its own launcher. Intel MPI and MVAPICH have MPICH's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Family {
-    OpenMpi,
-    Mpich,
 }
 
 impl Mpi {
@@ -69,8 +56,9 @@ impl Mpi {
         };
         // Before version 5, a lone Open MPI process would start a daemon, which needs ssh.
         let alone = prober.clone().envs([("OMPI_MCA_ess_singleton_isolated", "1")]);
-        let (description, query) =
-            prober::both(describe, || alone.ask(&Question::MpiQuery { library: library.clone() }));
+        let (description, query) = parallel::both(describe, || {
+            alone.ask(&Question::MpiQuery { library: library.clone() })
+        });
         let ((implementation, version), Support { built, switch }) =
             description.unwrap_or_default();
         Self {
@@ -120,22 +108,6 @@ fn name_and_version(banner: &str) -> (Option<String>, Option<String>) {
         name.push(word);
     }
     ((!name.is_empty()).then(|| name.join(" ")), version)
-}
-
-impl From<Option<bool>> for Answer {
-    fn from(known: Option<bool>) -> Self {
-        known.map_or(Self::Unknown, |yes| if yes { Self::Yes } else { Self::No })
-    }
-}
-
-impl fmt::Display for Answer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Yes => "yes",
-            Self::No => "no",
-            Self::Unknown => "unknown",
-        })
-    }
 }
 
 impl fmt::Display for Mpi {

@@ -1,13 +1,37 @@
 //! Learns whether an MPI was built with CUDA, and whether a setting turns that off.
 //! Runs in the child.
 
-use std::{path::Path, process::Command};
+use std::{fmt, path::Path, process::Command};
 
 use gpu_host::env;
 use serde::{Deserialize, Serialize};
 
-use super::Answer;
 use crate::foreign;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    Yes,
+    No,
+    #[default]
+    Unknown,
+}
+
+impl From<Option<bool>> for Answer {
+    fn from(known: Option<bool>) -> Self {
+        known.map_or(Self::Unknown, |yes| if yes { Self::Yes } else { Self::No })
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Yes => "yes",
+            Self::No => "no",
+            Self::Unknown => "unknown",
+        })
+    }
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Support {

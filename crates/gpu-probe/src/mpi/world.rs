@@ -10,7 +10,7 @@ use std::{
 use gpu_core::{Error, Result};
 use libloading::Library;
 
-use crate::{Outcome, foreign};
+use crate::{foreign, protocol::Outcome};
 
 /// MPICH's `MPI_MAX_LIBRARY_VERSION_STRING`. Open MPI's is 256.
 const BANNER_SIZE: usize = 8192;

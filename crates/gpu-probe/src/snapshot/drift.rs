@@ -6,8 +6,9 @@ use gpu_core::{Error, Result, join};
 
 use super::{Recorded, Snapshot, came_with, is_pinned};
 use crate::{
-    Prober,
-    libraries::{Libraries, LibraryCopy, Pinned},
+    libraries::{Libraries, LibraryCopy},
+    pinned::Pinned,
+    prober::Prober,
 };
 
 /// A recorded copy that programs no longer get as it was.

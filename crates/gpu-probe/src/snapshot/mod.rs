@@ -18,8 +18,9 @@ use gpu_host::files;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Prober,
-    libraries::{self, Libraries, LibraryCopy, Owner, Pinned},
+    libraries::{self, Libraries, LibraryCopy, Owner},
+    pinned::Pinned,
+    prober::Prober,
 };
 
 const FORMAT: u32 = 1;

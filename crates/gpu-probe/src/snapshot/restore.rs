@@ -9,8 +9,9 @@ use super::{
     drift::{self, Cause, Drift},
 };
 use crate::{
-    Prober,
-    libraries::{Manager, Owner, Pinned},
+    libraries::{Manager, Owner},
+    pinned::Pinned,
+    prober::Prober,
 };
 
 /// Without the last, pip does nothing when another package has overwritten or removed the files.

@@ -1,6 +1,6 @@
 //! The check of the libraries that the lock pins.
 
-use gpu_probe::libraries::{Pinned, check_pinned};
+use gpu_probe::pinned::{Pinned, check_pinned};
 use libtest_mimic::Trial;
 
 use crate::{

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use gpu_core::{Error, Result, library::Library};
 use serde::Serialize;
 
-use super::{Libraries, agree};
-use crate::Prober;
+use crate::{
+    libraries::{Libraries, agree},
+    prober::Prober,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Pinned {
