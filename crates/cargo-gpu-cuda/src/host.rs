@@ -24,7 +24,7 @@ use gpu_host::{
 };
 use gpu_probe::{
     Prober,
-    pinned::{Pinned, check_pinned},
+    pinned::{PinnedLibrary, check_pinned},
     snapshot::Snapshot,
 };
 
@@ -65,7 +65,7 @@ pub(crate) struct Host {
     /// The root of the project that the command works on, if there is one.
     project: Option<PathBuf>,
     /// Those of the pinned libraries that can be asked for their version.
-    pub(crate) pinned: Vec<Pinned>,
+    pub(crate) pinned: Vec<PinnedLibrary>,
     /// Where all the pinned libraries are.
     libraries: Option<Prefix>,
     /// What tests get on top of this process's variables.
@@ -95,7 +95,7 @@ impl Host {
             host.pinned.extend(pins.filter_map(|(name, _)| {
                 let library = name.as_str().parse().ok()?;
                 let version = lock::version_in(&locked.libraries, name.package())?.to_owned();
-                Some(Pinned { library, version, folder: folder.clone() })
+                Some(PinnedLibrary { library, version, folder: folder.clone() })
             }));
             host.libraries = Some(prefix);
             host.prepend(LIBRARY_PATH, [folder])?;
@@ -136,7 +136,7 @@ impl Host {
     }
 
     pub(crate) fn prober(&self) -> Result<Prober> {
-        Ok(Prober::new(std::env::current_exe()?, [child::COMMAND, child::PROBE]).envs(&self.env))
+        Ok(Prober::new(std::env::current_exe()?, &[child::COMMAND, child::PROBE]).envs(&self.env))
     }
 
     pub(crate) fn driver(&self) -> Result<Driver> {

@@ -1,11 +1,11 @@
-//! Loads foreign libraries and runs foreign programs. Only for a process that may be lost.
+//! Loads foreign libraries and runs foreign programs. Either may crash or hang this process.
 
 use std::{ffi::OsStr, path::PathBuf, process::Command};
 
 use gpu_host::driver;
 use libloading::{Library, os::unix};
 
-use crate::protocol::Outcome;
+use crate::protocol::ProbeResult;
 
 /// Calls a C function by name. The caller's `unsafe` block vouches for the signature.
 macro_rules! call {
@@ -27,8 +27,8 @@ macro_rules! call_checked {
     };
 }
 
-/// Loads a library for good, since these start threads and register exit handlers.
-pub(crate) fn load(name: impl AsRef<OsStr>) -> Outcome<&'static Library> {
+/// Loads a library and never unloads it, since it may start threads and register exit handlers.
+pub(crate) fn load(name: impl AsRef<OsStr>) -> ProbeResult<&'static Library> {
     // Open MPI's plugins take their symbols from the global scope.
     let flags = unix::RTLD_LAZY | unix::RTLD_GLOBAL;
     // SAFETY: loading runs the library's initialisers, which any program that uses it relies on.
@@ -39,11 +39,11 @@ pub(crate) fn load(name: impl AsRef<OsStr>) -> Outcome<&'static Library> {
     }
 }
 
-/// The file that the loader picks for `name`, which has `symbol`. `None` if it finds no such file.
-pub(crate) fn resolve(name: &str, symbol: &str) -> Outcome<Option<PathBuf>> {
+/// The file that the loader picks for `name`, if it finds one. The file must define `symbol`.
+pub(crate) fn resolve(name: &str, symbol: &str) -> ProbeResult<Option<PathBuf>> {
     match load(name) {
         Ok(library) => driver::file_of(library, symbol).map(Some).ok_or(format!("lacks {symbol}")),
-        // When a dependency is missing, the loader names that one.
+        // When a dependency is missing, the message names the dependency instead.
         Err(why) if why.contains(&format!(" {name}: cannot open")) => Ok(None),
         Err(why) => Err(why),
     }

@@ -1,10 +1,10 @@
 //! What this machine's foreign libraries are: NVML, the CUDA libraries and MPI.
 //!
-//! They abort, hang and print, so this crate never loads one into its caller: a [`Prober`] starts a
-//! child for each question, and the child calls `serve`. The exception is [`mpi::World`], which
-//! is for a process that is an MPI rank. The crate never prints. It writes only the snapshot, and
-//! changes the machine or reaches the network only through pip, in [`snapshot::Snapshot::restore`].
-//! It serves the command only, and promises nothing to others.
+//! They may abort, hang or print, so a [`Prober`] loads them in a child process, which calls
+//! `serve`. Only [`mpi::MpiWorld`], which is for an MPI rank, loads a library into its caller.
+//!
+//! The crate never prints, and writes only the snapshot. It changes the machine or uses the network
+//! only through pip, in [`snapshot::Snapshot::restore`]. Its API is for the command alone.
 #![doc(hidden)]
 
 #[macro_use]

@@ -1,8 +1,8 @@
 //! Asks several questions at once, since each waits for a child.
 
-use std::thread::{self, ScopedJoinHandle};
+use std::{panic::resume_unwind, thread};
 
-/// Runs two jobs side by side.
+/// Runs two functions at the same time.
 pub(crate) fn both<A: Send, B>(
     first: impl FnOnce() -> A + Send,
     second: impl FnOnce() -> B,
@@ -10,21 +10,18 @@ pub(crate) fn both<A: Send, B>(
     thread::scope(|scope| {
         let first = scope.spawn(first);
         let second = second();
-        (finish(first), second)
+        (first.join().unwrap_or_else(|panic| resume_unwind(panic)), second)
     })
 }
 
-/// Runs a job for each item, side by side.
+/// Runs `work` on all items at the same time, and keeps their order.
 pub(crate) fn each<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
-    job: impl Fn(T) -> R + Sync,
+    work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
     thread::scope(|scope| {
-        let running: Vec<_> = items.into_iter().map(|item| scope.spawn(|| job(item))).collect();
-        running.into_iter().map(finish).collect()
+        let running: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        let results = running.into_iter().map(|thread| thread.join());
+        results.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     })
-}
-
-fn finish<T>(job: ScopedJoinHandle<'_, T>) -> T {
-    job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

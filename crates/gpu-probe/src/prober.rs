@@ -20,24 +20,20 @@ use std::{
 use gpu_host::env;
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Outcome, Question};
+use crate::protocol::{ProbeResult, Question};
 
 /// Starts the children that load foreign libraries.
 #[derive(Debug, Clone)]
 pub struct Prober {
     program: PathBuf,
-    args: Vec<OsString>,
+    args: &'static [&'static str],
     env: BTreeMap<OsString, OsString>,
 }
 
 impl Prober {
-    /// `program`, given `args` and one more, must pass that last one to [`crate::serve`].
-    pub fn new(
-        program: impl Into<PathBuf>,
-        args: impl IntoIterator<Item = impl Into<OsString>>,
-    ) -> Self {
-        let args = args.into_iter().map(Into::into).collect();
-        Self { program: program.into(), args, env: BTreeMap::new() }
+    /// The child is `program` with `args` and then a question, which it must pass to `serve`.
+    pub fn new(program: PathBuf, args: &'static [&'static str]) -> Self {
+        Self { program, args, env: BTreeMap::new() }
     }
 
     /// Adds variables to those of this process. Every search and every load obeys them.
@@ -69,15 +65,15 @@ impl Prober {
         command
     }
 
-    pub(crate) fn ask<T: DeserializeOwned>(&self, question: &Question) -> Outcome<T> {
+    pub(crate) fn ask<T: DeserializeOwned>(&self, question: &Question) -> ProbeResult<T> {
         let timeout = env::probe_timeout();
         let (mut child, socket) = self
             .start(question, timeout)
             .map_err(|error| format!("could not be probed: {error}"))?;
         let mut answer = String::new();
         let read = BufReader::new(&socket).read_line(&mut answer);
-        // SAFETY: it takes plain integers. The child leads its own group and is not yet reaped,
-        // so the number cannot have passed to another process.
+        // SAFETY: `killpg` takes no pointer. The child leads its own group and is not yet reaped,
+        // so its id cannot have passed to another process.
         unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
         if let Ok(0) = read {
             return Err(cause_of_death(&mut child));
@@ -85,16 +81,17 @@ impl Prober {
         // A process that is stuck inside the driver does not die, so do not wait for it here.
         thread::spawn(move || child.wait());
         read.map_err(|_| format!("did not answer in {} s", timeout.as_secs()))?;
-        serde_json::from_str(&answer).map_err(|error| format!("garbled its answer: {error}"))?
+        serde_json::from_str(&answer)
+            .map_err(|error| format!("gave an unreadable answer: {error}"))?
     }
 
-    /// The answer comes back by a socket on the child's stdin, as libraries print to the others.
+    /// The child answers on a socket that is its stdin, since libraries print to stdout and stderr.
     fn start(&self, question: &Question, timeout: Duration) -> io::Result<(Child, UnixStream)> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(timeout.max(Duration::from_millis(1))))?;
         let child = self
             .command(&self.program)
-            .args(&self.args)
+            .args(self.args)
             .arg(serde_json::to_string(question)?)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

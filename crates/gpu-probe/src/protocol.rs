@@ -19,5 +19,5 @@ pub(crate) enum Question {
     MpiQuery { library: PathBuf },
 }
 
-/// The error completes a sentence about what was asked, such as "crashed with signal 6".
-pub(crate) type Outcome<T> = Result<T, String>;
+/// The error is a fault: words that follow the name of what was asked, such as "lacks cuInit".
+pub(crate) type ProbeResult<T> = Result<T, String>;

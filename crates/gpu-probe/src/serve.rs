@@ -17,11 +17,11 @@ use serde::Serialize;
 
 use crate::{
     foreign, gpus, libraries, mpi,
-    protocol::{Outcome, Question},
+    protocol::{ProbeResult, Question},
 };
 
-/// Answers a [`crate::Prober`]. `args` are those after its leading ones. The process is killed as
-/// soon as the answer has been read.
+/// Answers a [`crate::Prober`]. The first of `args` is the question. The parent kills this
+/// process as soon as it has read the answer.
 pub fn serve(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
     let misuse = || {
         Error::input("this command is internal to cargo gpu")
@@ -31,7 +31,7 @@ pub fn serve(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
     let question = serde_json::from_slice(question.as_ref().as_encoded_bytes());
     let question = question.map_err(|_| misuse())?;
     let mut parent = take_socket().map_err(|_| misuse())?;
-    end_with(parent.try_clone()?);
+    die_with_parent(parent.try_clone()?);
     forbid_core_dump();
     Ok(parent.write_all(format!("{}\n", answer(question)).as_bytes())?)
 }
@@ -55,8 +55,8 @@ fn answer(question: Question) -> String {
     }
 }
 
-fn json(outcome: Outcome<impl Serialize>) -> String {
-    serde_json::to_string(&outcome).unwrap_or_else(|error| {
+fn json(answer: ProbeResult<impl Serialize>) -> String {
+    serde_json::to_string(&answer).unwrap_or_else(|error| {
         serde_json::json!({ "Err": format!("cannot be described: {error}") }).to_string()
     })
 }
@@ -64,7 +64,7 @@ fn json(outcome: Outcome<impl Serialize>) -> String {
 /// Moves the socket off stdin, where a library could read it or hand it to a daemon.
 fn take_socket() -> io::Result<UnixStream> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // Fails unless it really is a socket.
+    // This fails unless stdin really is a socket.
     socket.peer_addr()?;
     let null = File::open("/dev/null")?;
     // SAFETY: `null` is open, and stdin stays an open descriptor throughout.
@@ -73,20 +73,20 @@ fn take_socket() -> io::Result<UnixStream> {
 }
 
 /// Ctrl-C does not reach this process group, so a hung library would outlive the parent.
-fn end_with(mut parent: UnixStream) {
+fn die_with_parent(mut parent: UnixStream) {
     let (started, has_started) = mpsc::sync_channel(1);
     thread::spawn(move || {
         let _ = started.send(());
         // The parent never writes, so this returns when it has gone.
         let _ = parent.read_exact(&mut [0]);
-        // SAFETY: it takes plain integers, and names no group unless this process leads one.
+        // SAFETY: `killpg` takes no pointer, and finds no group unless this process leads one.
         unsafe { libc::killpg(std::process::id().cast_signed(), libc::SIGKILL) };
     });
-    // Starting a thread takes the loader's lock, which a library that hangs as it loads holds.
+    // Wait for the thread: it needs the loader's lock to start, which a hung library would hold.
     let _ = has_started.recv();
 }
 
-/// A library that aborts would leave its core in the user's project.
+/// A library that aborts would leave a core dump in the user's project.
 fn forbid_core_dump() {
     // SAFETY: the pointer is to a live value, which is only read.
     unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };

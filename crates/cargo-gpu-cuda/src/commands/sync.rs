@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpu_core::Error;
 use gpu_host::toolkit::Request;
 use gpu_install::Refresh;
-use gpu_probe::snapshot::Recorded;
+use gpu_probe::snapshot::RecordedCopy;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ pub(crate) struct Args {
 #[derive(Default, Serialize)]
 struct Report {
     toolkits: Vec<Value>,
-    restored: Vec<Recorded>,
+    restored: Vec<RecordedCopy>,
 }
 
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {

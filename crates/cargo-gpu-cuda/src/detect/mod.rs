@@ -19,7 +19,7 @@ use gpu_host::{
     store::Store,
     toolkit::{Request, Search, Toolkit},
 };
-use gpu_probe::{gpus::Details, libraries::Libraries, mpi::Mpi};
+use gpu_probe::{gpus::GpuDetails, libraries::Libraries, mpi::Mpi};
 use serde::Serialize;
 
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct Report {
     pub(crate) driver: Driver,
-    details: Details,
+    details: GpuDetails,
     toolkits: Vec<Found>,
     /// Why no toolkit is used. A bundle needs none.
     pub(crate) missing_toolkit: Option<Error>,
@@ -101,7 +101,7 @@ impl Report {
         // This may fork, so it comes before there are threads that load libraries.
         let driver = host.driver()?;
         let (details, libraries, mpi, (toolkits, used)) = thread::scope(|scope| {
-            let details = scope.spawn(|| Details::probe(&prober, &driver.gpus));
+            let details = scope.spawn(|| GpuDetails::probe(&prober, &driver.gpus));
             let libraries = scope.spawn(|| Libraries::probe(&prober, &pinned_folders));
             let mpi = scope.spawn(|| Mpi::probe(&prober));
             let toolkits = toolkits(&search);

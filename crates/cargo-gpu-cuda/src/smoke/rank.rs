@@ -8,7 +8,7 @@ use cudarc::{
     nvrtc::Ptx,
 };
 use gpu_host::env;
-use gpu_probe::mpi::World;
+use gpu_probe::mpi::MpiWorld;
 use serde::{Deserialize, Serialize};
 
 use crate::run::child;
@@ -43,7 +43,7 @@ pub(crate) fn run(library: &Path, is_cuda_aware: bool, folder: &Path) -> Result<
     let context = CudaContext::new(local_rank % CudaContext::device_count()?.max(1) as usize)?;
     let stream = context.default_stream();
     let kernel = context.load_module(Ptx::from_src(KERNEL))?.load_function("cargo_gpu_halo")?;
-    let world = World::init(library)?;
+    let world = MpiWorld::init(library)?;
     ensure!(world.size() == 2, "mpirun and {} do not belong together", library.display());
     let (rank, peer) = (world.rank(), 1 - world.rank());
 

@@ -3,10 +3,10 @@
 use nvml_wrapper::{Device, Nvml, error::NvmlError};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::Outcome;
+use crate::protocol::ProbeResult;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Inventory {
+pub(crate) struct NvmlInventory {
     pub driver_version: Option<String>,
     pub devices: Vec<NvmlDevice>,
 }
@@ -16,23 +16,23 @@ pub(crate) struct Inventory {
 pub(crate) struct NvmlDevice {
     /// In the form of `Gpu::uuid`.
     pub uuid: String,
-    /// The card's, which old drivers give CUDA for an instance too.
+    /// The UUID of the whole card. Under old drivers, CUDA reports this for a MIG instance too.
     pub card_uuid: String,
     pub name: Option<String>,
     pub mig: Option<bool>,
 }
 
-/// Empty where NVML is not installed, as on some Jetsons.
-pub(crate) fn inventory() -> Outcome<Inventory> {
+/// The inventory is empty where NVML is not installed, as on some Jetsons.
+pub(crate) fn inventory() -> ProbeResult<NvmlInventory> {
     let nvml = match Nvml::init() {
         Ok(nvml) => nvml,
-        Err(NvmlError::LibloadingError(_)) => return Ok(Inventory::default()),
+        Err(NvmlError::LibloadingError(_)) => return Ok(NvmlInventory::default()),
         Err(error) => return Err(format!("did not start: {error}")),
     };
     let cards = 0..nvml.device_count().unwrap_or(0);
     let cards = cards.filter_map(|index| nvml.device_by_index(index).ok());
     let devices = cards.filter_map(|card| devices_of(&card)).flatten().collect();
-    Ok(Inventory { driver_version: nvml.sys_driver_version().ok(), devices })
+    Ok(NvmlInventory { driver_version: nvml.sys_driver_version().ok(), devices })
 }
 
 /// `None` for a card with no UUID, since nothing else ties it to CUDA's list.
@@ -43,7 +43,7 @@ fn devices_of(card: &Device<'_>) -> Option<Vec<NvmlDevice>> {
         let name = device.name().or_else(|_| card.name()).ok();
         Some(NvmlDevice { uuid: uuid_of(device)?, card_uuid: card_uuid.clone(), name, mig })
     };
-    // The count is of slots, and any of them may be empty.
+    // NVML counts slots for instances, and any of them may be empty.
     let slots = 0..card.mig_device_count().unwrap_or(0);
     let instances = slots.filter_map(|slot| describe(&card.mig_device_by_index(slot).ok()?));
     let instances: Vec<_> = instances.collect();

@@ -1,5 +1,4 @@
-//! Reads facts from a library's file. It is mapped, so only the pages that are touched are read.
-//! Runs in the child.
+//! Reads facts from a library's file, which is mapped since it may be huge. Runs in the child.
 
 use std::{
     fs::File,
@@ -15,14 +14,14 @@ use object::{
 
 /// The folders that a library names for what it loads.
 #[derive(Debug, Default)]
-pub(super) struct OwnPath {
-    /// `DT_RPATH`, which is searched before `LD_LIBRARY_PATH`.
-    pub before: Vec<PathBuf>,
-    /// `DT_RUNPATH`, which is searched after it.
-    pub after: Vec<PathBuf>,
+pub(super) struct EmbeddedFolders {
+    /// Searched before `LD_LIBRARY_PATH`.
+    pub rpath: Vec<PathBuf>,
+    /// Searched after `LD_LIBRARY_PATH`.
+    pub runpath: Vec<PathBuf>,
 }
 
-pub(super) fn own_path(file: &Path) -> Option<OwnPath> {
+pub(super) fn embedded_folders(file: &Path) -> Option<EmbeddedFolders> {
     let origin = file.parent()?.to_str()?;
     read(file, |elf| {
         let (endian, sections) = (elf.endian(), elf.elf_section_table());
@@ -34,10 +33,10 @@ pub(super) fn own_path(file: &Path) -> Option<OwnPath> {
             let list = list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", origin);
             Some(std::env::split_paths(&list).collect())
         };
-        // The loader ignores the first kind in a file that has the second.
+        // The loader ignores an RPATH in a file that has a RUNPATH.
         Some(match folders(elf::DT_RUNPATH) {
-            Some(after) => OwnPath { before: Vec::new(), after },
-            None => OwnPath { before: folders(elf::DT_RPATH)?, after: Vec::new() },
+            Some(runpath) => EmbeddedFolders { rpath: Vec::new(), runpath },
+            None => EmbeddedFolders { rpath: folders(elf::DT_RPATH)?, runpath: Vec::new() },
         })
     })
 }
@@ -46,8 +45,8 @@ pub(super) fn own_path(file: &Path) -> Option<OwnPath> {
 pub(super) fn number_after(file: &Path, marker: &str) -> Option<String> {
     read(file, |elf| {
         let data = elf.section_by_name(".rodata")?.data().ok()?;
-        memmem::find_iter(data, marker).find_map(|at| {
-            let rest = data[at + marker.len()..].iter().copied().map(char::from);
+        memmem::find_iter(data, marker).find_map(|start| {
+            let rest = data[start + marker.len()..].iter().copied().map(char::from);
             let number: String = rest.take_while(|c| c.is_ascii_digit() || *c == '.').collect();
             number.contains('.').then_some(number)
         })

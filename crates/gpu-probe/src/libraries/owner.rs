@@ -1,7 +1,7 @@
 //! Which package a file belongs to, from the records that package managers keep.
 
 use std::{
-    fmt,
+    fmt, fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -17,21 +17,15 @@ pub struct Owner {
     pub name: String,
     pub version: String,
     #[serde(flatten)]
-    pub manager: Manager,
+    pub manager: PackageManager,
 }
 
+/// pip's `python` is `None` for a folder that belongs to no interpreter, as with `pip --target`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "manager")]
-pub enum Manager {
-    /// `python` is `None` for a folder that belongs to no interpreter, as with `pip --target`.
-    Pip {
-        site: PathBuf,
-        python: Option<PathBuf>,
-    },
-    Conda {
-        prefix: PathBuf,
-        build: String,
-    },
+pub enum PackageManager {
+    Pip { site: PathBuf, python: Option<PathBuf> },
+    Conda { prefix: PathBuf, build: String },
     Dpkg,
     Rpm,
 }
@@ -39,62 +33,58 @@ pub enum Manager {
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let manager = match self.manager {
-            Manager::Pip { .. } => "pip",
-            Manager::Conda { .. } => "conda",
-            Manager::Dpkg => "dpkg",
-            Manager::Rpm => "rpm",
+            PackageManager::Pip { .. } => "pip",
+            PackageManager::Conda { .. } => "conda",
+            PackageManager::Dpkg => "dpkg",
+            PackageManager::Rpm => "rpm",
         };
         write!(f, "{manager} {} {}", self.name, self.version)
     }
 }
 
-/// Runs in the child. Pip comes first, since it also installs inside the others' folders.
+/// Runs in the child. It tries pip first, since pip also installs into the others' folders.
 pub(crate) fn of(path: &Path) -> Option<Owner> {
     let file = path.canonicalize().ok()?;
-    pip(path)
-        .or_else(|| pip(&file))
-        .or_else(|| conda(&file))
-        .or_else(|| dpkg(&file))
-        .or_else(|| rpm(&file))
+    pip(path).or_else(|| [pip, conda, dpkg, rpm].into_iter().find_map(|ask| ask(&file)))
 }
 
 fn pip(path: &Path) -> Option<Owner> {
-    let size = path.metadata().ok()?.len();
     path.ancestors().skip(1).find_map(|site| {
-        let entry = format!("{},", path.strip_prefix(site).ok()?.display());
-        let claim = |info: PathBuf| {
-            let record = info.join("RECORD");
-            let listing = std::fs::read_to_string(&record).ok()?;
-            let line = listing.lines().find(|line| line.starts_with(&entry))?;
-            Some((
-                line.ends_with(&format!(",{size}")),
-                record.metadata().ok()?.modified().ok(),
-                info,
-            ))
-        };
-        // The `-cu12` and `-cu13` wheels of a library overwrite each other, and both list the file.
-        let (.., info) = with_extension(site, "dist-info").filter_map(claim).max()?;
-        let metadata = std::fs::read_to_string(info.join("METADATA")).ok()?;
+        let metadata = fs::read_to_string(dist_info(site, path)?.join("METADATA")).ok()?;
         let field = |key| metadata.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
         Some(Owner {
             name: field("Name:")?.to_owned(),
             version: field("Version:")?.to_owned(),
-            manager: Manager::Pip { site: site.to_owned(), python: interpreter(site) },
+            manager: PackageManager::Pip { site: site.to_owned(), python: interpreter(site) },
         })
     })
 }
 
-/// From `PREFIX/lib/python3.12/site-packages`. The system's interpreter also installs under
-/// `/usr/local` and `~/.local`, where it has no program.
+/// The `.dist-info` folder in `site` that lists `path`. The `-cu12` and `-cu13` wheels of a library
+/// overwrite each other and both list it, so prefer the one with the right size, then the newer.
+fn dist_info(site: &Path, path: &Path) -> Option<PathBuf> {
+    let row_start = format!("{},", path.strip_prefix(site).ok()?.display());
+    let row_end = format!(",{}", path.metadata().ok()?.len());
+    let ranked = with_extension(site, "dist-info").filter_map(|folder| {
+        let record = fs::read_to_string(folder.join("RECORD")).ok()?;
+        let row = record.lines().find(|row| row.starts_with(&row_start))?;
+        let written = folder.join("RECORD").metadata().ok()?.modified().ok();
+        Some((row.ends_with(&row_end), written, folder))
+    });
+    ranked.max().map(|(.., folder)| folder)
+}
+
+/// `PREFIX/bin/python3.12` for `PREFIX/lib/python3.12/site-packages`. The system's interpreter also
+/// installs under `/usr/local` and `~/.local`, so it is the next guess.
 fn interpreter(site: &Path) -> Option<PathBuf> {
     let name = site.parent()?.file_name()?.to_str().filter(|name| name.starts_with("python"))?;
     let prefixes = [site.ancestors().nth(3)?, Path::new("/usr/local"), Path::new("/usr")];
-    prefixes.iter().map(|prefix| prefix.join("bin").join(name)).find(|it| env::is_program(it))
+    prefixes.iter().map(|prefix| prefix.join("bin").join(name)).find(|path| env::is_program(path))
 }
 
 fn conda(file: &Path) -> Option<Owner> {
     #[derive(Deserialize)]
-    struct Record {
+    struct CondaRecord {
         name: String,
         version: String,
         build: String,
@@ -103,13 +93,14 @@ fn conda(file: &Path) -> Option<Owner> {
 
     let prefix = file.ancestors().find(|folder| folder.join("conda-meta").is_dir())?;
     let entry = file.strip_prefix(prefix).ok()?;
-    let Record { name, version, build, .. } = with_extension(&prefix.join("conda-meta"), "json")
-        .filter_map(|record| std::fs::read_to_string(record).ok())
-        // An environment has hundreds of large records, so parse only those that may be it.
+    let record = with_extension(&prefix.join("conda-meta"), "json")
+        .filter_map(|record| fs::read_to_string(record).ok())
+        // An environment has hundreds of large records, so parse only those that mention the file.
         .filter(|json| json.contains(&*entry.to_string_lossy()))
-        .filter_map(|json| serde_json::from_str::<Record>(&json).ok())
-        .find(|record| record.files.iter().any(|it| it == entry))?;
-    Some(Owner { name, version, manager: Manager::Conda { prefix: prefix.to_owned(), build } })
+        .filter_map(|json| serde_json::from_str::<CondaRecord>(&json).ok())
+        .find(|record| record.files.iter().any(|listed| listed == entry))?;
+    let manager = PackageManager::Conda { prefix: prefix.to_owned(), build: record.build };
+    Some(Owner { name: record.name, version: record.version, manager })
 }
 
 fn dpkg(file: &Path) -> Option<Owner> {
@@ -117,25 +108,38 @@ fn dpkg(file: &Path) -> Option<Owner> {
     let unmerged = file.strip_prefix("/usr").ok().map(|rest| Path::new("/").join(rest));
     let owners = stdout_of(Command::new("dpkg-query").arg("--search").arg(file).args(unmerged));
     let mut packages = owners.lines().filter_map(|line| Some(line.split_once(": /")?.0));
-    // Diversions are listed too, as phrases.
+    // dpkg also prints lines such as "diversion by X from: FILE".
     let package = packages.find(|package| !package.contains(' '))?;
     let format = "--showformat=${Package} ${Version}\n";
-    system_package(Command::new("dpkg-query").args(["--show", format, package]), Manager::Dpkg)
+    let output = stdout_of(Command::new("dpkg-query").args(["--show", format, package]));
+    system_package(&output, PackageManager::Dpkg)
 }
 
 fn rpm(file: &Path) -> Option<Owner> {
     let query = ["--query", "--queryformat", "%{NAME} %{VERSION}-%{RELEASE}\n", "--file"];
-    system_package(Command::new("rpm").args(query).arg(file), Manager::Rpm)
+    system_package(&stdout_of(Command::new("rpm").args(query).arg(file)), PackageManager::Rpm)
 }
 
-/// `query` prints a name and a version, or else a sentence.
-fn system_package(query: &mut Command, manager: Manager) -> Option<Owner> {
-    let output = stdout_of(query);
+/// `output` is a name and a version, or a sentence if no package has the file.
+fn system_package(output: &str, manager: PackageManager) -> Option<Owner> {
     let (name, version) = output.lines().next()?.split_once(' ')?;
     (!version.contains(' ')).then(|| Owner { name: name.into(), version: version.into(), manager })
 }
 
 fn with_extension(folder: &Path, extension: &str) -> impl Iterator<Item = PathBuf> {
     let children = files::children(folder, "").into_iter();
-    children.filter(move |path| path.extension().is_some_and(|it| it == extension))
+    children.filter(move |path| path.extension().is_some_and(|own| own == extension))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sentence_from_a_package_manager_is_not_a_package() {
+        let owner = |output| system_package(output, PackageManager::Rpm);
+        assert_eq!(owner("libnccl 2.1.0-1\n").unwrap().to_string(), "rpm libnccl 2.1.0-1");
+        assert_eq!(owner("file /lib/x is not owned by any package\n"), None);
+        assert_eq!(owner(""), None);
+    }
 }

@@ -4,11 +4,11 @@ use std::{ffi::OsStr, os::unix::process::CommandExt, path::Path, process::Comman
 
 use gpu_core::{Error, Result};
 
-use super::{Family, Mpi};
+use super::{Mpi, find::MpiFamily};
 
 impl Mpi {
-    /// Starts two ranks of `program` here, with `env` added to the variables of both. The caller
-    /// appends the program's arguments, of which none may be a lone `:`, as that starts another.
+    /// The command that starts two ranks of `program` here, with `env` added for both. The caller
+    /// appends the program's arguments. None may be a lone `:`, which `mpirun` takes as its own.
     pub fn two_ranks(
         &self,
         program: &Path,
@@ -19,19 +19,19 @@ impl Mpi {
                 .note(format!("the MPI library is {}", self.library.display()))
                 .hint("install its programs, or add their folder to PATH")
         })?;
-        // Ranks on the launcher's own machine inherit its variables, so no value is an argument.
+        // Ranks on the launcher's own machine inherit its variables, so no flag has to pass them.
         let mut command = Command::new(&launcher.path);
         command.envs(env);
         // Naming the host keeps the ranks here inside a batch job that has several.
         match launcher.family {
-            Some(Family::OpenMpi) => {
+            Some(MpiFamily::OpenMpi) => {
                 command.args(["--host", "localhost:2", "--oversubscribe", "--bind-to", "none"]);
                 command.arg("--allow-run-as-root");
-                // Version 4 puts its own folder ahead of the pinned libraries in LD_LIBRARY_PATH,
-                // if it was built to or is started by its full path.
+                // Open MPI 4 puts its own folder ahead of the pinned libraries in LD_LIBRARY_PATH,
+                // if it was built to do so or is started by its full path.
                 command.arg0("mpirun").arg("--noprefix");
             }
-            Some(Family::Mpich) => {
+            Some(MpiFamily::Mpich) => {
                 command.args(["-hosts", "localhost", "-launcher", "fork", "-genvall"]);
             }
             None => {}

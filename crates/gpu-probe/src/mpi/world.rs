@@ -10,69 +10,69 @@ use std::{
 use gpu_core::{Error, Result};
 use libloading::Library;
 
-use crate::{foreign, protocol::Outcome};
+use crate::{foreign, protocol::ProbeResult};
 
 /// MPICH's `MPI_MAX_LIBRARY_VERSION_STRING`. Open MPI's is 256.
 const BANNER_SIZE: usize = 8192;
 const TAG: c_int = 0;
 
 /// Room for an `MPI_Status`, which has 24 bytes in Open MPI and 20 in MPICH.
-type Status = [u64; 8];
+type MpiStatus = [u64; 8];
 
 /// This process as a rank of `MPI_COMM_WORLD`. It stays on the thread that made it.
 #[derive(Debug)]
-pub struct World {
+pub struct MpiWorld {
     library: &'static Library,
-    abi: Abi,
+    abi: MpiAbi,
     rank: usize,
     size: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Abi {
+enum MpiAbi {
     /// A handle is the address of a global.
-    OpenMpi(Handles<*mut c_void>),
+    OpenMpi(MpiHandles<*mut c_void>),
     /// A handle is a fixed number.
-    Mpich(Handles<c_int>),
+    Mpich(MpiHandles<c_int>),
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Handles<T> {
+struct MpiHandles<T> {
     world: T,
     byte: T,
     errors_return: T,
 }
 
-/// Evaluates `$body` with the handles at their own type, which a `_` in a signature then takes.
+/// Evaluates `$body` for either type of handle. In a signature there, `_` stands for that type.
 macro_rules! with_handles {
     ($abi:expr, $handles:ident => $body:expr) => {
         match $abi {
-            Abi::OpenMpi($handles) => $body,
-            Abi::Mpich($handles) => $body,
+            MpiAbi::OpenMpi($handles) => $body,
+            MpiAbi::Mpich($handles) => $body,
         }
     };
 }
 
-impl Abi {
-    fn of(library: &'static Library) -> Outcome<Self> {
+impl MpiAbi {
+    fn of(library: &'static Library) -> ProbeResult<Self> {
         let global = |name: &str| {
             // SAFETY: the symbol is used only as an address, and the library is never unloaded.
             unsafe { library.get::<*mut c_void>(name) }.ok().map(|address| *address)
         };
         let globals = ["ompi_mpi_comm_world", "ompi_mpi_byte", "ompi_mpi_errors_return"];
         if let [Some(world), Some(byte), Some(errors_return)] = globals.map(global) {
-            return Ok(Self::OpenMpi(Handles { world, byte, errors_return }));
+            return Ok(Self::OpenMpi(MpiHandles { world, byte, errors_return }));
         }
         let banner = banner(library)?;
         if !["MPICH", "MVAPICH", "Intel(R) MPI"].iter().any(|name| banner.contains(name)) {
             return Err("has the interface of neither Open MPI nor MPICH".to_owned());
         }
         let (world, byte, errors_return) = (0x4400_0000, 0x4c00_010d, 0x5400_0001);
-        Ok(Self::Mpich(Handles { world, byte, errors_return }))
+        Ok(Self::Mpich(MpiHandles { world, byte, errors_return }))
     }
 }
 
-impl World {
+impl MpiWorld {
     /// Loads `library` into this process and calls `MPI_Init`, which a process may do once.
     pub fn init(library: &Path) -> Result<Self> {
         Self::join(library).map_err(|fault| {
@@ -82,21 +82,20 @@ impl World {
         })
     }
 
-    fn join(library: &Path) -> Outcome<Self> {
+    fn join(library: &Path) -> ProbeResult<Self> {
         let library = foreign::load(library)?;
-        let abi = Abi::of(library)?;
+        let abi = MpiAbi::of(library)?;
         start(library)?;
         let (mut rank, mut size) = (0_u32, 0_u32);
         // SAFETY: these are the standard's signatures with this library's own handles, MPI is
         // started, and each pointer is to a live integer of the size of an `int`.
         unsafe {
-            with_handles!(abi, it => {
+            with_handles!(abi, handles => {
+                let (world, handler) = (handles.world, handles.errors_return);
                 // By default an error ends the process.
-                call_checked!(library, "MPI_Comm_set_errhandler", (
-                    it.world => _, it.errors_return => _
-                ))?;
-                call_checked!(library, "MPI_Comm_rank", (it.world => _, &mut rank => *mut u32))?;
-                call_checked!(library, "MPI_Comm_size", (it.world => _, &mut size => *mut u32))?;
+                call_checked!(library, "MPI_Comm_set_errhandler", (world => _, handler => _))?;
+                call_checked!(library, "MPI_Comm_rank", (world => _, &mut rank => *mut u32))?;
+                call_checked!(library, "MPI_Comm_size", (world => _, &mut size => *mut u32))?;
             });
         }
         Ok(Self { library, abi, rank: rank as usize, size: size as usize })
@@ -106,7 +105,7 @@ impl World {
         self.rank
     }
 
-    /// A library that is not the launcher's own makes each process a world of one.
+    /// The number of ranks. It is 1 in every process if the library is not the launcher's own.
     pub fn size(&self) -> usize {
         self.size
     }
@@ -119,11 +118,11 @@ impl World {
     /// Sends `send` to `peer` while receiving from it, and returns how many bytes arrived. A
     /// message longer than `receive` is an error.
     pub fn sendrecv(&self, peer: usize, send: &[u8], receive: &mut [u8]) -> Result<usize> {
-        let (from, to) =
-            (send.as_ptr().expose_provenance(), receive.as_mut_ptr().expose_provenance());
+        let from = send.as_ptr().expose_provenance() as u64;
+        let to = receive.as_mut_ptr().expose_provenance() as u64;
         // SAFETY: the slices are host memory of these lengths, borrowed for the whole call, and
         // the second is borrowed exclusively.
-        unsafe { self.sendrecv_raw(peer, from as u64, send.len(), to as u64, receive.len()) }
+        unsafe { self.sendrecv_raw(peer, from, send.len(), to, receive.len()) }
     }
 
     /// As [`Self::sendrecv`], on addresses such as a `CUdeviceptr`.
@@ -153,33 +152,33 @@ impl World {
         let (peer, send_len, receive_len) =
             (narrow(peer)?, narrow(send_len)?, narrow(receive_len)?);
         let pointer = |address: u64| ptr::with_exposed_provenance_mut::<c_void>(address as usize);
-        let (mut status, mut count) = (Status::default(), 0_u32);
+        let (mut status, mut count) = (MpiStatus::default(), 0_u32);
         // SAFETY: these are the standard's signatures with this library's own handles. The caller
         // vouches for the buffers, and `status` is larger than either library's.
-        let outcome = unsafe {
-            with_handles!(self.abi, it => call_checked!(self.library, "MPI_Sendrecv", (
-                pointer(send) => *mut c_void, send_len => c_int, it.byte => _,
+        let result = unsafe {
+            with_handles!(self.abi, handles => call_checked!(self.library, "MPI_Sendrecv", (
+                pointer(send) => *mut c_void, send_len => c_int, handles.byte => _,
                 peer => c_int, TAG => c_int,
-                pointer(receive) => *mut c_void, receive_len => c_int, it.byte => _,
+                pointer(receive) => *mut c_void, receive_len => c_int, handles.byte => _,
                 peer => c_int, TAG => c_int,
-                it.world => _, &mut status => *mut Status
+                handles.world => _, &mut status => *mut MpiStatus
             ))
             .and_then(|()| call_checked!(self.library, "MPI_Get_count", (
-                &status => *const Status, it.byte => _, &mut count => *mut u32
+                &status => *const MpiStatus, handles.byte => _, &mut count => *mut u32
             ))))
         };
-        outcome.map(|()| count as usize).map_err(|fault| failed(format!("MPI {fault}")))
+        result.map(|()| count as usize).map_err(|fault| failed(format!("MPI {fault}")))
     }
 
     /// Waits for the other ranks. Dropping a world does not, so that a rank that has failed can
-    /// exit, upon which `mpirun` ends the rest.
+    /// exit. `mpirun` then ends the rest.
     pub fn finalize(self) -> Result<()> {
         finish(self.library).map_err(|fault| Error::check(format!("MPI {fault}")))
     }
 }
 
 /// What `MPI_Get_library_version` gives, which may be asked before `MPI_Init`.
-pub(crate) fn banner(library: &Library) -> Outcome<String> {
+pub(crate) fn banner(library: &Library) -> ProbeResult<String> {
     let (mut text, mut length) = (vec![0_u8; BANNER_SIZE + 1], 0);
     // SAFETY: it is the standard's signature, and `text` is longer than either family's limit.
     unsafe {
@@ -190,17 +189,17 @@ pub(crate) fn banner(library: &Library) -> Outcome<String> {
     Ok(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned())
 }
 
-/// The CUDA query in a process that no launcher started. It needs no handle, so any MPI will do.
-pub(crate) fn query_alone(library: &Path) -> Outcome<bool> {
+/// Asks for CUDA support in a process that no launcher started. This works with any MPI.
+pub(crate) fn query_alone(library: &Path) -> ProbeResult<bool> {
     let library = foreign::load(library)?;
     start(library)?;
     let answer = query(library);
-    // It removes the files that `MPI_Init` made.
+    // `MPI_Finalize` removes the files that `MPI_Init` made.
     finish(library)?;
     answer
 }
 
-fn start(library: &Library) -> Outcome<()> {
+fn start(library: &Library) -> ProbeResult<()> {
     static STARTED: AtomicBool = AtomicBool::new(false);
     if STARTED.swap(true, Ordering::Relaxed) {
         return Err("can be started only once in a process".to_owned());
@@ -211,12 +210,12 @@ fn start(library: &Library) -> Outcome<()> {
 }
 
 /// Before `MPI_Init`, Open MPI always says no and MPICH exits.
-fn query(library: &Library) -> Outcome<bool> {
+fn query(library: &Library) -> ProbeResult<bool> {
     // SAFETY: both families declare it as `int f(void)`.
     unsafe { call!(library, "MPIX_Query_cuda_support", () -> c_int) }.map(|answer| answer == 1)
 }
 
-fn finish(library: &Library) -> Outcome<()> {
+fn finish(library: &Library) -> ProbeResult<()> {
     // SAFETY: it is the standard's signature, and both callers have started MPI and then drop it.
     unsafe { call_checked!(library, "MPI_Finalize", ()) }
 }

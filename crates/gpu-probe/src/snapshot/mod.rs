@@ -11,7 +11,7 @@ use std::{
 use gpu_core::{
     Error, Result,
     library::{LIBRARIES, Library},
-    vars,
+    vars::SNAPSHOT,
     version::Version,
 };
 use gpu_host::files;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     libraries::{self, Libraries, LibraryCopy, Owner},
-    pinned::Pinned,
+    pinned::PinnedLibrary,
     prober::Prober,
 };
 
@@ -28,13 +28,13 @@ const FORMAT: u32 = 1;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     version: u32,
-    pub libraries: Vec<Recorded>,
+    pub libraries: Vec<RecordedCopy>,
 }
 
 /// One copy, as it was. The fields mean what they do in [`LibraryCopy`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Recorded {
+pub struct RecordedCopy {
     pub library: Library,
     pub name: String,
     pub path: PathBuf,
@@ -42,18 +42,18 @@ pub struct Recorded {
     pub cuda: Option<Version>,
     pub owner: Option<Owner>,
     pub picked: bool,
-    /// Tells builds apart where the version is not known, or lacks its last part.
+    /// The file's size, which tells two builds apart when their versions cannot.
     size: Option<u64>,
     stray_parts: Vec<PathBuf>,
 }
 
 impl Snapshot {
     /// Records every copy, apart from the pinned libraries and what came along with them.
-    pub fn take(prober: &Prober, pinned: &[Pinned]) -> Result<Self> {
+    pub fn take(prober: &Prober, pinned: &[PinnedLibrary]) -> Result<Self> {
         let unpinned = LIBRARIES.iter().copied().filter(|library| !is_pinned(*library, pinned));
         let found = Libraries::probe_only(prober, &Vec::from_iter(unpinned), &[])?;
-        let own = found.copies.iter().filter(|copy| !came_with(copy, pinned));
-        Ok(Self { version: FORMAT, libraries: own.map(Recorded::of).collect() })
+        let recorded = found.copies.iter().filter(|copy| !came_with_pin(copy, pinned));
+        Ok(Self { version: FORMAT, libraries: recorded.map(RecordedCopy::of).collect() })
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
@@ -64,7 +64,7 @@ impl Snapshot {
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         #[derive(Deserialize)]
-        struct Header {
+        struct SnapshotHeader {
             version: u32,
         }
 
@@ -74,25 +74,29 @@ impl Snapshot {
         };
         let refuse = |why: String| {
             Error::input(format!("the snapshot {} {why}", path.display())).hint(format!(
-                "take a new one with `cargo gpu lock --from-host`, or name another in {}",
-                vars::SNAPSHOT
+                "take a new one with `cargo gpu lock --from-host`, or name another in {SNAPSHOT}"
             ))
         };
         let damaged = |error| refuse(format!("is damaged: {error}"));
-        let Header { version } = serde_json::from_slice(&json).map_err(damaged)?;
+        let SnapshotHeader { version } = serde_json::from_slice(&json).map_err(damaged)?;
         if version != FORMAT {
             return Err(refuse(format!("has format {version}, and this cargo gpu reads {FORMAT}")));
         }
         let snapshot: Self = serde_json::from_slice(&json).map_err(damaged)?;
-        let owners = snapshot.libraries.iter().filter_map(|it| it.owner.as_ref());
-        if let Some(word) = owners.flat_map(|it| [&it.name, &it.version]).find(|it| !is_plain(it)) {
-            return Err(refuse(format!("is damaged: {word:?} is not a plain name")));
+        for Owner { name, version, .. } in snapshot.libraries.iter().flat_map(|copy| &copy.owner) {
+            if let Some(word) = [name, version].into_iter().find(|word| !is_plain(word)) {
+                return Err(refuse(format!("is damaged: {word:?} is not a plain name")));
+            }
         }
         Ok(Some(snapshot))
     }
 }
 
-impl Recorded {
+impl RecordedCopy {
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
+    }
+
     fn of(copy: &LibraryCopy) -> Self {
         Self {
             library: copy.library,
@@ -108,7 +112,7 @@ impl Recorded {
     }
 }
 
-impl fmt::Display for Recorded {
+impl fmt::Display for RecordedCopy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { library, version, cuda, owner, path, .. } = self;
         let label = libraries::label(*library, version.as_deref(), *cuda, owner.as_ref());
@@ -116,12 +120,12 @@ impl fmt::Display for Recorded {
     }
 }
 
-fn is_pinned(library: Library, pinned: &[Pinned]) -> bool {
+fn is_pinned(library: Library, pinned: &[PinnedLibrary]) -> bool {
     pinned.iter().any(|pin| pin.library == library)
 }
 
-/// Pinning cuDNN installs cuBLAS beside it, and the lock answers for both.
-fn came_with(copy: &LibraryCopy, pinned: &[Pinned]) -> bool {
+/// Pinning cuDNN installs cuBLAS beside it, and the lock covers both.
+fn came_with_pin(copy: &LibraryCopy, pinned: &[PinnedLibrary]) -> bool {
     pinned.iter().any(|pin| copy.is_in(&pin.folder))
 }
 
@@ -129,4 +133,19 @@ fn came_with(copy: &LibraryCopy, pinned: &[Pinned]) -> bool {
 fn is_plain(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-+!~:^".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_a_path_or_a_url_is_not_a_plain_name() {
+        for word in ["nvidia-nccl-cu12", "1:2.27.7-1+cuda12.9"] {
+            assert!(is_plain(word), "{word}");
+        }
+        for word in ["", "--pre", "./wheel", "file:///wheel", "two words"] {
+            assert!(!is_plain(word), "{word}");
+        }
+    }
 }

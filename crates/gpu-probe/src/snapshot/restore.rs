@@ -1,32 +1,33 @@
-//! Puts drifted libraries back where pip can, and else says how to.
+//! Puts drifted libraries back where pip can, and otherwise says what to run.
 
-use std::{path::Path, process::Command};
+use std::{ffi::OsStr, path::Path};
 
 use gpu_core::{Error, Result, join};
 
 use super::{
-    Recorded, Snapshot,
-    drift::{self, Cause, Drift},
+    RecordedCopy, Snapshot,
+    drift::{self, CopyDrift, DriftCause},
 };
 use crate::{
-    libraries::{Manager, Owner},
-    pinned::Pinned,
+    libraries::{Owner, PackageManager},
+    pinned::PinnedLibrary,
     prober::Prober,
 };
 
-/// Without the last, pip does nothing when another package has overwritten or removed the files.
-const PIP_INSTALL: [&str; 5] = ["-m", "pip", "install", "--no-deps", "--force-reinstall"];
+/// Without `--force-reinstall`, pip does nothing when another package has overwritten the files.
+const PIP_INSTALL: &str = "-m pip install --no-deps --force-reinstall";
 
 /// Lets pip write to an externally managed Python (PEP 668), where it had put the recorded copy.
 /// Older pips refuse the flag of this name, but ignore the variable.
 const ALLOW_MANAGED: &str = "PIP_BREAK_SYSTEM_PACKAGES";
 
-/// Prints which of the interpreter's two places to install is the folder that it is given.
-const WHICH_SITE: &str = "
+/// Prints the flag that makes pip install into the given folder, and fails if there is none.
+/// Without `--no-user`, pip turns to the user's folder when it cannot write to its own.
+const PRINT_SITE_FLAG: &str = "
 import os, site, sys, sysconfig
-places = [('own', sysconfig.get_path(kind)) for kind in ('purelib', 'platlib')]
-places.append(('user', site.getusersitepackages()))
-print(next(name for name, folder in places if os.path.realpath(folder) == sys.argv[1]))
+places = [('--no-user', sysconfig.get_path(kind)) for kind in ('purelib', 'platlib')]
+places.append(('--user', site.getusersitepackages()))
+print(next(flag for flag, folder in places if os.path.realpath(folder) == sys.argv[1]))
 ";
 
 impl Snapshot {
@@ -35,114 +36,109 @@ impl Snapshot {
     pub fn restore(
         &self,
         prober: &Prober,
-        pinned: &[Pinned],
+        pinned: &[PinnedLibrary],
         mut starting: impl FnMut(&Owner),
-    ) -> Result<Vec<Recorded>> {
-        let mut drifts = self.drifts(prober, pinned)?;
+    ) -> Result<Vec<RecordedCopy>> {
+        let before = self.drifts(prober, pinned)?;
         let (mut reinstalled, mut restored) = (Vec::new(), Vec::new());
-        for Drift { was, .. } in drifts.iter().filter(|drift| drift.cause == Cause::Changed) {
-            let Some(owner) = &was.owner else { continue };
-            if !reinstalled.contains(&owner) {
-                let Some(mut pip) = pip_install(prober, owner) else { continue };
+        for drift in before.iter().filter(|drift| drift.cause == DriftCause::Changed) {
+            let Some(owner) = &drift.was.owner else { continue };
+            if !reinstalled.contains(owner) {
+                let Some(pip) = PipTarget::of(prober, owner) else { continue };
                 starting(owner);
-                run(&mut pip, owner)?;
-                reinstalled.push(owner);
+                pip.reinstall(prober, owner)?;
+                reinstalled.push(owner.clone());
             }
-            restored.push((*was).clone());
+            restored.push(drift.was.clone());
         }
-        if !restored.is_empty() {
-            drifts = self.drifts(prober, pinned)?;
-        }
+        let drifts = if restored.is_empty() { before } else { self.drifts(prober, pinned)? };
         if drifts.is_empty() {
             return Ok(restored);
         }
-        let mut remedies: Vec<_> = drifts.iter().map(|it| remedy(it, &reinstalled)).collect();
-        remedies.dedup();
-        Err(drift::report(&drifts).hint(join(remedies, "; ")))
+        let mut hints: Vec<_> = drifts.iter().map(|drift| hint(drift, &reinstalled)).collect();
+        hints.dedup();
+        Err(drift::error(&drifts).hint(join(hints, "; ")))
     }
 }
 
-/// `None` unless there is an interpreter whose pip would install into the very same folder.
-fn pip_install(prober: &Prober, owner: &Owner) -> Option<Command> {
-    let Manager::Pip { site, python: Some(python) } = &owner.manager else { return None };
-    let which = prober.command(python).args(["-c", WHICH_SITE]).arg(site).output().ok()?;
-    let mut pip = prober.command(python);
-    pip.args(PIP_INSTALL).env(ALLOW_MANAGED, "1");
-    match which.stdout.trim_ascii() {
-        // Otherwise pip turns to the user's folder when it cannot write to this one.
-        b"own" => pip.arg("--no-user").arg(requirement(owner)),
-        b"user" => pip.arg("--user").arg(requirement(owner)),
-        _ => return None,
-    };
-    Some(pip)
+/// An interpreter whose pip installs into `site` when it is given `flag`.
+struct PipTarget<'a> {
+    python: &'a Path,
+    site: &'a Path,
+    flag: &'static str,
 }
 
-fn run(pip: &mut Command, owner: &Owner) -> Result<()> {
-    let output = pip.output()?;
-    if output.status.success() {
-        return Ok(());
-    }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    let python = pip.get_program().to_string_lossy();
-    let args: Vec<_> = pip.get_args().map(|arg| arg.to_string_lossy()).collect();
-    // uv makes environments that have no pip, and Debian packages it apart from Python.
-    let hint = if complaint.contains("No module named pip") {
-        let uv = ["uv", "pip", "install", "--no-deps", "--reinstall", "--python", &python];
-        let place = match &owner.manager {
-            // uv has no `--user`.
-            Manager::Pip { site, .. } if args.contains(&"--user".into()) => {
-                typed(&["--target", &site.to_string_lossy()])
-            }
-            _ => "--break-system-packages".to_owned(),
+impl<'a> PipTarget<'a> {
+    fn of(prober: &Prober, owner: &'a Owner) -> Option<Self> {
+        let PackageManager::Pip { site, python: Some(python) } = &owner.manager else {
+            return None;
         };
-        format!("run `{} {place} {}`", typed(&uv), typed(&[&requirement(owner)]))
-    } else {
-        let words: Vec<_> = [&python].into_iter().chain(&args).map(|word| &**word).collect();
-        let command = format!("{ALLOW_MANAGED}=1 {}", typed(&words));
-        if complaint.contains("Permission denied") && !args.contains(&"--user".into()) {
-            format!("run `sudo {command}`")
-        } else {
-            format!("correct that, then run `{command}`")
+        let output = prober.command(python).args(["-c", PRINT_SITE_FLAG]).arg(site).output();
+        let printed = output.ok()?.stdout.trim_ascii().to_vec();
+        let flag = ["--user", "--no-user"].into_iter().find(|flag| printed == flag.as_bytes())?;
+        Some(Self { python, site, flag })
+    }
+
+    fn reinstall(&self, prober: &Prober, owner: &Owner) -> Result<()> {
+        let mut pip = prober.command(self.python);
+        pip.args(PIP_INSTALL.split(' ')).arg(self.flag).arg(requirement(owner));
+        let output = pip.env(ALLOW_MANAGED, "1").output()?;
+        if output.status.success() {
+            return Ok(());
         }
-    };
-    Err(Error::machine(format!("pip could not put {} {} back", owner.name, owner.version))
-        .note(complaint.trim())
-        .hint(hint))
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        Err(Error::machine(format!("pip could not put {} {} back", owner.name, owner.version))
+            .note(stderr.trim())
+            .hint(self.failure_hint(owner, &stderr)))
+    }
+
+    fn failure_hint(&self, owner: &Owner, stderr: &str) -> String {
+        let (python, package) = (quote(self.python), quote(requirement(owner)));
+        let pip = format!("{ALLOW_MANAGED}=1 {python} {PIP_INSTALL} {} {package}", self.flag);
+        let uv = format!("uv pip install --no-deps --reinstall --python {python}");
+        // uv makes environments that have no pip, and Debian packages pip apart from Python.
+        let lacks_pip = stderr.contains("No module named pip");
+        match self.flag {
+            // uv has no `--user`.
+            "--user" if lacks_pip => format!("run `{uv} --target {} {package}`", quote(self.site)),
+            _ if lacks_pip => format!("run `{uv} --break-system-packages {package}`"),
+            "--no-user" if stderr.contains("Permission denied") => format!("run `sudo {pip}`"),
+            _ => format!("correct that, then run `{pip}`"),
+        }
+    }
 }
 
-fn remedy(Drift { was, cause, .. }: &Drift<'_>, reinstalled: &[&Owner]) -> String {
-    let folder = was.path.parent().unwrap_or(Path::new("/")).display();
-    match (cause, &was.owner) {
-        (Cause::Displaced, _) => {
-            format!("remove the other copy, or put {folder} first in LD_LIBRARY_PATH")
-        }
-        (Cause::Changed, Some(owner)) if reinstalled.contains(&owner) => {
+/// What the user can do about drift that is still there after pip has run.
+fn hint(CopyDrift { was, cause, .. }: &CopyDrift, reinstalled: &[Owner]) -> String {
+    if *cause == DriftCause::Displaced {
+        let folder = was.folder().display();
+        return format!("remove the other copy, or put {folder} first in LD_LIBRARY_PATH");
+    }
+    match &was.owner {
+        Some(owner) if reinstalled.contains(owner) => {
             format!("check pip's sources, whose {} is not the recorded build", requirement(owner))
         }
-        (Cause::Changed, Some(owner)) => format!("run `{}`", install_command(owner)),
-        (Cause::Changed, None) => {
-            format!("put {} back by hand, since no package owned it", was.path.display())
-        }
+        Some(owner) => format!("run `{}`", install_command(owner)),
+        None => format!("put {} back by hand, since no package owned it", was.path.display()),
     }
 }
 
 fn install_command(owner: &Owner) -> String {
     let Owner { name, version, manager } = owner;
     match manager {
-        Manager::Pip { site, .. } => {
-            let target = ["--upgrade", "--target", &site.to_string_lossy(), &requirement(owner)];
-            typed(&[&["python3"][..], &PIP_INSTALL, &target].concat())
+        PackageManager::Pip { site, .. } => {
+            let package = quote(requirement(owner));
+            format!("python3 {PIP_INSTALL} --upgrade --target {} {package}", quote(site))
         }
-        Manager::Conda { prefix, build } => {
-            let conda = ["conda", "install", "--no-deps", "--force-reinstall", "--prefix"];
-            let spec = format!("{name}={version}={build}");
-            typed(&[&conda[..], &[&prefix.to_string_lossy(), &spec]].concat())
+        PackageManager::Conda { prefix, build } => {
+            let (prefix, package) = (quote(prefix), quote(format!("{name}={version}={build}")));
+            format!("conda install --no-deps --force-reinstall --prefix {prefix} {package}")
         }
-        Manager::Dpkg => {
-            let apt = ["sudo", "apt-get", "install", "--reinstall", "--allow-downgrades"];
-            typed(&[&apt[..], &[&format!("{name}={version}")]].concat())
+        PackageManager::Dpkg => {
+            let package = quote(format!("{name}={version}"));
+            format!("sudo apt-get install --reinstall --allow-downgrades {package}")
         }
-        Manager::Rpm => typed(&["sudo", "dnf", "install", &format!("{name}-{version}")]),
+        PackageManager::Rpm => format!("sudo dnf install {}", quote(format!("{name}-{version}"))),
     }
 }
 
@@ -150,8 +146,41 @@ fn requirement(owner: &Owner) -> String {
     format!("{}=={}", owner.name, owner.version)
 }
 
-/// The words as they are typed into a shell.
-fn typed(words: &[&str]) -> String {
-    // The only failure is a NUL, which no name or path has.
-    shlex::try_join(words.iter().copied()).unwrap_or_else(|_| words.join(" "))
+/// One word as it is typed into a shell. Only a NUL cannot be quoted, and no name or path has one.
+fn quote(word: impl AsRef<OsStr>) -> String {
+    shlex::try_quote(&word.as_ref().to_string_lossy()).unwrap_or_default().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failure_hint(flag: &'static str, stderr: &str) -> String {
+        let (python, site) = (Path::new("python3"), Path::new("/my site"));
+        let manager = PackageManager::Pip { site: site.into(), python: Some(python.into()) };
+        let owner = Owner { name: "nccl".into(), version: "2".into(), manager };
+        PipTarget { python, site, flag }.failure_hint(&owner, stderr)
+    }
+
+    #[test]
+    fn only_the_interpreters_own_folder_calls_for_sudo() {
+        let denied = "OSError: [Errno 13] Permission denied: 'nvidia'";
+        let pip = "PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-deps --force-reinstall";
+        assert_eq!(
+            failure_hint("--no-user", denied),
+            format!("run `sudo {pip} --no-user 'nccl==2'`")
+        );
+        assert_eq!(
+            failure_hint("--user", denied),
+            format!("correct that, then run `{pip} --user 'nccl==2'`")
+        );
+    }
+
+    #[test]
+    fn without_pip_the_hint_is_uv_for_the_same_folder() {
+        let hint = |flag| failure_hint(flag, "python3: No module named pip");
+        let uv = "uv pip install --no-deps --reinstall --python python3";
+        assert_eq!(hint("--no-user"), format!("run `{uv} --break-system-packages 'nccl==2'`"));
+        assert_eq!(hint("--user"), format!("run `{uv} --target '/my site' 'nccl==2'`"));
+    }
 }

@@ -127,7 +127,7 @@ impl Wheel<'_> {
     pub(crate) fn unpack(&self, site: &Path) {
         let Self { name, version, .. } = self;
         let info = format!("{}.dist-info", self.stem());
-        let requires = self.requires.iter().map(|it| format!("Requires-Dist: {it}\n"));
+        let requires = self.requires.iter().map(|package| format!("Requires-Dist: {package}\n"));
         let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n");
         let mut files = vec![
             write(&site.join(&info).join("METADATA"), &(metadata + &String::from_iter(requires))),
@@ -150,12 +150,12 @@ impl Wheel<'_> {
 
     /// Writes the `.whl` file into `folder`, for pip's `--find-links`.
     pub(crate) fn pack(&self, python: &Path, folder: &Path) {
-        let stage = folder.join(self.stem());
-        self.unpack(&stage);
-        let contents = fs::read_dir(&stage).unwrap().map(|entry| entry.unwrap().path());
+        let unpacked = folder.join(self.stem());
+        self.unpack(&unpacked);
+        let contents = fs::read_dir(&unpacked).unwrap().map(|entry| entry.unwrap().path());
         let wheel = folder.join(format!("{}-py3-none-any.whl", self.stem()));
         run(Command::new(python).args(["-m", "zipfile", "--create"]).arg(wheel).args(contents));
-        fs::remove_dir_all(stage).unwrap();
+        fs::remove_dir_all(unpacked).unwrap();
     }
 
     fn stem(&self) -> String {

@@ -123,7 +123,7 @@ fn a_hung_library_does_not_outlive_the_command() {
 
 fn a_child_that_cannot_start_is_an_error() {
     let sandbox = Sandbox::new();
-    let prober = Prober::new(sandbox.path("missing"), ["__probe"]);
+    let prober = Prober::new(sandbox.path("missing"), &["__probe"]);
     let error = sandbox.machine_error(Libraries::probe(&prober, &[]));
     assert_has(&error, "the search for libraries could not be probed");
 }

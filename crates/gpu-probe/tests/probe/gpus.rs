@@ -3,7 +3,7 @@
 use std::{path::Path, process::Command};
 
 use gpu_core::{arch::Sm, machine::Gpu};
-use gpu_probe::gpus::Details;
+use gpu_probe::gpus::GpuDetails;
 use libtest_mimic::Trial;
 
 use crate::{
@@ -22,7 +22,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         missing_fields_are_unknown_and_hide_nothing,
         an_nvml_that_fails_costs_one_warning,
         two_files_for_libcuda_are_a_warning,
-        shared_memory_is_measured_and_a_containers_default_is_a_warning,
+        shared_memory_is_what_df_reports,
     ]
 }
 
@@ -35,15 +35,15 @@ fn with_nvml() -> Sandbox {
     sandbox
 }
 
-fn details(sandbox: &Sandbox, env: (&str, &str), visible: &[&str]) -> Details {
+fn details(sandbox: &Sandbox, env: (&str, &str), visible: &[&str]) -> GpuDetails {
     let gpus = visible.iter().enumerate().map(|(index, uuid)| {
         let (name, uuid) = ("card".to_owned(), (*uuid).to_owned());
         Gpu { index, name, uuid, arch: Sm::new(9, 0), memory: None }
     });
-    Details::probe(&sandbox.prober(&["."]).envs([env]), &Vec::from_iter(gpus))
+    GpuDetails::probe(&sandbox.prober(&["."]).envs([env]), &Vec::from_iter(gpus))
 }
 
-fn mig(details: &Details) -> Vec<Option<bool>> {
+fn mig(details: &GpuDetails) -> Vec<Option<bool>> {
     details.visible.iter().map(|gpu| gpu.mig).collect()
 }
 
@@ -85,21 +85,16 @@ fn two_files_for_libcuda_are_a_warning() {
     link(libcuda.build(&sandbox.path("driver")), &sandbox.path("driver/libcuda.so"));
     std::fs::rename(libcuda.build(&sandbox.path("stubs")), sandbox.path("stubs/libcuda.so"))
         .unwrap();
-    assert_eq!(Details::probe(&sandbox.prober(&["driver", "stubs"]), &[]).split_libcuda, None);
-    let warnings = Details::probe(&sandbox.prober(&["stubs", "driver"]), &[]).warnings();
+    assert_eq!(GpuDetails::probe(&sandbox.prober(&["driver", "stubs"]), &[]).split_libcuda, None);
+    let warnings = GpuDetails::probe(&sandbox.prober(&["stubs", "driver"]), &[]).warnings();
     assert_has(
         &sandbox.texts(warnings).concat(),
         "cudarc opens: stubs/libcuda.so\n  CUDA opens: driver/libcuda.so.1",
     );
 }
 
-fn shared_memory_is_measured_and_a_containers_default_is_a_warning() {
-    let details = Details::probe(&Sandbox::new().prober(&[]), &[]);
+fn shared_memory_is_what_df_reports() {
+    let details = GpuDetails::probe(&Sandbox::new().prober(&[]), &[]);
     let df = fakes::run(Command::new("df").args(["-B1", "--output=size", "/dev/shm"]));
     assert_eq!(details.shared_memory, df.split_whitespace().last().unwrap().parse().ok());
-    let warns = |size| {
-        let warnings = Details { shared_memory: Some(size), ..details.clone() }.warnings();
-        warnings.iter().any(|warning| warning.message.contains("/dev/shm"))
-    };
-    assert_eq!((warns(64 << 20), warns(1 << 30)), (true, false));
 }

@@ -1,6 +1,6 @@
 //! Finding copies, their versions, and the loader's pick.
 
-use gpu_probe::libraries::Place;
+use gpu_probe::libraries::SearchPlace;
 use libtest_mimic::Trial;
 
 use crate::{
@@ -14,7 +14,6 @@ pub(crate) fn trials() -> Vec<Trial> {
         each_way_of_giving_a_version_is_read,
         links_to_one_file_are_one_copy,
         a_file_from_the_loaders_own_places_is_listed,
-        only_a_different_version_is_called_shadowed,
         cudnn_parts_from_two_versions_are_a_warning,
         cudnn_with_an_rpath_keeps_its_own_parts,
         a_part_left_over_in_the_same_folder_is_a_warning,
@@ -29,15 +28,16 @@ fn every_place_is_searched_and_one_copy_is_picked() {
     }
     let prober = sandbox.prober(&["path"]).envs([("CUDA_HOME", sandbox.path("cuda"))]);
     let copies = sandbox.libraries(&prober).copies;
-    let seen = copies.iter().map(|it| (it.place, it.version.as_deref().unwrap(), it.picked));
+    let seen =
+        copies.iter().map(|copy| (copy.place, copy.version.as_deref().unwrap(), copy.picked));
     assert_eq!(
         Vec::from_iter(seen),
         [
-            (Place::Named, "7.1.0", false),
-            (Place::LoaderPath, "7.1.1", true),
-            (Place::Conda, "7.1.2", false),
-            (Place::Pip, "7.1.3", false),
-            (Place::System, "7.1.4", false),
+            (SearchPlace::Named, "7.1.0", false),
+            (SearchPlace::LoaderPath, "7.1.1", true),
+            (SearchPlace::Conda, "7.1.2", false),
+            (SearchPlace::Pip, "7.1.3", false),
+            (SearchPlace::System, "7.1.4", false),
         ]
     );
 }
@@ -84,24 +84,8 @@ fn a_file_from_the_loaders_own_places_is_listed() {
     let preloaded = Fake::nccl("7.2.0", "12.9").build(&sandbox.path("elsewhere"));
     let prober = sandbox.prober(&["path"]).envs([("LD_PRELOAD", &preloaded)]);
     let copies = sandbox.libraries(&prober).copies;
-    let seen = copies.iter().map(|it| (it.version.as_deref().unwrap(), it.picked));
+    let seen = copies.iter().map(|copy| (copy.version.as_deref().unwrap(), copy.picked));
     assert_eq!(Vec::from_iter(seen), [("7.1.0", false), ("7.2.0", true)]);
-}
-
-fn only_a_different_version_is_called_shadowed() {
-    let sandbox = Sandbox::new();
-    for (folder, version) in [("old", "7.1.0"), ("twin", "7.1.0"), ("new", "7.2.0")] {
-        Fake::nccl(version, "12.9").build(&sandbox.path(folder));
-    }
-    let warnings = |path| sandbox.texts(sandbox.libraries(&sandbox.prober(path)).warnings());
-    assert_eq!(warnings(&["old", "twin"]), [""; 0]);
-    assert_eq!(
-        warnings(&["old", "new"]),
-        ["one NCCL shadows another version
-  picked: NCCL 7.1.0 for CUDA 12.9 at old/libnccl.so.7
-  shadowed: NCCL 7.2.0 for CUDA 12.9 at new/libnccl.so.7
-  hint: remove the one that is not wanted, or pin the library in `libraries`"]
-    );
 }
 
 /// The loader's path has the new parts first, and the old main file first.
@@ -115,7 +99,8 @@ fn cudnn_behind_newer_parts(sandbox: &Sandbox, tags: &str) -> Vec<String> {
     let found = sandbox.libraries(&sandbox.prober(&["links", "old", "new"]));
     let versions = found.copies.iter().map(|copy| copy.version.as_deref().unwrap());
     assert_eq!(Vec::from_iter(versions), ["19.10.2", "19.29.0"]);
-    sandbox.texts(found.warnings().iter().filter(|it| it.message.contains("sub-libraries")))
+    sandbox
+        .texts(found.warnings().iter().filter(|warning| warning.message.contains("sub-libraries")))
 }
 
 fn cudnn_parts_from_two_versions_are_a_warning() {

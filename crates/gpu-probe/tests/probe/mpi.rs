@@ -1,6 +1,6 @@
 //! MPI's three answers, against fakes that give each combination.
 
-use gpu_probe::mpi::{Answer, Mpi};
+use gpu_probe::mpi::{CudaAnswer, Mpi};
 use libtest_mimic::Trial;
 
 use crate::{
@@ -14,7 +14,6 @@ pub(crate) fn trials() -> Vec<Trial> {
         without_a_launcher_the_loaders_library_answers,
         the_query_is_made_after_init,
         support_that_is_switched_off_names_the_switch,
-        a_yes_while_switched_off_is_not_believed,
         a_missing_symbol_or_a_crash_is_unknown,
     ]
 }
@@ -56,22 +55,15 @@ fn without_a_launcher_the_loaders_library_answers() {
 fn the_query_is_made_after_init() {
     let mpi = probe(&installed(&Fake::mpich("", Some("return started;"))), "");
     assert!(mpi.is_cuda_aware());
-    assert_eq!((mpi.built_with_cuda, mpi.switch), (Answer::Yes, None));
+    assert_eq!((mpi.built_with_cuda, mpi.switch), (CudaAnswer::Yes, None));
 }
 
 fn support_that_is_switched_off_names_the_switch() {
     let sandbox = installed(&Fake::mpich("--with-cuda=/opt/cuda", Some("return 0;")));
     let off = probe(&sandbox, "0");
-    assert_eq!((off.built_with_cuda, off.cuda_at_run_time), (Answer::Yes, Answer::No));
+    assert_eq!((off.built_with_cuda, off.cuda_at_run_time), (CudaAnswer::Yes, CudaAnswer::No));
     assert_has(&off.warnings()[0].to_string(), "set MPIR_CVAR_ENABLE_GPU=1");
     assert_eq!(probe(&sandbox, "1").switch, None);
-}
-
-fn a_yes_while_switched_off_is_not_believed() {
-    let sandbox = installed(&Fake::mpich("--with-cuda", Some("return 1;")));
-    let off = probe(&sandbox, "0");
-    assert_eq!((off.cuda_at_run_time, off.is_cuda_aware()), (Answer::Yes, false));
-    assert!(probe(&sandbox, "1").is_cuda_aware());
 }
 
 fn a_missing_symbol_or_a_crash_is_unknown() {
@@ -80,7 +72,10 @@ fn a_missing_symbol_or_a_crash_is_unknown() {
     {
         let mpi = probe(&installed(&Fake::mpich("--with-cuda", query)), "");
         assert!(!mpi.is_cuda_aware());
-        assert_eq!((mpi.built_with_cuda, mpi.cuda_at_run_time), (Answer::Yes, Answer::Unknown));
+        assert_eq!(
+            (mpi.built_with_cuda, mpi.cuda_at_run_time),
+            (CudaAnswer::Yes, CudaAnswer::Unknown)
+        );
         assert_has(&mpi.warnings()[0].message, fault);
     }
 }

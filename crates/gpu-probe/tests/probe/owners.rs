@@ -1,6 +1,6 @@
 //! Which package owns a copy, and the command that would put it back.
 
-use gpu_probe::{Prober, libraries::Manager, snapshot::Snapshot};
+use gpu_probe::{Prober, libraries::PackageManager, snapshot::Snapshot};
 use libtest_mimic::Trial;
 
 use crate::{
@@ -41,7 +41,10 @@ fn pip_owns_a_wheels_copy_even_if_it_aborts() {
     fakes::script(&python, "");
     let owner = sandbox.only_copy(&sandbox.prober(&[])).owner.unwrap();
     assert_eq!(owner.to_string(), "pip nvidia-nccl-cu12 7.1.0");
-    assert_eq!(owner.manager, Manager::Pip { site: sandbox.path(SITE), python: Some(python) });
+    assert_eq!(
+        owner.manager,
+        PackageManager::Pip { site: sandbox.path(SITE), python: Some(python) }
+    );
 }
 
 fn of_two_wheels_with_one_file_the_one_that_wrote_it_owns_it() {

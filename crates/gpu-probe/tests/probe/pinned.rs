@@ -1,6 +1,6 @@
 //! The check of the libraries that the lock pins.
 
-use gpu_probe::pinned::{Pinned, check_pinned};
+use gpu_probe::pinned::{PinnedLibrary, check_pinned};
 use libtest_mimic::Trial;
 
 use crate::{
@@ -18,9 +18,9 @@ pub(crate) fn trials() -> Vec<Trial> {
 }
 
 /// In the folder `store`.
-pub(crate) fn pin(sandbox: &Sandbox, key: &str, version: &str) -> [Pinned; 1] {
+pub(crate) fn pin(sandbox: &Sandbox, key: &str, version: &str) -> [PinnedLibrary; 1] {
     let (library, version) = (key.parse().unwrap(), version.to_owned());
-    [Pinned { library, version, folder: sandbox.path("store") }]
+    [PinnedLibrary { library, version, folder: sandbox.path("store") }]
 }
 
 fn a_pinned_library_passes_only_when_the_loader_picks_it() {

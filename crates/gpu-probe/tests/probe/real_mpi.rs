@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::Path};
 
 use gpu_probe::{
     Prober,
-    mpi::{Answer, Mpi, World},
+    mpi::{CudaAnswer, Mpi, MpiWorld},
 };
 use libtest_mimic::Trial;
 
@@ -42,7 +42,7 @@ fn open_mpi_is_built_with_cuda_and_switched_off() {
     let prober = prober("GPU_TEST_OPENMPI");
     let mpi = probe(&prober);
     assert_eq!(mpi.implementation.as_deref(), Some("Open MPI"));
-    assert_eq!((mpi.built_with_cuda, mpi.is_cuda_aware()), (Answer::Yes, false));
+    assert_eq!((mpi.built_with_cuda, mpi.is_cuda_aware()), (CudaAnswer::Yes, false));
     let switch = mpi.switch.unwrap();
     assert_eq!(probe(&prober.envs(switch.split_once('='))).switch, None);
 }
@@ -50,7 +50,7 @@ fn open_mpi_is_built_with_cuda_and_switched_off() {
 fn mpich_is_built_without_cuda() {
     let mpi = probe(&prober("GPU_TEST_MPICH"));
     assert_eq!(mpi.implementation.as_deref(), Some("MPICH"));
-    assert_eq!((mpi.built_with_cuda, mpi.cuda_at_run_time), (Answer::No, Answer::No));
+    assert_eq!((mpi.built_with_cuda, mpi.cuda_at_run_time), (CudaAnswer::No, CudaAnswer::No));
     assert_eq!(mpi.switch, None);
 }
 
@@ -72,7 +72,7 @@ fn exchange(prefix: &str) {
     let output = fakes::run(mpirun.arg("__rank").arg(&mpi.library));
     let mut done: Vec<_> = output.lines().filter(|line| line.ends_with("is done")).collect();
     done.sort_unstable();
-    let cuda = mpi.cuda_at_run_time == Answer::Yes;
+    let cuda = mpi.cuda_at_run_time == CudaAnswer::Yes;
     assert_eq!(done, [0, 1].map(|rank| format!("rank {rank} with CUDA {cuda} is done")));
 }
 
@@ -80,13 +80,14 @@ fn exchange(prefix: &str) {
 pub(crate) fn rank(library: &Path) {
     assert_eq!(std::env::var("FORWARDED").unwrap(), AWKWARD);
     assert_eq!(std::env::var("LD_LIBRARY_PATH").unwrap(), LOADER_PATH);
-    let world = World::init(library).unwrap();
-    assert!(World::init(library).is_err());
+    let world = MpiWorld::init(library).unwrap();
+    assert!(MpiWorld::init(library).is_err());
     assert_eq!(world.size(), 2);
     let (rank, peer) = (world.rank(), 1 - world.rank());
 
     // Large enough that it is not sent eagerly, and of another length each way.
-    let message = |rank: usize| Vec::from_iter((0..300_000 + rank).map(|it| (it + rank) as u8));
+    let message =
+        |rank: usize| Vec::from_iter((0..300_000 + rank).map(|index| (index + rank) as u8));
     let mut received = vec![0; 400_000];
     let count = world.sendrecv(peer, &message(rank), &mut received).unwrap();
     assert!(received[..count] == message(peer));

@@ -1,4 +1,4 @@
-//! A folder to build a pretended machine in, and a prober that looks there.
+//! A folder to build a fake machine in, and a prober that looks there.
 
 use std::{
     ffi::OsString,
@@ -70,7 +70,7 @@ impl Sandbox {
 }
 
 pub(crate) fn own_prober() -> Prober {
-    Prober::new(this_program(), ["__probe"])
+    Prober::new(this_program(), &["__probe"])
 }
 
 pub(crate) fn this_program() -> PathBuf {

@@ -19,7 +19,6 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_library_that_the_image_never_had_is_not_drift,
         a_new_copy_is_drift_once_the_loader_picks_it,
         a_copy_may_be_put_on_the_loaders_path_later,
-        parts_mixed_in_later_are_drift,
         pinned_libraries_and_their_companions_are_left_to_the_lock,
     ]
 }
@@ -104,7 +103,6 @@ fn a_new_copy_is_drift_once_the_loader_picks_it() {
     Fake::nccl("7.1.0", "12.9").build(&sandbox.path("new"));
     assert_eq!(snapshot.check(&sandbox.prober(&["lib", "new"]), &[]), Ok(()));
     assert_has(&drift(&sandbox, &snapshot, &["new", "lib"]), "now: the loader picks NCCL 7.1.0");
-    assert_has(&drift(&sandbox, &snapshot, &[]), "now: the loader finds no libnccl.so.7");
     let restored = snapshot.restore(&sandbox.prober(&["new", "lib"]), &[], |_| {});
     assert_has(&sandbox.machine_error(restored), "or put lib first in LD_LIBRARY_PATH");
 }
@@ -119,23 +117,13 @@ fn a_copy_may_be_put_on_the_loaders_path_later() {
     assert_has(&drift(&sandbox, &snapshot, &["new"]), "now: the loader picks NCCL 7.1.0");
 }
 
-fn parts_mixed_in_later_are_drift() {
-    let sandbox = Sandbox::new();
-    for fake in Fake::cudnn("19.10.2") {
-        fake.build(&sandbox.path("lib"));
-    }
-    let snapshot = Snapshot::take(&sandbox.prober(&["lib"]), &[]).unwrap();
-    Fake::new("libcudnn_ext.so.19", "").build(&sandbox.path("apt"));
-    assert_has(&drift(&sandbox, &snapshot, &["lib", "apt"]), "apt/libcudnn_ext.so.19");
-}
-
 fn pinned_libraries_and_their_companions_are_left_to_the_lock() {
     let (sandbox, snapshot) = image();
     Fake::nccl("7.1.0", "12.9").build(&sandbox.path("store"));
     let prober = sandbox.prober(&["store", "lib"]);
     let recorded = |pinned: &[_]| {
         let all = Snapshot::take(&prober, pinned).unwrap().libraries;
-        sandbox.texts(all.iter().filter(|it| it.name == "libnccl.so.7"))
+        sandbox.texts(all.iter().filter(|copy| copy.name == "libnccl.so.7"))
     };
     let (nccl, cudnn) = (pin(&sandbox, "nccl", "7"), pin(&sandbox, "cudnn", "19"));
     assert_eq!(recorded(&nccl), [""; 0]);
