@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use gpu_core::{Error, Result, arch::Sm, config::List, did_you_mean, version::Version};
+use gpu_core::{Error, Result, arch::Sm, config::List, version::Version};
 use serde::{Deserialize, Serialize};
 
-use super::{CommandName, Env, Line, Script, Timeout};
+use super::{
+    suite::{CommandName, Suite},
+    values::{Env, Line, Script, Timeout},
+};
 
 /// Serialises as its settings alone, since a job has one value of each axis.
 #[derive(Debug, Clone, Deserialize, Serialize)]
@@ -116,43 +119,5 @@ pub(crate) enum Tool {
 impl fmt::Display for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(tag = "suite", rename_all = "lowercase")]
-pub(crate) enum Suite {
-    Smoke,
-    Mpi,
-    Sanitize,
-    Command { name: CommandName, script: Script },
-}
-
-impl Suite {
-    pub(crate) const BUILT_IN: [Self; 3] = [Self::Smoke, Self::Mpi, Self::Sanitize];
-
-    pub(crate) fn name(&self) -> &str {
-        match self {
-            Self::Smoke => "smoke",
-            Self::Mpi => "mpi",
-            Self::Sanitize => "sanitize",
-            Self::Command { name, .. } => name,
-        }
-    }
-
-    fn find(typed: &str, commands: &BTreeMap<CommandName, Script>) -> Result<Self> {
-        let commands = commands.clone().into_iter();
-        let commands = commands.map(|(name, script)| Self::Command { name, script });
-        let known: Vec<_> = Self::BUILT_IN.into_iter().chain(commands).collect();
-        known.iter().find(|suite| suite.name() == typed).cloned().ok_or_else(|| {
-            Error::input(format!("unknown suite `{typed}`"))
-                .hint(did_you_mean(typed, known.iter().map(Self::name)))
-        })
-    }
-}
-
-impl fmt::Display for Suite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }

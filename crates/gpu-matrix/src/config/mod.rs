@@ -2,6 +2,7 @@
 
 mod entry;
 mod runner;
+mod suite;
 mod values;
 
 use std::collections::BTreeMap;
@@ -13,9 +14,10 @@ use gpu_core::{
 use serde::Deserialize;
 
 pub(crate) use self::{
-    entry::{Drift, Entry, Exclusion, Suite},
+    entry::{Drift, Entry, Exclusion},
     runner::{Runner, Runners},
-    values::{CommandName, Cron, Env, Line, Script, Timeout},
+    suite::{CommandName, Suite},
+    values::{Cron, Env, Line, Script, Timeout},
 };
 
 pub(crate) const TABLE: &str = "workspace.metadata.gpu.matrix";

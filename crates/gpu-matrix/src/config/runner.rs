@@ -11,7 +11,7 @@ use serde::{
     },
 };
 
-use super::Line;
+use super::values::Line;
 
 /// Has labels, a group or both.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

@@ -1,11 +1,9 @@
 //! The config's small values, each checked as it is read so that an error has its line.
 
-use std::{collections::BTreeMap, fmt, ops::Deref};
+use std::collections::BTreeMap;
 
 use gpu_core::{Error, Result, flags::is_identifier, vars};
 use serde::{Deserialize, Serialize};
-
-use super::Suite;
 
 /// Declares a string that has passed its `TryFrom<String>`.
 macro_rules! checked_text {
@@ -15,7 +13,7 @@ macro_rules! checked_text {
         #[serde(try_from = "String")]
         pub(crate) struct $name(String);
 
-        impl Deref for $name {
+        impl std::ops::Deref for $name {
             type Target = str;
 
             fn deref(&self) -> &str {
@@ -23,13 +21,14 @@ macro_rules! checked_text {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.write_str(self)
             }
         }
     };
 }
+pub(super) use checked_text;
 
 checked_text! {
     /// One line that is not blank: a label, a branch, an image.
@@ -75,28 +74,6 @@ impl TryFrom<String> for Script {
         }
         // The workflow must not depend on the line endings that git gave the manifest.
         Ok(Self(text.replace("\r\n", "\n")))
-    }
-}
-
-checked_text! {
-    /// A key of `commands`. It becomes part of the names of jobs and artifacts.
-    CommandName
-}
-
-impl TryFrom<String> for CommandName {
-    type Error = Error;
-
-    fn try_from(name: String) -> Result<Self> {
-        const LONGEST: usize = 64;
-        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
-        let refuse = |hint| Err(Error::input(format!("`{name}` cannot name a command")).hint(hint));
-        if !(1..=LONGEST).contains(&name.len()) || !name.chars().all(is_plain) {
-            return refuse(format!("use up to {LONGEST} lower-case letters, digits, `-` and `_`"));
-        }
-        if Suite::BUILT_IN.iter().any(|suite| suite.name() == name) {
-            return refuse("choose another name: that suite is built in".to_owned());
-        }
-        Ok(Self(name))
     }
 }
 

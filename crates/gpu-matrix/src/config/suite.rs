@@ -1,0 +1,68 @@
+//! What a GPU job runs: a built-in suite, or one of the user's `commands`.
+
+use std::{collections::BTreeMap, fmt};
+
+use gpu_core::{Error, Result, did_you_mean};
+use serde::{Deserialize, Serialize};
+
+use super::values::{Script, checked_text};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "suite", rename_all = "lowercase")]
+pub(crate) enum Suite {
+    Smoke,
+    Mpi,
+    Sanitize,
+    Command { name: CommandName, script: Script },
+}
+
+impl Suite {
+    pub(crate) const BUILT_IN: [Self; 3] = [Self::Smoke, Self::Mpi, Self::Sanitize];
+
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Smoke => "smoke",
+            Self::Mpi => "mpi",
+            Self::Sanitize => "sanitize",
+            Self::Command { name, .. } => name,
+        }
+    }
+
+    pub(super) fn find(typed: &str, commands: &BTreeMap<CommandName, Script>) -> Result<Self> {
+        let commands = commands.clone().into_iter();
+        let commands = commands.map(|(name, script)| Self::Command { name, script });
+        let known: Vec<_> = Self::BUILT_IN.into_iter().chain(commands).collect();
+        known.iter().find(|suite| suite.name() == typed).cloned().ok_or_else(|| {
+            Error::input(format!("unknown suite `{typed}`"))
+                .hint(did_you_mean(typed, known.iter().map(Self::name)))
+        })
+    }
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+checked_text! {
+    /// A key of `commands`. It becomes part of the names of jobs and artifacts.
+    CommandName
+}
+
+impl TryFrom<String> for CommandName {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        const LONGEST: usize = 64;
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
+        let refuse = |hint| Err(Error::input(format!("`{name}` cannot name a command")).hint(hint));
+        if !(1..=LONGEST).contains(&name.len()) || !name.chars().all(is_plain) {
+            return refuse(format!("use up to {LONGEST} lower-case letters, digits, `-` and `_`"));
+        }
+        if Suite::BUILT_IN.iter().any(|suite| suite.name() == name) {
+            return refuse("choose another name: that suite is built in".to_owned());
+        }
+        Ok(Self(name))
+    }
+}
