@@ -1,6 +1,6 @@
 //! One item of `jobs`: the axes that it multiplies, and what its jobs have in common.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use gpu_core::{Error, Result, arch::Sm, config::List, version::Version};
 use serde::{Deserialize, Serialize};
@@ -114,10 +114,4 @@ pub(crate) enum Tool {
     Initcheck,
     Synccheck,
     All,
-}
-
-impl fmt::Display for Tool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }

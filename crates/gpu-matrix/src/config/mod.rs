@@ -11,10 +11,10 @@ use gpu_core::{
     Error, Result,
     config::{List, read_key},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
-    entry::{Drift, Entry, Exclusion},
+    entry::{Entry, Exclusion},
     runner::{Runner, Runners},
     suite::{CommandName, Suite},
     values::{Cron, Env, Line, Script, Timeout},
@@ -50,7 +50,7 @@ impl Default for Config {
 }
 
 /// `pull_request_target` is absent on purpose: it gives a fork's change the repository's secrets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Trigger {
     Push,
@@ -60,8 +60,9 @@ pub(crate) enum Trigger {
 }
 
 /// The jobs that check and build.
-#[derive(Debug, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all(deserialize = "kebab-case"))]
+#[serde(expecting = "a table")]
 pub(crate) struct Cpu {
     pub runner: Runner,
     pub container: Option<Line>,

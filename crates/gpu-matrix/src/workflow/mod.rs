@@ -1,80 +1,99 @@
 //! Renders a matrix as a GitHub Actions workflow.
 //!
-//! No script holds an expression, since GitHub pastes their values in unquoted. Values reach
-//! a script through variables whose names start with `MATRIX_`.
+//! The workflow itself is in `template.yml.j2`. This file gathers the values that fill it in.
 
-mod cpu;
-mod gate;
-mod gpu;
-mod job;
+mod env;
+mod group;
+mod render;
 mod repository;
 
-use gpu_core::{Result, join};
+use gpu_core::{Result, join, lock, target::Target, vars};
+use minijinja::{Value, context, value::Serde};
 
-use self::repository::Paths;
 pub use self::repository::{DEFAULT_PATH, Repository};
+use self::{env::JobEnv, repository::Paths};
 use crate::{
-    Matrix,
+    bundle::{self, Bundle},
     check::MARKER,
-    config::{Config, TABLE, Trigger},
-    yaml::{self, Map, Node},
+    matrix::Matrix,
+    shell,
 };
 
-/// True for a pull request whose code is another repository's.
-const IS_FORK: &str = "github.event_name == 'pull_request' \
-                       && github.event.pull_request.head.repo.full_name != github.repository";
+/// Where `cargo install` puts this tool, under the home folder. Nothing else is kept there, so
+/// restoring it from the cache replaces nothing else.
+const INSTALL_ROOT: &str = ".cache/cargo-gpu-install";
+
+const CACHED_FOLDERS: &str = "\
+~/.cargo/registry
+~/.cargo/git
+~/.cache/cargo-gpu/toolkits
+~/.cache/cargo-gpu/cache
+";
 
 impl Matrix {
     /// The text of the workflow's file.
     pub fn workflow(&self, repository: &Repository<'_>) -> Result<String> {
         let paths = Paths::of(repository)?;
-        let title = |name: &str| match paths.folder() {
-            Some(folder) => format!("{name} ({folder})"),
-            None => name.to_owned(),
+        let config = &self.config;
+        let mut build_env = JobEnv::default();
+        build_env.set_all(&config.cpu.env);
+        let install_arguments = repository.install.iter().filter(|word| *word != "--locked");
+        let values = context! {
+            marker => MARKER,
+            notes => Serde(self.notes()),
+            events => Serde(&config.on),
+            branches => Serde(&config.branches),
+            schedule => Serde(&config.schedule),
+            folder => paths.folder(),
+            workflow_file => paths.workflow_from_workspace(),
+            has_alias => repository.has_alias,
+            has_default_members => repository.has_default_members,
+            install_root => INSTALL_ROOT,
+            install_arguments => join(install_arguments.map(|word| shell::quote(word)), " "),
+            cache => self.cache_values(repository, &paths),
+            cpu => Serde(&config.cpu),
+            default_toolkit => self.default_toolkit.to_string(),
+            check_env => Serde(self.check_env()),
+            build_env => Serde(build_env),
+            bundles => self.bundles.iter().map(bundle_values).collect::<Value>(),
+            gpu_groups => Serde(group::group_jobs(&self.jobs)),
+            pins_libraries => self.pins_libraries,
         };
-        let cpu_jobs = cpu::jobs(self, repository, &paths);
-        let gpu_jobs = gpu::jobs(self, &paths);
-        let gpu_ids: Vec<_> = gpu_jobs.iter().map(|(id, _)| id.as_str()).collect();
-        let gate = gate::job(yaml::text(&title("GPU result")), &self.config.cpu.runner, &gpu_ids);
-        let jobs = cpu::IDS.map(str::to_owned).into_iter().zip(cpu_jobs).chain(gpu_jobs);
-        let jobs = jobs.fold(Map::new(), |jobs, (id, job)| jobs.set(&id, job)).set("result", gate);
-
-        // `workflow_ref` holds the file and the branch. The event keeps a push from cancelling
-        // a scheduled run.
-        let concurrency = Map::new()
-            .set("group", "${{ github.workflow_ref }}-${{ github.event_name }}")
-            .set("cancel-in-progress", Node::bare(true));
-        // A container's default shell is `sh`, and only a named `bash` gets `pipefail`.
-        let defaults = Map::new().set("run", Map::new().set("shell", "bash"));
-        let workflow = Map::new()
-            // GitHub allows no expression here, so none can stand for `${{`.
-            .set("name", title("GPU").replace('$', ""))
-            .set("on", triggers(&self.config))
-            .set("permissions", Map::new().set("contents", "read"))
-            .set("concurrency", concurrency)
-            .set("defaults", defaults)
-            .set("jobs", jobs);
-        Ok(format!("{}\n{}", self.header(), workflow.to_document()))
+        Ok(render::render(values).expect("the built-in template renders with any values"))
     }
 
-    fn header(&self) -> String {
-        let notes = self.notes().iter().map(|note| format!("# Note: {note}.\n"));
-        format!(
-            "{MARKER} Do not edit it: change gpu.lock or\n\
-             # [{TABLE}] in Cargo.toml, and run the command again.\n{}",
-            join(notes, "")
-        )
+    fn check_env(&self) -> JobEnv {
+        let mut env = JobEnv::default();
+        let targets = bundle::targets(&self.locked_archs, self.default_toolkit);
+        // Plain cargo must also leave out the archs that this toolkit lacks, so a flag will not do.
+        if targets != self.locked_archs && !targets.is_empty() {
+            env.set(vars::ARCH, &arch_list(&targets));
+        }
+        env.set_all(&self.config.cpu.env);
+        env
+    }
+
+    fn cache_values(&self, repository: &Repository<'_>, paths: &Paths<'_>) -> Value {
+        let mut folders = CACHED_FOLDERS.to_owned();
+        if self.config.cpu.install.is_none() && !repository.has_alias {
+            folders += &format!("~/{INSTALL_ROOT}\n");
+        }
+        folders += &format!("{}\n", paths.workspace_pattern("target"));
+        // The workflow's own file is in the key, since it names the tool, features and profile.
+        let key_files = [
+            paths.workspace_pattern("Cargo.lock"),
+            paths.workspace_pattern(lock::FILE_NAME),
+            paths.workflow_pattern(),
+        ];
+        let quoted = key_files.map(|file| format!("'{}'", file.replace('\'', "''")));
+        context! { paths => folders, key_files => quoted.join(", ") }
     }
 }
 
-fn triggers(config: &Config) -> Map {
-    let branches = Node::list(config.branches.iter().map(|branch| &**branch)).inline();
-    let crons = config.schedule.iter().map(|cron| Map::new().set("cron", &**cron));
-    let on = |trigger| config.on.contains(&trigger).then(|| Node::bare(""));
-    Map::new()
-        .set_some("push", on(Trigger::Push).map(|_| Map::new().set("branches", branches)))
-        .set_some("pull_request", on(Trigger::PullRequest))
-        .set_some("merge_group", on(Trigger::MergeGroup))
-        .set_some("workflow_dispatch", on(Trigger::WorkflowDispatch))
-        .set_some("schedule", (!config.schedule.is_empty()).then(|| Node::list(crons)))
+fn bundle_values(bundle: &Bundle) -> Value {
+    context! { archs => arch_list(&bundle.archs), ..Serde(bundle) }
+}
+
+fn arch_list(targets: &[Target]) -> String {
+    join(targets.iter().map(|target| target.bare()), ",")
 }

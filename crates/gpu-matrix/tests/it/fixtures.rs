@@ -25,8 +25,10 @@ pub(crate) const AWKWARD_LINES: [&str; 14] = [
     "a;b && c > d",
 ];
 
-pub(crate) const AWKWARD_VALUES: [&str; 7] = [
+pub(crate) const AWKWARD_VALUES: [&str; 9] = [
     "",
+    "<< template >> {% syntax %}",
+    "ends in\na wide space\u{2003}",
     "null",
     "two\nlines",
     " indented\n\n",
