@@ -35,6 +35,7 @@ jobs:
             ~/.cargo/registry
             ~/.cargo/git
             ~/.cache/cargo-gpu/toolkits
+            ~/.cache/cargo-gpu/compilers
             ~/.cache/cargo-gpu/cache
             target
           key: gpu-check-${{ hashFiles('Cargo.lock', 'gpu.lock', '.github/workflows/gpu.yml') }}
@@ -75,6 +76,7 @@ jobs:
             ~/.cargo/registry
             ~/.cargo/git
             ~/.cache/cargo-gpu/toolkits
+            ~/.cache/cargo-gpu/compilers
             ~/.cache/cargo-gpu/cache
             target
           key: gpu-${{ matrix.bundle }}-${{ hashFiles('Cargo.lock', 'gpu.lock', '.github/workflows/gpu.yml') }}

@@ -27,6 +27,7 @@ const CACHED_FOLDERS: &str = "\
 ~/.cargo/registry
 ~/.cargo/git
 ~/.cache/cargo-gpu/toolkits
+~/.cache/cargo-gpu/compilers
 ~/.cache/cargo-gpu/cache
 ";
 
