@@ -13,19 +13,20 @@ use gpu_core::{
 use serde::Serialize;
 
 use crate::{
-    bundle::{self, Bundle},
-    config::{Config, Entry, Exclusion, Line, Runner, Suite, TABLE},
+    bundle::{self, PlannedBundle},
+    config::{CiRunner, CiSuite, Exclusion, JobsEntry, MatrixConfig, TABLE, TextLine},
 };
 
+/// GitHub's limit for one run of a workflow.
 const MOST_JOBS: usize = 256;
-/// The first job, which checks, and the last, which gives the result.
+/// The jobs `check` and `result`, which every workflow has.
 const FIXED_JOBS: usize = 2;
 
 /// Everything that CI does for a workspace. It serialises as the document behind `--json`.
 #[derive(Debug, Serialize)]
 pub struct Matrix {
-    pub(crate) bundles: Vec<Bundle>,
-    pub(crate) jobs: Vec<Job>,
+    pub(crate) bundles: Vec<PlannedBundle>,
+    pub(crate) jobs: Vec<GpuJob>,
     /// Whether a job has to install libraries before it runs.
     pub(crate) pins_libraries: bool,
     notes: Vec<String>,
@@ -34,50 +35,51 @@ pub struct Matrix {
     #[serde(skip)]
     pub(crate) locked_archs: Vec<target::Target>,
     #[serde(skip)]
-    pub(crate) config: Config,
+    pub(crate) config: MatrixConfig,
 }
 
 /// One suite on one GPU.
 #[derive(Debug, Serialize)]
-pub(crate) struct Job {
+pub(crate) struct GpuJob {
     #[serde(flatten)]
-    pub suite: Suite,
+    pub suite: CiSuite,
     pub arch: Sm,
     pub toolkit: Version,
-    pub container: Option<Line>,
-    pub runner: Runner,
+    pub container: Option<TextLine>,
+    pub runner: CiRunner,
     pub bundle: String,
     #[serde(flatten)]
-    pub settings: Entry,
-    /// Its entry's place in `jobs`.
+    pub settings: JobsEntry,
+    /// Which entry of the config's `jobs` it comes from.
     #[serde(skip)]
-    pub entry: usize,
+    pub entry_index: usize,
 }
 
-/// One value of each axis, which may or may not become a job.
-struct Cell<'a> {
-    suite: &'a Suite,
+/// One value of each axis. It becomes a job unless it is excluded or cannot run.
+struct MatrixCell<'a> {
+    suite: &'a CiSuite,
     arch: Sm,
     toolkit: Version,
-    container: Option<&'a Line>,
+    container: Option<&'a TextLine>,
 }
 
 impl Matrix {
     /// `manifest` is the text of the workspace's Cargo.toml, and `file` names it in errors.
     pub fn new(manifest: &str, file: &str, lock: &Lock) -> Result<Self> {
-        let config = Config::from_manifest(manifest, file)?;
-        let no_archs = || {
-            Error::input(format!("the matrix is empty: {} has no archs", lock::FILE_NAME))
-                .hint("set `archs` in [workspace.metadata.gpu], then run `cargo gpu lock`")
+        let config = MatrixConfig::from_manifest(manifest, file)?;
+        let first_toolkit = lock.requirements.toolkit.first();
+        let Some(&default_toolkit) = first_toolkit.filter(|_| !lock.archs.is_empty()) else {
+            let message = format!("the matrix is empty: {} has no archs", lock::FILE_NAME);
+            return Err(Error::input(message)
+                .hint("set `archs` in [workspace.metadata.gpu], then run `cargo gpu lock`"));
         };
-        let first = lock.requirements.toolkit.first().filter(|_| !lock.archs.is_empty());
         let entries = config.jobs.clone();
         let mut matrix = Self {
             bundles: Vec::new(),
             jobs: Vec::new(),
             pins_libraries: !lock.requirements.libraries.is_empty(),
             notes: Vec::new(),
-            default_toolkit: *first.ok_or_else(no_archs)?,
+            default_toolkit,
             locked_archs: lock.archs.clone(),
             config,
         };
@@ -86,10 +88,11 @@ impl Matrix {
                 .hint(format!("add a [[{TABLE}.jobs]], or remove `jobs` from {file}")));
         }
         for (index, entry) in entries.iter().enumerate() {
-            matrix.expand(index, entry, lock).map_err(|error| match entries.len() {
-                1 => error.note(format!("in [{TABLE}] of {file}")),
-                _ => error.note(format!("in entry {} of [[{TABLE}.jobs]] of {file}", index + 1)),
-            })?;
+            let place = match entries.len() {
+                1 => format!("in [{TABLE}] of {file}"),
+                _ => format!("in entry {} of [[{TABLE}.jobs]] of {file}", index + 1),
+            };
+            matrix.expand(index, entry, lock).map_err(|error| error.note(place))?;
         }
         matrix.build_other_toolkits(lock);
         matrix.note_what_never_runs();
@@ -97,36 +100,39 @@ impl Matrix {
         Ok(matrix)
     }
 
-    /// What is left out, and why. One line each.
+    /// One line for each thing that is left out, with the reason.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
-    /// The runner that each GPU's jobs wait for. One line each.
+    /// One line for each GPU, with the runner that its jobs wait for.
     pub fn runners(&self) -> Vec<String> {
         let runners: BTreeMap<_, _> = self.jobs.iter().map(|job| (job.arch, &job.runner)).collect();
         runners.iter().map(|(gpu, runner)| format!("{gpu}: {runner}")).collect()
     }
 
-    fn expand(&mut self, index: usize, entry: &Entry, lock: &Lock) -> Result<()> {
+    /// Adds the jobs of one entry of `jobs`.
+    fn expand(&mut self, index: usize, entry: &JobsEntry, lock: &Lock) -> Result<()> {
         let suites = distinct(entry.suites(&self.config.commands)?);
         let cells = cells(entry, &suites, &self.gpus(entry), &toolkits(entry, lock)?);
-        let is_idle = |rule| !cells.iter().any(|cell| cell.matches(rule));
-        if let Some(place) = entry.exclude.iter().position(is_idle) {
+        let matches_nothing = |rule| !cells.iter().any(|cell| cell.matches(rule));
+        if let Some(place) = entry.exclude.iter().position(matches_nothing) {
             return Err(Error::input(format!("item {} of `exclude` matches no job", place + 1))
                 .hint("correct its values, or remove it"));
         }
 
-        let before = self.jobs.len();
+        let earlier_jobs = self.jobs.len();
         let mut left_out = Vec::new();
-        for cell in cells.iter().filter(|cell| !entry.exclude.iter().any(|it| cell.matches(it))) {
-            let runner = self.config.runners.of(cell.arch);
-            match cell.obstacle(entry, &runner, lock) {
+        for cell in &cells {
+            if entry.exclude.iter().any(|rule| cell.matches(rule)) {
+                continue;
+            }
+            match cell.why_left_out(entry, &self.config.runners.of(cell.arch), lock) {
                 Some(note) => left_out.push(note),
-                None => self.add_job(index, entry, cell, runner),
+                None => self.add_job(index, entry, cell),
             }
         }
-        if self.jobs.len() == before {
+        if self.jobs.len() == earlier_jobs {
             return Err(Error::input("the matrix is empty: no job is left")
                 .notes(distinct(left_out))
                 .hint("name a suite, an arch and a toolkit that go together, and exclude less"));
@@ -135,7 +141,7 @@ impl Matrix {
         Ok(())
     }
 
-    fn gpus(&self, entry: &Entry) -> Vec<Sm> {
+    fn gpus(&self, entry: &JobsEntry) -> Vec<Sm> {
         let with_runner = self.config.runners.gpus();
         match &entry.archs {
             Some(named) => distinct(named.iter().copied()),
@@ -148,33 +154,34 @@ impl Matrix {
         distinct(self.locked_archs.iter().map(|target| target.arch.sm))
     }
 
-    fn add_job(&mut self, index: usize, entry: &Entry, cell: &Cell<'_>, runner: Runner) {
-        let bundle = self.bundle(cell.toolkit, entry.features.iter().cloned().collect());
-        bundle.sanitizer |= *cell.suite == Suite::Sanitize;
+    fn add_job(&mut self, index: usize, entry: &JobsEntry, cell: &MatrixCell<'_>) {
+        let bundle = self.get_or_add_bundle(cell.toolkit, &entry.features);
+        bundle.sanitizer |= *cell.suite == CiSuite::Sanitize;
         let bundle = bundle.name.clone();
-        self.jobs.push(Job {
+        self.jobs.push(GpuJob {
             suite: cell.suite.clone(),
             arch: cell.arch,
             toolkit: cell.toolkit,
             container: cell.container.cloned(),
-            runner,
+            runner: self.config.runners.of(cell.arch),
             bundle,
             settings: entry.settings_for(cell.suite),
-            entry: index,
+            entry_index: index,
         });
     }
 
-    /// Adds the bundle unless an earlier job has asked for the same.
-    fn bundle(&mut self, toolkit: Version, features: BTreeSet<Line>) -> &mut Bundle {
-        let is_same = |it: &Bundle| it.toolkit == toolkit && it.features == features;
+    fn get_or_add_bundle(&mut self, toolkit: Version, features: &[TextLine]) -> &mut PlannedBundle {
+        let features: BTreeSet<_> = features.iter().cloned().collect();
+        let is_same = |old: &PlannedBundle| old.toolkit == toolkit && old.features == features;
         let place = self.bundles.iter().position(is_same).unwrap_or_else(|| {
-            let name = match self.bundles.iter().filter(|it| it.toolkit == toolkit).count() {
+            let name = match self.bundles.iter().filter(|old| old.toolkit == toolkit).count() {
                 0 => format!("cuda-{toolkit}"),
                 earlier => format!("cuda-{toolkit}-{}", earlier + 1),
             };
             let archs = bundle::targets(&self.locked_archs, toolkit);
             let release = self.config.cpu.release;
-            self.bundles.push(Bundle { name, toolkit, archs, features, release, sanitizer: false });
+            let new = PlannedBundle { name, toolkit, archs, features, release, sanitizer: false };
+            self.bundles.push(new);
             self.bundles.len() - 1
         });
         &mut self.bundles[place]
@@ -186,7 +193,7 @@ impl Matrix {
             if bundle::targets(&lock.archs, toolkit).is_empty() {
                 self.notes.push(format!("CUDA {toolkit} is not built: it has no locked arch"));
             } else if self.bundles.iter().all(|bundle| bundle.toolkit != toolkit) {
-                self.bundle(toolkit, BTreeSet::new());
+                self.get_or_add_bundle(toolkit, &[]);
                 self.notes.push(format!("CUDA {toolkit} is built, and no job runs its bundle"));
             }
         }
@@ -217,7 +224,7 @@ impl Matrix {
     }
 }
 
-impl Cell<'_> {
+impl MatrixCell<'_> {
     fn matches(&self, rule: &Exclusion) -> bool {
         rule.suite.as_ref().is_none_or(|suite| suite == self.suite.name())
             && rule.arch.is_none_or(|arch| arch == self.arch)
@@ -225,44 +232,51 @@ impl Cell<'_> {
             && rule.container.as_ref().is_none_or(|image| Some(image) == self.container)
     }
 
-    /// The note that says why this cannot work, if it cannot.
-    fn obstacle(&self, entry: &Entry, runner: &Runner, lock: &Lock) -> Option<String> {
+    /// The note that says why this cannot be a job, or `None` if it can.
+    fn why_left_out(&self, entry: &JobsEntry, runner: &CiRunner, lock: &Lock) -> Option<String> {
         let Self { suite, arch, toolkit, container } = self;
         if let Some(why) = bundle::why_not_for(*arch, &lock.archs, *toolkit) {
             return Some(format!("{arch} with CUDA {toolkit} is left out: {why}"));
         }
-        // Only `smoke` and `sanitize` reach the host; all else would happen on the runner.
-        let local_only = [
-            (container.is_some(), "a container"),
-            (!entry.setup.is_empty(), "`setup`"),
-            (matches!(suite, Suite::Command { .. }), "a command"),
-        ];
-        let (_, what) = local_only.iter().find(|(is_used, _)| *is_used && runner.ssh.is_some())?;
-        Some(format!("`{suite}` on {arch} is left out: {what} cannot run over ssh"))
+        // Only `smoke` and `sanitize` reach the ssh host. Anything else would run on the runner.
+        let what = if container.is_some() {
+            "a container"
+        } else if !entry.setup.is_empty() {
+            "`setup`"
+        } else if matches!(suite, CiSuite::Command { .. }) {
+            "a command"
+        } else {
+            return None;
+        };
+        let is_remote = runner.ssh.is_some();
+        is_remote.then(|| format!("`{suite}` on {arch} is left out: {what} cannot run over ssh"))
     }
 }
 
 fn cells<'a>(
-    entry: &'a Entry,
-    suites: &'a [Suite],
+    entry: &'a JobsEntry,
+    suites: &'a [CiSuite],
     gpus: &[Sm],
     toolkits: &[Version],
-) -> Vec<Cell<'a>> {
-    let containers =
-        entry.containers.as_ref().map_or(vec![None], |it| distinct(it.iter().map(Some)));
+) -> Vec<MatrixCell<'a>> {
+    let containers = match &entry.containers {
+        Some(images) => distinct(images.iter().map(Some)),
+        None => vec![None],
+    };
     let mut cells = Vec::new();
     for suite in suites {
         for &arch in gpus {
             for &toolkit in toolkits {
-                let cell = |&container| Cell { suite, arch, toolkit, container };
-                cells.extend(containers.iter().map(cell));
+                for &container in &containers {
+                    cells.push(MatrixCell { suite, arch, toolkit, container });
+                }
             }
         }
     }
     cells
 }
 
-fn toolkits(entry: &Entry, lock: &Lock) -> Result<Vec<Version>> {
+fn toolkits(entry: &JobsEntry, lock: &Lock) -> Result<Vec<Version>> {
     let locked = &lock.requirements.toolkit;
     let wanted = entry.toolkits.as_deref().unwrap_or(locked);
     match wanted.iter().find(|toolkit| !locked.contains(toolkit)) {
@@ -273,7 +287,7 @@ fn toolkits(entry: &Entry, lock: &Lock) -> Result<Vec<Version>> {
     }
 }
 
-/// The first of each value, in order.
+/// The items in their order, without repeats.
 fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for item in items {

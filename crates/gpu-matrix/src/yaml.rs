@@ -1,7 +1,7 @@
 //! Quotes strings for the workflow's YAML, and only where they must be quoted.
 //!
-//! A YAML crate does not do this, because each has its own choice of quotes and layout, which may
-//! change in any release. `matrix --check` compares text, so every such change would fail users' CI.
+//! A YAML crate does not do this, because each has its own choice of quotes and layout, and may
+//! change it in any release. `matrix --check` compares text, so such a change would fail users' CI.
 
 use gpu_core::join;
 
@@ -9,7 +9,7 @@ use crate::shell::EXPRESSION;
 
 /// Where a string stands. Inside `[ ]` or `{ }`, more characters have a meaning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Position {
+pub(crate) enum YamlPosition {
     Block,
     Flow,
 }
@@ -22,7 +22,7 @@ pub(crate) fn literal(text: &str) -> String {
 /// A `|` block if that keeps `text` exactly, and otherwise a string on one line.
 pub(crate) fn block(text: &str, indent: usize) -> String {
     if !fits_block(text) {
-        return scalar(text, Position::Block);
+        return scalar(text, YamlPosition::Block);
     }
     let header = if text.ends_with('\n') { "|" } else { "|-" };
     format!("{header}{}", indented(text, indent))
@@ -54,7 +54,7 @@ fn fits_block(text: &str) -> bool {
 }
 
 /// `text` on one line, with the lightest quotes that keep it.
-pub(crate) fn scalar(text: &str, position: Position) -> String {
+pub(crate) fn scalar(text: &str, position: YamlPosition) -> String {
     if is_plain(text, position) {
         return text.to_owned();
     }
@@ -71,10 +71,10 @@ pub(crate) fn scalar(text: &str, position: Position) -> String {
 }
 
 /// Whether every YAML version reads the text, unquoted, as that string.
-fn is_plain(text: &str, position: Position) -> bool {
+fn is_plain(text: &str, position: YamlPosition) -> bool {
     const KEYWORDS: [&str; 12] =
         ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "inf", "infinity", "nan"];
-    let reserved = if position == Position::Flow { ",[]{}:?" } else { "" };
+    let reserved = if position == YamlPosition::Flow { ",[]{}:?" } else { "" };
     let is_allowed = |c: char| matches!(c, ' '..='~') && !reserved.contains(c);
     text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '$')
         && text.chars().all(is_allowed)
@@ -106,8 +106,8 @@ mod tests {
             let document = format!(
                 "a: {}\nb:\n  - {}\nc: [{}]\n",
                 block(&string, 2),
-                scalar(&string, Position::Block),
-                scalar(&string, Position::Flow),
+                scalar(&string, YamlPosition::Block),
+                scalar(&string, YamlPosition::Flow),
             );
             let read: Value = serde_saphyr::from_str(&document).unwrap();
             prop_assert_eq!(read, json!({ "a": string, "b": [string], "c": [string] }));

@@ -14,37 +14,37 @@ use gpu_core::{
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
-    entry::{Entry, Exclusion},
-    runner::{Runner, Runners},
-    suite::{CommandName, Suite},
-    values::{Cron, Env, Line, Script, Timeout},
+    entry::{Exclusion, JobsEntry},
+    runner::{CiRunner, GpuRunners},
+    suite::{CiSuite, CommandName},
+    values::{BashScript, CiTimeout, Cron, EnvTable, TextLine},
 };
 
 pub(crate) const TABLE: &str = "workspace.metadata.gpu.matrix";
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
-pub(crate) struct Config {
+pub(crate) struct MatrixConfig {
     pub on: List<Trigger>,
-    pub branches: List<Line>,
+    pub branches: List<TextLine>,
     pub schedule: List<Cron>,
-    pub cpu: Cpu,
-    pub runners: Runners,
-    pub commands: BTreeMap<CommandName, Script>,
-    pub jobs: Vec<Entry>,
+    pub cpu: CpuConfig,
+    pub runners: GpuRunners,
+    pub commands: BTreeMap<CommandName, BashScript>,
+    pub jobs: Vec<JobsEntry>,
 }
 
-impl Default for Config {
+impl Default for MatrixConfig {
     fn default() -> Self {
         use Trigger::*;
         Self {
             on: List(vec![Push, PullRequest, MergeGroup, WorkflowDispatch]),
-            branches: List(vec![Line::fixed("main"), Line::fixed("master")]),
+            branches: List(vec![TextLine::fixed("main"), TextLine::fixed("master")]),
             schedule: List::default(),
-            cpu: Cpu::default(),
-            runners: Runners::default(),
+            cpu: CpuConfig::default(),
+            runners: GpuRunners::default(),
             commands: BTreeMap::new(),
-            jobs: vec![Entry::default()],
+            jobs: vec![JobsEntry::default()],
         }
     }
 }
@@ -63,34 +63,34 @@ pub(crate) enum Trigger {
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all(deserialize = "kebab-case"))]
 #[serde(expecting = "a table")]
-pub(crate) struct Cpu {
-    pub runner: Runner,
-    pub container: Option<Line>,
-    pub env: Env,
-    pub setup: List<Script>,
-    pub install: Option<Script>,
-    pub test: Script,
+pub(crate) struct CpuConfig {
+    pub runner: CiRunner,
+    pub container: Option<TextLine>,
+    pub env: EnvTable,
+    pub setup: List<BashScript>,
+    pub install: Option<BashScript>,
+    pub test: BashScript,
     pub release: bool,
-    pub timeout_minutes: Timeout,
+    pub timeout_minutes: CiTimeout,
 }
 
-impl Default for Cpu {
+impl Default for CpuConfig {
     fn default() -> Self {
         Self {
             // A bundle needs a glibc as new as its builder's, and runtime images are often 22.04.
-            runner: Runner::labelled([Line::fixed("ubuntu-22.04")]),
+            runner: CiRunner::labelled([TextLine::fixed("ubuntu-22.04")]),
             container: None,
-            env: Env::default(),
+            env: EnvTable::default(),
             setup: List::default(),
             install: None,
-            test: Script::fixed("cargo test --locked --workspace"),
+            test: BashScript::fixed("cargo test --locked --workspace"),
             release: false,
-            timeout_minutes: Timeout(60),
+            timeout_minutes: CiTimeout(60),
         }
     }
 }
 
-impl Config {
+impl MatrixConfig {
     /// `file` names the manifest in errors.
     pub(crate) fn from_manifest(text: &str, file: &str) -> Result<Self> {
         let config: Self = read_key(text, file, TABLE)?.unwrap_or_default();

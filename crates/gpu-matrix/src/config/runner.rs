@@ -11,20 +11,20 @@ use serde::{
     },
 };
 
-use super::values::Line;
+use super::values::TextLine;
 
-/// Has labels, a group or both.
+/// A runner has labels, a group or both.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub(crate) struct Runner {
+pub(crate) struct CiRunner {
     /// The only text of the config in which GitHub evaluates `${{ }}`.
-    pub labels: Vec<Line>,
-    pub group: Option<Line>,
+    pub labels: Vec<TextLine>,
+    pub group: Option<TextLine>,
     /// The host that has the GPU, if the runner only drives it.
-    pub ssh: Option<Line>,
+    pub ssh: Option<TextLine>,
 }
 
-impl Runner {
-    pub(crate) fn labelled(labels: impl Into<Vec<Line>>) -> Self {
+impl CiRunner {
+    pub(crate) fn labelled(labels: impl Into<Vec<TextLine>>) -> Self {
         Self { labels: labels.into(), group: None, ssh: None }
     }
 
@@ -33,13 +33,15 @@ impl Runner {
             return Err(Error::input("a runner needs a label or a group")
                 .hint("set `labels` or `group`; with `ssh`, to the runner that connects"));
         }
-        let is_open = |label: &&Line| label.split("${{").skip(1).any(|rest| !rest.contains("}}"));
-        if let Some(label) = self.labels.iter().find(is_open) {
+        let is_unclosed =
+            |label: &&TextLine| label.split("${{").skip(1).any(|rest| !rest.contains("}}"));
+        if let Some(label) = self.labels.iter().find(is_unclosed) {
             return Err(Error::input(format!("the expression in `{label}` has no end"))
                 .hint("close it with `}}`"));
         }
-        let is_odd = |host: &&Line| host.starts_with('-') || host.contains(char::is_whitespace);
-        if let Some(host) = self.ssh.as_ref().filter(is_odd) {
+        let is_invalid =
+            |host: &&TextLine| host.starts_with('-') || host.contains(char::is_whitespace);
+        if let Some(host) = self.ssh.as_ref().filter(is_invalid) {
             return Err(Error::input(format!("`{host}` is not a host")).hint(
                 "write it as HOST or USER@HOST, and put options in the runner's ssh config",
             ));
@@ -48,73 +50,77 @@ impl Runner {
     }
 }
 
-impl fmt::Display for Runner {
+impl fmt::Display for CiRunner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let labels = (!self.labels.is_empty()).then(|| format!("[{}]", join(&self.labels, ", ")));
         let group = self.group.as_ref().map(|group| format!("group {group}"));
         f.write_str(&join(labels.into_iter().chain(group), " in "))?;
-        self.ssh.iter().try_for_each(|host| write!(f, ", then ssh to {host}"))
+        if let Some(host) = &self.ssh {
+            write!(f, ", then ssh to {host}")?;
+        }
+        Ok(())
     }
 }
 
-/// By hand, since an untagged enum would hide which key of the table is wrong.
-impl<'de> Deserialize<'de> for Runner {
+/// This is written by hand, since an untagged enum would hide which key of the table is wrong.
+impl<'de> Deserialize<'de> for CiRunner {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         #[derive(Default, Deserialize)]
         #[serde(default, deny_unknown_fields)]
-        struct Table {
-            labels: List<Line>,
-            group: Option<Line>,
-            ssh: Option<Line>,
+        struct RunnerTable {
+            labels: List<TextLine>,
+            group: Option<TextLine>,
+            ssh: Option<TextLine>,
         }
 
-        struct AnyForm;
+        struct RunnerVisitor;
 
-        impl<'de> Visitor<'de> for AnyForm {
-            type Value = Runner;
+        impl<'de> Visitor<'de> for RunnerVisitor {
+            type Value = CiRunner;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a label, a list of labels or a table")
             }
 
-            fn visit_str<E: de::Error>(self, label: &str) -> Result<Runner, E> {
-                Line::deserialize(StrDeserializer::new(label)).map(|it| Runner::labelled([it]))
+            fn visit_str<E: de::Error>(self, label: &str) -> Result<CiRunner, E> {
+                Ok(CiRunner::labelled([TextLine::deserialize(StrDeserializer::<E>::new(label))?]))
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, labels: A) -> Result<Runner, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(labels)).map(Runner::labelled)
+            fn visit_seq<A: SeqAccess<'de>>(self, labels: A) -> Result<CiRunner, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(labels)).map(CiRunner::labelled)
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Runner, A::Error> {
-                let table = Table::deserialize(MapAccessDeserializer::new(table))?;
-                Ok(Runner { labels: table.labels.0, group: table.group, ssh: table.ssh })
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<CiRunner, A::Error> {
+                let table = RunnerTable::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(CiRunner { labels: table.labels.0, group: table.group, ssh: table.ssh })
             }
         }
 
-        input.deserialize_any(AnyForm)?.check().map_err(de::Error::custom)
+        input.deserialize_any(RunnerVisitor)?.check().map_err(de::Error::custom)
     }
 }
 
 /// The runner of each GPU that the config names.
 #[derive(Debug, Default, Deserialize)]
-#[serde(try_from = "BTreeMap<String, Runner>")]
-pub(crate) struct Runners(BTreeMap<Sm, Runner>);
+#[serde(try_from = "BTreeMap<String, CiRunner>")]
+pub(crate) struct GpuRunners(BTreeMap<Sm, CiRunner>);
 
-impl Runners {
+impl GpuRunners {
     pub(crate) fn gpus(&self) -> Vec<Sm> {
         self.0.keys().copied().collect()
     }
 
-    pub(crate) fn of(&self, gpu: Sm) -> Runner {
-        let labels = ["self-hosted", "linux", &format!("gpu-sm{}", gpu.0)].map(Line::fixed);
-        self.0.get(&gpu).cloned().unwrap_or_else(|| Runner::labelled(labels))
+    /// The configured runner, or else a self-hosted one with a label for that GPU.
+    pub(crate) fn of(&self, gpu: Sm) -> CiRunner {
+        let labels = ["self-hosted", "linux", &format!("gpu-sm{}", gpu.0)].map(TextLine::fixed);
+        self.0.get(&gpu).cloned().unwrap_or_else(|| CiRunner::labelled(labels))
     }
 }
 
-impl TryFrom<BTreeMap<String, Runner>> for Runners {
+impl TryFrom<BTreeMap<String, CiRunner>> for GpuRunners {
     type Error = Error;
 
-    fn try_from(table: BTreeMap<String, Runner>) -> Result<Self> {
+    fn try_from(table: BTreeMap<String, CiRunner>) -> Result<Self> {
         let mut runners = BTreeMap::new();
         for (arch, runner) in table {
             let gpu: Sm = arch.parse()?;

@@ -5,18 +5,18 @@ use std::{collections::BTreeMap, fmt};
 use gpu_core::{Error, Result, did_you_mean};
 use serde::{Deserialize, Serialize};
 
-use super::values::{Script, checked_text};
+use super::values::{BashScript, checked_text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "suite", rename_all = "lowercase")]
-pub(crate) enum Suite {
+pub(crate) enum CiSuite {
     Smoke,
     Mpi,
     Sanitize,
-    Command { name: CommandName, script: Script },
+    Command { name: CommandName, script: BashScript },
 }
 
-impl Suite {
+impl CiSuite {
     pub(crate) const BUILT_IN: [Self; 3] = [Self::Smoke, Self::Mpi, Self::Sanitize];
 
     pub(crate) fn name(&self) -> &str {
@@ -28,7 +28,7 @@ impl Suite {
         }
     }
 
-    pub(super) fn find(typed: &str, commands: &BTreeMap<CommandName, Script>) -> Result<Self> {
+    pub(super) fn find(typed: &str, commands: &BTreeMap<CommandName, BashScript>) -> Result<Self> {
         let commands = commands.clone().into_iter();
         let commands = commands.map(|(name, script)| Self::Command { name, script });
         let known: Vec<_> = Self::BUILT_IN.into_iter().chain(commands).collect();
@@ -39,7 +39,7 @@ impl Suite {
     }
 }
 
-impl fmt::Display for Suite {
+impl fmt::Display for CiSuite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
@@ -60,7 +60,7 @@ impl TryFrom<String> for CommandName {
         if !(1..=LONGEST).contains(&name.len()) || !name.chars().all(is_plain) {
             return refuse(format!("use up to {LONGEST} lower-case letters, digits, `-` and `_`"));
         }
-        if Suite::BUILT_IN.iter().any(|suite| suite.name() == name) {
+        if CiSuite::BUILT_IN.iter().any(|suite| suite.name() == name) {
             return refuse("choose another name: that suite is built in".to_owned());
         }
         Ok(Self(name))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpu_core::{Error, Result, flags::is_identifier, vars};
 use serde::{Deserialize, Serialize};
 
-/// Declares a string that has passed its `TryFrom<String>`.
+/// Declares a string type that is checked by its `TryFrom<String>` when it is read.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -32,16 +32,16 @@ pub(super) use checked_text;
 
 checked_text! {
     /// One line that is not blank: a label, a branch, an image.
-    Line
+    TextLine
 }
 
-impl Line {
+impl TextLine {
     pub(crate) fn fixed(text: &str) -> Self {
         Self(text.to_owned())
     }
 }
 
-impl TryFrom<String> for Line {
+impl TryFrom<String> for TextLine {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
@@ -55,16 +55,16 @@ impl TryFrom<String> for Line {
 
 checked_text! {
     /// Commands for bash.
-    Script
+    BashScript
 }
 
-impl Script {
+impl BashScript {
     pub(crate) fn fixed(text: &str) -> Self {
         Self(text.to_owned())
     }
 }
 
-impl TryFrom<String> for Script {
+impl TryFrom<String> for BashScript {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
@@ -97,10 +97,10 @@ impl TryFrom<String> for Cron {
 
 checked_text! {
     /// The name of a variable that neither GitHub nor the workflow sets.
-    Variable
+    EnvName
 }
 
-impl TryFrom<String> for Variable {
+impl TryFrom<String> for EnvName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
@@ -111,7 +111,8 @@ impl TryFrom<String> for Variable {
                 .hint("use letters, digits and `_`"));
         }
         let upper = name.to_ascii_uppercase();
-        if TAKEN.contains(&&*upper) || TAKEN_PREFIXES.iter().any(|it| upper.starts_with(it)) {
+        if TAKEN.contains(&&*upper) || TAKEN_PREFIXES.iter().any(|prefix| upper.starts_with(prefix))
+        {
             return Err(Error::input(format!("`{name}` is the workflow's own variable"))
                 .hint("remove it from `env`, or choose another name"));
         }
@@ -121,10 +122,10 @@ impl TryFrom<String> for Variable {
 
 checked_text! {
     /// The value of a variable.
-    Value
+    EnvValue
 }
 
-impl TryFrom<String> for Value {
+impl TryFrom<String> for EnvValue {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
@@ -135,14 +136,14 @@ impl TryFrom<String> for Value {
     }
 }
 
-pub(crate) type Env = BTreeMap<Variable, Value>;
+pub(crate) type EnvTable = BTreeMap<EnvName, EnvValue>;
 
-/// Above zero, in the unit that its key names.
+/// A number above zero, in the unit that its key names.
 #[derive(Debug, Clone, Copy, Deserialize, Serialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Timeout(pub u32);
+pub(crate) struct CiTimeout(pub u32);
 
-impl TryFrom<String> for Timeout {
+impl TryFrom<String> for CiTimeout {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {

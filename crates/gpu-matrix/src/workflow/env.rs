@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 
-use crate::shell::{self, EXPRESSION};
+use crate::{
+    config::EnvTable,
+    shell::{self, EXPRESSION},
+};
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct JobEnv {
@@ -29,7 +32,7 @@ impl JobEnv {
         }
     }
 
-    pub(super) fn set_all(&mut self, table: &crate::config::Env) {
+    pub(super) fn set_all(&mut self, table: &EnvTable) {
         for (name, value) in table {
             self.set(name, value);
         }

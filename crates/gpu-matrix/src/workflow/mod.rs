@@ -11,13 +11,8 @@ use gpu_core::{Result, join, lock, target::Target, vars};
 use minijinja::{Value, context, value::Serde};
 
 pub use self::repository::{DEFAULT_PATH, Repository};
-use self::{env::JobEnv, repository::Paths};
-use crate::{
-    bundle::{self, Bundle},
-    check::MARKER,
-    matrix::Matrix,
-    shell,
-};
+use self::{env::JobEnv, repository::WorkflowPaths};
+use crate::{bundle, check::MARKER, matrix::Matrix, shell};
 
 /// Where `cargo install` puts this tool, under the home folder. Nothing else is kept there, so
 /// restoring it from the cache replaces nothing else.
@@ -34,11 +29,15 @@ const CACHED_FOLDERS: &str = "\
 impl Matrix {
     /// The text of the workflow's file.
     pub fn workflow(&self, repository: &Repository<'_>) -> Result<String> {
-        let paths = Paths::of(repository)?;
+        let paths = WorkflowPaths::of(repository)?;
         let config = &self.config;
         let mut build_env = JobEnv::default();
         build_env.set_all(&config.cpu.env);
         let install_arguments = repository.install.iter().filter(|word| *word != "--locked");
+        let bundles = self
+            .bundles
+            .iter()
+            .map(|bundle| context! { archs => arch_list(&bundle.archs), ..Serde(bundle) });
         let values = context! {
             marker => MARKER,
             notes => Serde(self.notes()),
@@ -56,7 +55,7 @@ impl Matrix {
             default_toolkit => self.default_toolkit.to_string(),
             check_env => Serde(self.check_env()),
             build_env => Serde(build_env),
-            bundles => self.bundles.iter().map(bundle_values).collect::<Value>(),
+            bundles => bundles.collect::<Value>(),
             gpu_groups => Serde(group::group_jobs(&self.jobs)),
             pins_libraries => self.pins_libraries,
         };
@@ -74,7 +73,7 @@ impl Matrix {
         env
     }
 
-    fn cache_values(&self, repository: &Repository<'_>, paths: &Paths<'_>) -> Value {
+    fn cache_values(&self, repository: &Repository<'_>, paths: &WorkflowPaths<'_>) -> Value {
         let mut folders = CACHED_FOLDERS.to_owned();
         if self.config.cpu.install.is_none() && !repository.has_alias {
             folders += &format!("~/{INSTALL_ROOT}\n");
@@ -89,10 +88,6 @@ impl Matrix {
         let quoted = key_files.map(|file| format!("'{}'", file.replace('\'', "''")));
         context! { paths => folders, key_files => quoted.join(", ") }
     }
-}
-
-fn bundle_values(bundle: &Bundle) -> Value {
-    context! { archs => arch_list(&bundle.archs), ..Serde(bundle) }
 }
 
 fn arch_list(targets: &[Target]) -> String {

@@ -4,7 +4,7 @@ use minijinja::{AutoEscape, Environment, Error, UndefinedBehavior, Value, syntax
 
 use crate::{
     shell,
-    yaml::{self, Position},
+    yaml::{self, YamlPosition},
 };
 
 const TEMPLATE: &str = include_str!("template.yml.j2");
@@ -25,13 +25,14 @@ pub(super) fn render(values: Value) -> Result<String, Error> {
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
     // With escaping on, a macro's output is marked as safe, and so is not quoted again.
     engine.set_auto_escape_callback(|_| AutoEscape::Custom("yaml".into()));
-    engine
-        .set_formatter(|output, _, value| Ok(output.write_str(&to_yaml(value, Position::Block)?)?));
+    engine.set_formatter(|output, _, value| {
+        Ok(output.write_str(&to_yaml(value, YamlPosition::Block)?)?)
+    });
 
     let safe = Value::from_safe_string;
     engine.add_filter("literal", yaml::literal);
     engine.add_filter("shell", move |word: &str| safe(shell::quote(word)));
-    engine.add_filter("flow", move |value: &Value| to_yaml(value, Position::Flow).map(safe));
+    engine.add_filter("flow", move |value: &Value| to_yaml(value, YamlPosition::Flow).map(safe));
     engine.add_filter("block", move |text: &str, indent: usize| safe(yaml::block(text, indent)));
     engine.add_filter("more_lines", move |text: &str| safe(yaml::indented(text, SCRIPT_INDENT)));
     engine.add_filter("script", move |text: &str, exports: &str| safe(script(text, exports)));
@@ -39,7 +40,7 @@ pub(super) fn render(values: Value) -> Result<String, Error> {
     engine.render_str(TEMPLATE, values)
 }
 
-fn to_yaml(value: &Value, position: Position) -> Result<String, Error> {
+fn to_yaml(value: &Value, position: YamlPosition) -> Result<String, Error> {
     match value.as_str() {
         // A macro is called on a line of its own, which has the first indent and the last break.
         Some(text) if value.is_safe() => match text.strip_suffix('\n') {
@@ -49,7 +50,7 @@ fn to_yaml(value: &Value, position: Position) -> Result<String, Error> {
         Some(text) => Ok(yaml::scalar(text, position)),
         None if value.is_number() => Ok(value.to_string()),
         None => {
-            let items = value.try_iter()?.map(|item| to_yaml(&item, Position::Flow));
+            let items = value.try_iter()?.map(|item| to_yaml(&item, YamlPosition::Flow));
             Ok(format!("[{}]", items.collect::<Result<Vec<_>, _>>()?.join(", ")))
         }
     }

@@ -22,12 +22,12 @@ pub struct Repository<'a> {
 }
 
 /// The paths of a [`Repository`], checked, in the forms that a workflow uses.
-pub(super) struct Paths<'a> {
+pub(super) struct WorkflowPaths<'a> {
     workflow: Vec<&'a str>,
     workspace: Vec<&'a str>,
 }
 
-impl<'a> Paths<'a> {
+impl<'a> WorkflowPaths<'a> {
     pub(super) fn of(repository: &Repository<'a>) -> Result<Self> {
         let workflow = names(repository.workflow)?;
         if workflow.is_empty() {
@@ -57,22 +57,21 @@ impl<'a> Paths<'a> {
     }
 }
 
+/// The components of a path that stays inside the repository.
 fn names(path: &Path) -> Result<Vec<&str>> {
-    let refuse = |why, hint| Error::input(format!("{path:?} {why}")).hint(hint);
-    let parts = path.components().filter(|part| *part != Component::CurDir);
-    parts
-        .map(|part| match part {
-            Component::Normal(name) => {
-                name.to_str().filter(|name| !name.contains(char::is_control)).ok_or_else(|| {
-                    refuse("cannot be written in a workflow", "rename it, using printable UTF-8")
-                })
-            }
-            _ => Err(refuse(
-                "is not inside the repository",
-                "keep the workspace and its workflow in one repository",
-            )),
-        })
-        .collect()
+    let mut names = Vec::new();
+    for component in path.components().filter(|component| *component != Component::CurDir) {
+        let Component::Normal(name) = component else {
+            return Err(Error::input(format!("{path:?} is not inside the repository"))
+                .hint("keep the workspace and its workflow in one repository"));
+        };
+        let Some(name) = name.to_str().filter(|name| !name.contains(char::is_control)) else {
+            return Err(Error::input(format!("{path:?} cannot be written in a workflow"))
+                .hint("rename it, using printable UTF-8"));
+        };
+        names.push(name);
+    }
+    Ok(names)
 }
 
 /// The glob that matches this path alone, for `hashFiles` and the cache action.
@@ -85,4 +84,23 @@ fn pattern(names: &[&str]) -> String {
     let glob: String = names.join("/").chars().map(escape).collect();
     // At the start of a pattern `!` negates, `#` comments, `~` is home and a space is dropped.
     if glob.starts_with(['!', '#', '~', ' ']) { format!("./{glob}") } else { glob }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_has_no_wildcard_and_no_special_start() {
+        assert_eq!(pattern(&["gpu", "target"]), "gpu/target");
+        assert_eq!(pattern(&["!a*", "b?[c]\\"]), r"./!a[*]/b[?][[]c]\\");
+    }
+
+    #[test]
+    fn the_workflow_is_named_from_the_workspace_and_never_as_a_flag() {
+        let nested = WorkflowPaths { workflow: vec!["ci", "gpu.yml"], workspace: vec!["a", "b"] };
+        assert_eq!(nested.workflow_from_workspace(), "../../ci/gpu.yml");
+        let dashed = WorkflowPaths { workflow: vec!["-gpu.yml"], workspace: Vec::new() };
+        assert_eq!(dashed.workflow_from_workspace(), "./-gpu.yml");
+    }
 }

@@ -2,9 +2,9 @@
 
 use gpu_core::{Error, ErrorKind, join};
 
-use crate::fixtures::Workspace;
+use crate::fixtures::MatrixFixture;
 
-fn refusal(workspace: &Workspace) -> Error {
+fn refusal(workspace: &MatrixFixture) -> Error {
     let error = workspace.matrix().unwrap_err();
     assert_eq!(error.kind.exit_code(), 2, "{error}");
     error
@@ -12,7 +12,7 @@ fn refusal(workspace: &Workspace) -> Error {
 
 #[test]
 fn an_unknown_suite_gets_the_nearest() {
-    let workspace = Workspace::with("jobs = [{}, { suites = 'sanitise' }]");
+    let workspace = MatrixFixture::with("jobs = [{}, { suites = 'sanitise' }]");
     insta::assert_snapshot!(refusal(&workspace), @r"
     unknown suite `sanitise`
       in entry 2 of [[workspace.metadata.gpu.matrix.jobs]] of Cargo.toml
@@ -22,7 +22,7 @@ fn an_unknown_suite_gets_the_nearest() {
 
 #[test]
 fn a_mistyped_key_gets_its_line_and_the_nearest() {
-    let workspace = Workspace::with("[[workspace.metadata.gpu.matrix.jobs]]\ncontainer = 'a'");
+    let workspace = MatrixFixture::with("[[workspace.metadata.gpu.matrix.jobs]]\ncontainer = 'a'");
     insta::assert_snapshot!(refusal(&workspace), @r"
     unknown key `container`
       Cargo.toml:6: container = 'a'
@@ -32,7 +32,7 @@ fn a_mistyped_key_gets_its_line_and_the_nearest() {
 
 #[test]
 fn an_empty_matrix_says_what_was_left_out() {
-    insta::assert_snapshot!(refusal(&Workspace::new("toolkit = 13.1\narchs = 70", "")), @r"
+    insta::assert_snapshot!(refusal(&MatrixFixture::new("toolkit = 13.1\narchs = 70", "")), @r"
     the matrix is empty: no job is left
       sm_70 with CUDA 13.1 is left out: that toolkit cannot compile for sm_70
       in [workspace.metadata.gpu.matrix] of Cargo.toml
@@ -42,7 +42,7 @@ fn an_empty_matrix_says_what_was_left_out() {
 
 #[test]
 fn a_lock_without_archs_gives_no_matrix() {
-    insta::assert_snapshot!(refusal(&Workspace::from_manifest("[workspace]")), @r"
+    insta::assert_snapshot!(refusal(&MatrixFixture::from_manifest("[workspace]")), @r"
     the matrix is empty: gpu.lock has no archs
       hint: set `archs` in [workspace.metadata.gpu], then run `cargo gpu lock`
     ");
@@ -52,7 +52,7 @@ fn a_lock_without_archs_gives_no_matrix() {
 fn the_limit_of_256_counts_the_cpu_jobs_too() {
     let with_images = |count| {
         let images = join((0..count).map(|number| format!("'image-{number}'")), ", ");
-        Workspace::new("archs = 80", &format!("jobs = [{{ containers = [{images}] }}]"))
+        MatrixFixture::new("archs = 80", &format!("jobs = [{{ containers = [{images}] }}]"))
     };
     assert!(with_images(253).matrix().is_ok());
     insta::assert_snapshot!(refusal(&with_images(254)), @r"
@@ -97,14 +97,15 @@ fn every_other_mistake() {
         "jobs = [{ env.'A B' = 'c' }]",
         "jobs = [{ env.A = \"\\u0000\" }]",
     ];
-    let shown = mistakes.map(|matrix| format!("> {matrix}\n{}", refusal(&Workspace::with(matrix))));
+    let shown =
+        mistakes.map(|matrix| format!("> {matrix}\n{}", refusal(&MatrixFixture::with(matrix))));
     insta::assert_snapshot!(shown.join("\n\n"));
 }
 
 #[test]
 fn a_path_that_a_workflow_cannot_name_is_refused() {
     for path in ["../gpu.yml", "/gpu.yml", "a\nb.yml", "."] {
-        let error = Workspace::plain().workflow_at(path).unwrap_err();
+        let error = MatrixFixture::plain().workflow_at(path).unwrap_err();
         assert!(error.kind == ErrorKind::Input && error.hint.is_some(), "{path}");
     }
 }

@@ -3,9 +3,9 @@
 use gpu_core::join;
 use serde_json::Value;
 
-use crate::fixtures::Workspace;
+use crate::fixtures::MatrixFixture;
 
-fn summary(workspace: &Workspace) -> String {
+fn summary(workspace: &MatrixFixture) -> String {
     let (matrix, json) = (workspace.matrix().unwrap(), workspace.json());
     let line =
         |job: &Value| join(["suite", "arch", "bundle"].map(|key| job[key].as_str().unwrap()), " ");
@@ -15,7 +15,8 @@ fn summary(workspace: &Workspace) -> String {
 
 #[test]
 fn with_no_table_each_locked_gpu_gets_a_label() {
-    let workspace = Workspace::from_manifest("[workspace.metadata.gpu]\narchs = [80, 90, '90a']");
+    let workspace =
+        MatrixFixture::from_manifest("[workspace.metadata.gpu]\narchs = [80, 90, '90a']");
     insta::assert_snapshot!(workspace.matrix().unwrap().runners().join("\n"), @r"
     sm_80: [self-hosted, linux, gpu-sm80]
     sm_90: [self-hosted, linux, gpu-sm90]
@@ -24,7 +25,7 @@ fn with_no_table_each_locked_gpu_gets_a_label() {
 
 #[test]
 fn every_form_of_runner_is_described() {
-    insta::assert_snapshot!(Workspace::full().matrix().unwrap().runners().join("\n"), @r"
+    insta::assert_snapshot!(MatrixFixture::full().matrix().unwrap().runners().join("\n"), @r"
     sm_70: [bastion], then ssh to ci@v100.example.com
     sm_80: [self-hosted, a100]
     sm_86: [runs-on=${{ github.run_id }}/runner=a10]
@@ -34,7 +35,7 @@ fn every_form_of_runner_is_described() {
 
 #[test]
 fn a_gpu_that_a_toolkit_cannot_compile_for_is_left_out_though_older_ptx_would_run() {
-    let workspace = Workspace::new("toolkit = ['12.4', '13.1']\narchs = [70, 120]", "");
+    let workspace = MatrixFixture::new("toolkit = ['12.4', '13.1']\narchs = [70, 120]", "");
     insta::assert_snapshot!(summary(&workspace), @r"
     smoke sm_70 cuda-12.4
     smoke sm_120 cuda-13.1
@@ -45,7 +46,7 @@ fn a_gpu_that_a_toolkit_cannot_compile_for_is_left_out_though_older_ptx_would_ru
 
 #[test]
 fn a_runner_of_an_unlocked_gpu_gets_jobs_only_if_the_bundle_runs_there() {
-    let workspace = Workspace::new("archs = 80", "runners = { 75 = 't4', 120 = 'rtx' }");
+    let workspace = MatrixFixture::new("archs = 80", "runners = { 75 = 't4', 120 = 'rtx' }");
     insta::assert_snapshot!(summary(&workspace), @r"
     smoke sm_120 cuda-12.9
     note: sm_75 with CUDA 12.9 is left out: its bundle holds SASS sm_80, PTX compute_80
@@ -56,7 +57,7 @@ fn a_runner_of_an_unlocked_gpu_gets_jobs_only_if_the_bundle_runs_there() {
 
 #[test]
 fn what_is_configured_and_never_runs_is_noted() {
-    let workspace = Workspace::with("commands.bench = 'true'\njobs = [{ toolkits = 13.1 }]");
+    let workspace = MatrixFixture::with("commands.bench = 'true'\njobs = [{ toolkits = 13.1 }]");
     insta::assert_snapshot!(summary(&workspace), @r"
     smoke sm_80 cuda-13.1
     smoke sm_90 cuda-13.1
@@ -69,7 +70,8 @@ fn what_is_configured_and_never_runs_is_noted() {
 #[test]
 fn a_value_named_twice_gives_one_job() {
     let entry = "suites = ['mpi', 'mpi'], archs = [90, '90a'], toolkits = [12.9, 12.9]";
-    let json = Workspace::with(&format!("jobs = [{{ {entry}, containers = ['a', 'a'] }}]")).json();
+    let json =
+        MatrixFixture::with(&format!("jobs = [{{ {entry}, containers = ['a', 'a'] }}]")).json();
     assert_eq!(json["jobs"].as_array().unwrap().len(), 1);
 }
 
@@ -77,7 +79,7 @@ fn a_value_named_twice_gives_one_job() {
 fn an_exclusion_takes_out_only_the_jobs_with_all_its_values() {
     let exclude = "[{ suite = 'mpi', arch = 80 }, { toolkit = 13.1 }]";
     let matrix = format!("jobs = [{{ suites = ['smoke', 'mpi'], exclude = {exclude} }}]");
-    insta::assert_snapshot!(summary(&Workspace::with(&matrix)), @r"
+    insta::assert_snapshot!(summary(&MatrixFixture::with(&matrix)), @r"
     smoke sm_80 cuda-12.9
     smoke sm_90 cuda-12.9
     mpi sm_90 cuda-12.9
@@ -88,9 +90,9 @@ fn an_exclusion_takes_out_only_the_jobs_with_all_its_values() {
 #[test]
 fn an_exclusion_can_name_a_container() {
     let entry = "containers = ['a', 'b'], exclude = [{ container = 'a' }]";
-    let json = Workspace::new("archs = 80", &format!("jobs = [{{ {entry} }}]")).json();
+    let json = MatrixFixture::new("archs = 80", &format!("jobs = [{{ {entry} }}]")).json();
     let images: Vec<_> =
-        json["jobs"].as_array().unwrap().iter().map(|it| &it["container"]).collect();
+        json["jobs"].as_array().unwrap().iter().map(|job| &job["container"]).collect();
     assert_eq!(images, ["b"]);
 }
 
@@ -99,7 +101,7 @@ fn what_would_happen_on_the_runner_instead_of_the_ssh_host_is_left_out() {
     let matrix = "runners = { 80 = 'a', 90 = { labels = 'a', ssh = 'b' } }
         commands.bench = 'true'
         jobs = [{ suites = ['smoke', 'bench'] }, { suites = 'mpi', setup = 'true' }]";
-    insta::assert_snapshot!(summary(&Workspace::new("archs = [80, 90]", matrix)), @r"
+    insta::assert_snapshot!(summary(&MatrixFixture::new("archs = [80, 90]", matrix)), @r"
     smoke sm_80 cuda-12.9
     smoke sm_90 cuda-12.9
     command sm_80 cuda-12.9
@@ -113,6 +115,6 @@ fn what_would_happen_on_the_runner_instead_of_the_ssh_host_is_left_out() {
 fn json_has_what_another_ci_system_needs() {
     let matrix = "commands.bench = 'make bench'
         jobs = [{ suites = ['sanitize', 'bench'], containers = 'example.com/a:1', env.A = 1.0 }]";
-    let matrix = Workspace::new("archs = ['90a']", matrix).matrix().unwrap();
+    let matrix = MatrixFixture::new("archs = ['90a']", matrix).matrix().unwrap();
     insta::assert_snapshot!(serde_json::to_string_pretty(&matrix).unwrap());
 }

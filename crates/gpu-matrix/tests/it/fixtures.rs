@@ -39,18 +39,25 @@ pub(crate) const AWKWARD_VALUES: [&str; 9] = [
 
 pub(crate) const AWKWARD_FOLDER: &str = "!it's [a] ${{ b }}/gpu #1";
 
-pub(crate) struct Workspace {
+pub(crate) struct MatrixFixture {
     pub manifest: String,
     pub folder: &'static str,
     pub has_alias: bool,
+    pub has_default_members: bool,
     pub install: Vec<String>,
 }
 
-impl Workspace {
+impl MatrixFixture {
     pub(crate) fn from_manifest(manifest: &str) -> Self {
         let install = "--git https://example.com/gpu --rev 0123abc cargo-gpu-cuda";
         let install = install.split(' ').map(str::to_owned).collect();
-        Self { manifest: manifest.to_owned(), folder: "", has_alias: false, install }
+        Self {
+            manifest: manifest.to_owned(),
+            folder: "",
+            has_alias: false,
+            has_default_members: false,
+            install,
+        }
     }
 
     /// `policy` and `matrix` are the contents of those two tables.
@@ -114,7 +121,7 @@ impl Workspace {
 
     pub(crate) fn workflow_at(&self, path: &str) -> Result<String> {
         self.matrix()?.workflow(&Repository {
-            has_default_members: false,
+            has_default_members: self.has_default_members,
             workflow: Path::new(path),
             workspace: Path::new(self.folder),
             has_alias: self.has_alias,
@@ -136,50 +143,50 @@ impl Workspace {
 }
 
 /// One job on a pinned library, with a set-up step and this `on-drift`.
-pub(crate) fn drifting(on_drift: &str) -> Workspace {
+pub(crate) fn drifting(on_drift: &str) -> MatrixFixture {
     let setup = r#"printf 'set-up\0\1' >> "$RUNNER_TEMP/calls""#;
     let matrix = format!("jobs = [{{ setup = {}, on-drift = '{on_drift}' }}]", json!(setup));
-    Workspace::new("archs = 80\nlibraries.nccl = '2'", &matrix)
+    MatrixFixture::new("archs = 80\nlibraries.nccl = '2'", &matrix)
 }
 
-pub(crate) fn aliased() -> Workspace {
-    Workspace { has_alias: true, ..Workspace::plain() }
+pub(crate) fn aliased() -> MatrixFixture {
+    MatrixFixture { has_alias: true, ..MatrixFixture::plain() }
 }
 
-pub(crate) fn own_installer() -> Workspace {
-    Workspace::with("cpu.install = 'ci/get-tool'")
+pub(crate) fn own_installer() -> MatrixFixture {
+    MatrixFixture::with("cpu.install = 'ci/get-tool'")
 }
 
 /// The default toolkit cannot compile for one of the archs.
-pub(crate) fn newest_first() -> Workspace {
-    Workspace::new("toolkit = ['13.1', '12.9']\narchs = [70, 80]", "")
+pub(crate) fn newest_first() -> MatrixFixture {
+    MatrixFixture::new("toolkit = ['13.1', '12.9']\narchs = [70, 80]", "")
 }
 
-pub(crate) fn broken_pipe() -> Workspace {
-    Workspace::with("commands.broken = 'false | cat; true'\njobs = [{ suites = 'broken' }]")
+pub(crate) fn broken_pipe() -> MatrixFixture {
+    MatrixFixture::with("commands.broken = 'false | cat; true'\njobs = [{ suites = 'broken' }]")
 }
 
 /// Commands named as the workflow would name its own jobs.
-pub(crate) fn clashing_names() -> Workspace {
-    Workspace::with(
+pub(crate) fn clashing_names() -> MatrixFixture {
+    MatrixFixture::with(
         "commands = { smoke-2 = 'true', build = 'true' }
          jobs = [{ suites = ['smoke', 'smoke-2', 'build'] }, {}]",
     )
 }
 
 /// The manifests that the manual shows.
-pub(crate) fn documented() -> Vec<Workspace> {
+pub(crate) fn documented() -> Vec<MatrixFixture> {
     let blocks = include_str!("../../../../docs/ci.md").split("```toml\n").skip(1);
-    blocks.map(|rest| Workspace::from_manifest(rest.split_once("```").unwrap().0)).collect()
+    blocks.map(|rest| MatrixFixture::from_manifest(rest.split_once("```").unwrap().0)).collect()
 }
 
 /// Every workspace that a test renders.
-pub(crate) fn all() -> Vec<Workspace> {
+pub(crate) fn all() -> Vec<MatrixFixture> {
     let mut all =
-        vec![Workspace::plain(), Workspace::full(), drifting("fail"), drifting("restore")];
+        vec![MatrixFixture::plain(), MatrixFixture::full(), drifting("fail"), drifting("restore")];
     all.extend([aliased(), own_installer(), newest_first(), broken_pipe(), clashing_names()]);
     all.extend(documented());
-    all.extend(AWKWARD_LINES.map(Workspace::awkward));
-    all.extend(AWKWARD_LINES.into_iter().chain(AWKWARD_VALUES).map(Workspace::awkward_env));
+    all.extend(AWKWARD_LINES.map(MatrixFixture::awkward));
+    all.extend(AWKWARD_LINES.into_iter().chain(AWKWARD_VALUES).map(MatrixFixture::awkward_env));
     all
 }

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::fixtures::{self, Workspace};
+use crate::fixtures::{self, MatrixFixture};
 
 /// The self-hosted labels of the fixtures and the manual. actionlint refuses any other.
 const LABELS: [&str; 5] = ["gpu-sm*", "a", "a100", "bastion", "t4"];
@@ -34,7 +34,7 @@ fn actionlint(workflow: &str) -> Output {
 #[ignore = "needs actionlint and shellcheck in GPU_TEST_TOOLS"]
 fn actionlint_and_shellcheck_accept_every_workflow() {
     // actionlint says nothing when it cannot find shellcheck, so first give it something to find.
-    let unquoted = Workspace::plain().workflow().replace("\"$MATRIX_ARCH\"", "$MATRIX_ARCH");
+    let unquoted = MatrixFixture::plain().workflow().replace("\"$MATRIX_ARCH\"", "$MATRIX_ARCH");
     let control = actionlint(&unquoted);
     assert!(String::from_utf8_lossy(&control.stdout).contains("SC2086"), "{control:?}");
 

@@ -10,12 +10,12 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) struct Runner {
+pub(crate) struct FakeRunner {
     temp: TempDir,
 }
 
-impl Runner {
-    /// One on which the bundle has been downloaded.
+impl FakeRunner {
+    /// A runner on which the bundle has been downloaded.
     pub(crate) fn new() -> Self {
         let temp = tempfile::Builder::new().prefix("runner temp").tempdir().unwrap();
         let bin = temp.path().join("bin");
@@ -53,7 +53,7 @@ impl Runner {
         value_of: &dyn Fn(&str) -> String,
     ) -> Output {
         let temp = self.temp.path();
-        let env = [job, step].into_iter().filter_map(|it| it["env"].as_object()).flatten();
+        let env = [job, step].into_iter().filter_map(|owner| owner["env"].as_object()).flatten();
         let path = format!("{}/bin:{}", temp.display(), std::env::var("PATH").unwrap());
         Command::new("bash")
             .args(["--noprofile", "--norc", "-e", "-o", "pipefail", "-c"])

@@ -3,27 +3,27 @@
 use gpu_core::join;
 
 use crate::{
-    fixtures::{self, AWKWARD_LINES, AWKWARD_VALUES, Workspace},
-    runner::Runner,
+    fixtures::{self, AWKWARD_LINES, AWKWARD_VALUES, MatrixFixture},
+    runner::FakeRunner,
 };
 
-fn run(workspace: &Workspace, job: &str, row: usize) -> Runner {
-    let runner = Runner::new();
+fn run(workspace: &MatrixFixture, job: &str, row: usize) -> FakeRunner {
+    let runner = FakeRunner::new();
     runner.run(&workspace.yaml()["jobs"][job], row);
     runner
 }
 
-fn calls(workspace: &Workspace, job: &str, row: usize) -> String {
+fn calls(workspace: &MatrixFixture, job: &str, row: usize) -> String {
     join(run(workspace, job, row).calls().iter().map(|call| call.join(" ")), "\n")
 }
 
-fn has_pair(runner: &Runner, flag: &str, value: &str) -> bool {
+fn has_pair(runner: &FakeRunner, flag: &str, value: &str) -> bool {
     runner.calls().iter().any(|call| call.windows(2).any(|pair| pair == [flag, value]))
 }
 
 #[test]
 fn a_job_expects_the_gpu_of_its_own_row() {
-    insta::assert_snapshot!(calls(&Workspace::plain(), "gpu-smoke", 1), @r"
+    insta::assert_snapshot!(calls(&MatrixFixture::plain(), "gpu-smoke", 1), @r"
     detect --bundle TEMP/bundle --expect 90
     smoke --bundle TEMP/bundle --expect 90 --junit TEMP/reports/junit.xml
     ");
@@ -56,15 +56,17 @@ fn a_restored_drift_is_still_checked() {
 
 #[test]
 fn an_ssh_job_asks_nothing_of_the_runner_itself() {
-    insta::assert_snapshot!(calls(&Workspace::full(), "gpu-smoke", 0), @"smoke --bundle TEMP/bundle --expect 70 --remote ci@v100.example.com --env CARGO_GPU_REQUIRE=1 --env NCCL_DEBUG=warn --junit TEMP/reports/junit.xml");
+    insta::assert_snapshot!(calls(&MatrixFixture::full(), "gpu-smoke", 0), @"smoke --bundle TEMP/bundle --expect 70 --remote ci@v100.example.com --env CARGO_GPU_REQUIRE=1 --env NCCL_DEBUG=warn --junit TEMP/reports/junit.xml");
 }
 
 #[test]
 fn only_the_bundle_that_needs_them_gets_features_and_the_sanitizer() {
-    let mut job = Workspace::full().yaml()["jobs"]["build"].take();
+    let mut job = MatrixFixture::full().yaml()["jobs"]["build"].take();
     job["steps"].as_array_mut().unwrap().retain(|step| step["name"] == "Build and verify");
-    let runner = Runner::new();
-    (0..3).for_each(|row| runner.run(&job, row));
+    let runner = FakeRunner::new();
+    for row in 0..3 {
+        runner.run(&job, row);
+    }
     insta::assert_snapshot!(join(runner.calls().iter().map(|call| call.join(" ")), "\n"), @r"
     gpu build --locked --workspace --release --toolkit 12.9 --arch 70,80,90a --bundle TEMP/bundle.tar.gz
     gpu build --locked --workspace --release --toolkit 13.1 --arch 80,90a --bundle TEMP/bundle.tar.gz
@@ -75,7 +77,7 @@ fn only_the_bundle_that_needs_them_gets_features_and_the_sanitizer() {
 #[test]
 fn awkward_text_reaches_commands_unchanged() {
     for text in AWKWARD_LINES {
-        let workspace = Workspace::awkward(text);
+        let workspace = MatrixFixture::awkward(text);
         let pair = format!("TEXT={text}");
 
         let build = run(&workspace, "build", 0);
@@ -96,7 +98,7 @@ fn awkward_text_reaches_commands_unchanged() {
 fn awkward_scripts_run_as_written() {
     for text in AWKWARD_LINES {
         // Once from the set-up step, and once from the command.
-        let said = run(&Workspace::awkward(text), "gpu-say", 0).read("said");
+        let said = run(&MatrixFixture::awkward(text), "gpu-say", 0).read("said");
         assert_eq!(said, format!("{text}\n{text}\n"));
     }
 }
@@ -104,7 +106,7 @@ fn awkward_scripts_run_as_written() {
 #[test]
 fn awkward_variables_keep_their_values() {
     for value in AWKWARD_LINES.into_iter().chain(AWKWARD_VALUES) {
-        let workspace = Workspace::awkward_env(value);
+        let workspace = MatrixFixture::awkward_env(value);
         assert_eq!(run(&workspace, "gpu-say", 0).read("said"), format!("{value}12"));
         assert!(has_pair(&run(&workspace, "gpu-smoke", 0), "--env", &format!("NULL={value}")));
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixtures::{self, AWKWARD_FOLDER, AWKWARD_LINES, Workspace},
+    fixtures::{self, AWKWARD_FOLDER, AWKWARD_LINES, MatrixFixture},
     runner::{evaluate, steps},
 };
 
@@ -13,12 +13,12 @@ fn scripts(job: &Value) -> String {
 
 #[test]
 fn plain() {
-    insta::assert_snapshot!(Workspace::plain().workflow());
+    insta::assert_snapshot!(MatrixFixture::plain().workflow());
 }
 
 #[test]
 fn full() {
-    insta::assert_snapshot!(Workspace::full().workflow());
+    insta::assert_snapshot!(MatrixFixture::full().workflow());
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn every_job_of_the_matrix_is_one_row_with_a_bundle_that_is_built() {
 fn awkward_text_stays_text_in_yaml_and_in_expressions() {
     let read = |string: &Value| evaluate(string, &|name| panic!("`{name}` is evaluated"));
     for text in AWKWARD_LINES {
-        let jobs = &Workspace::awkward(text).yaml()["jobs"];
+        let jobs = &MatrixFixture::awkward(text).yaml()["jobs"];
         for pointer in [
             "/check/container",
             "/build/strategy/matrix/include/0/features",
@@ -74,15 +74,15 @@ fn awkward_text_stays_text_in_yaml_and_in_expressions() {
 
 #[test]
 fn an_awkward_folder_is_no_glob_in_the_cache() {
-    let yaml = Workspace::awkward("a").yaml();
+    let yaml = MatrixFixture::awkward("a").yaml();
     let cache = steps(&yaml["jobs"]["check"]).find(|step| step["with"]["key"].is_string()).unwrap();
     insta::assert_snapshot!(cache["with"]["key"].as_str().unwrap(), @"gpu-check-${{ hashFiles('./!it''s [[]a] ${{ b }}/gpu #1/Cargo.lock', './!it''s [[]a] ${{ b }}/gpu #1/gpu.lock', '.github/workflows/gpu.yml') }}");
 }
 
 #[test]
 fn the_tool_comes_from_the_alias_or_the_configured_script_before_cargo_install() {
-    let check = |workspace: Workspace| scripts(&workspace.yaml()["jobs"]["check"]);
-    assert!(check(Workspace::plain()).starts_with("cargo install --locked"));
+    let check = |workspace: MatrixFixture| scripts(&workspace.yaml()["jobs"]["check"]);
+    assert!(check(MatrixFixture::plain()).starts_with("cargo install --locked"));
     assert!(check(fixtures::aliased()).starts_with("cargo gpu lock"));
     assert!(check(fixtures::own_installer()).starts_with("ci/get-tool\ncargo gpu lock"));
 }
@@ -106,9 +106,21 @@ fn jobs_get_distinct_ids_whatever_commands_are_called() {
 
 #[test]
 fn line_endings_of_the_manifest_change_nothing() {
-    let manifest = Workspace::full().manifest.replace('\n', "\r\n");
+    let manifest = MatrixFixture::full().manifest.replace('\n', "\r\n");
     assert_eq!(
-        Workspace { manifest, ..Workspace::full() }.workflow(),
-        Workspace::full().workflow()
+        MatrixFixture { manifest, ..MatrixFixture::full() }.workflow(),
+        MatrixFixture::full().workflow()
     );
+}
+
+#[test]
+fn every_member_is_built_unless_the_workspace_has_default_members() {
+    let builds_all = |workspace: MatrixFixture| {
+        let yaml = workspace.yaml();
+        ["check", "build"]
+            .map(|id| scripts(&yaml["jobs"][id]).contains("build --locked --workspace"))
+    };
+    assert_eq!(builds_all(MatrixFixture::plain()), [true, true]);
+    let chosen = MatrixFixture { has_default_members: true, ..MatrixFixture::plain() };
+    assert_eq!(builds_all(chosen), [false, false]);
 }
