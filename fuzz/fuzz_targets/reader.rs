@@ -4,15 +4,18 @@
 use std::io::Cursor;
 
 use gpu_core::{ErrorKind, arch::Sm};
-use gpu_inspect::{Report, Request, read};
+use gpu_inspect::{InspectReport, InspectRequest, read};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match read("input", Cursor::new(bytes)) {
         Ok(contents) => {
             for part in contents.parts.iter().filter(|part| !part.zipped) {
-                assert!(part.containers.iter().all(|it| it.bytes.end <= bytes.len() as u64));
+                for container in &part.containers {
+                    assert!(container.bytes.end <= bytes.len() as u64);
+                }
             }
-            let report = Report::new(vec![contents], Request { gpus: vec![Sm(90)], driver: None });
+            let request = InspectRequest { gpus: vec![Sm(90)], driver: None };
+            let report = InspectReport::new(vec![contents], request);
             let file = &report.files[0];
             let runs = file.gpus.first().is_some_and(|gpu| gpu.verdict.runs());
             assert_eq!(report.check().is_ok(), runs);

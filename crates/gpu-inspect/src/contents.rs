@@ -9,23 +9,23 @@ use gpu_core::{
 use serde::Serialize;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Contents {
+pub struct FileContents {
     pub name: String,
-    pub format: Format,
+    pub format: FileFormat,
     /// The file itself, or those of its members that have device code.
-    pub parts: Vec<Part>,
+    pub parts: Vec<FilePart>,
 }
 
-impl Contents {
+impl FileContents {
     /// How many containers count in a verdict.
     pub(crate) fn containers_with_kernels(&self) -> usize {
-        self.parts.iter().flat_map(Part::with_kernels).count()
+        self.parts.iter().flat_map(FilePart::with_kernels).count()
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Format {
+pub enum FileFormat {
     Fatbin,
     Cubin,
     Ptx,
@@ -36,33 +36,18 @@ pub enum Format {
     Wheel,
 }
 
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Fatbin => "fatbin",
-            Self::Cubin => "cubin",
-            Self::Ptx => "PTX",
-            Self::Object => "object",
-            Self::SharedLibrary => "shared library",
-            Self::Executable => "executable",
-            Self::Archive => "archive",
-            Self::Wheel => "wheel",
-        })
-    }
-}
-
 /// A file, or a member of an archive or wheel.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Part {
+pub struct FilePart {
     /// A member is named as linkers name it: `libk.a(k.o)`.
     pub name: String,
-    pub format: Format,
+    pub format: FileFormat,
     /// Whether the part was expanded from a wheel, so that its bytes are not those of the file.
     pub zipped: bool,
     pub containers: Vec<Container>,
 }
 
-impl Part {
+impl FilePart {
     /// The containers that count in a verdict.
     pub(crate) fn with_kernels(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().filter(|container| container.has_kernels)
@@ -78,23 +63,26 @@ pub struct Container {
     pub has_kernels: bool,
     /// Whether it is yet to be device-linked.
     pub relocatable: bool,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ContainerEntry>,
 }
 
 impl Container {
-    /// What can make the verdict on it unknown, in words.
+    /// The reasons why the verdict on it may be unknown.
     pub(crate) fn doubts(&self) -> BTreeSet<String> {
-        let of_entries = self.entries.iter().filter_map(|entry| match entry {
-            Entry::Image { suffix_hidden, .. } => suffix_hidden.then(|| "suffix hidden".to_owned()),
+        let doubt_about = |entry: &ContainerEntry| match entry {
+            ContainerEntry::Image { suffix_hidden, .. } => {
+                suffix_hidden.then(|| "suffix hidden".to_owned())
+            }
             undecoded => Some(undecoded.to_string()),
-        });
-        of_entries.chain(self.relocatable.then(|| "not device-linked".to_owned())).collect()
+        };
+        let unlinked = self.relocatable.then(|| "not device-linked".to_owned());
+        self.entries.iter().filter_map(doubt_about).chain(unlinked).collect()
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Entry {
+pub enum ContainerEntry {
     Image {
         #[serde(flatten)]
         shipped: Shipped,
@@ -107,11 +95,11 @@ pub enum Entry {
     LtoIr,
     /// Images that `--concat` packed into one entry.
     Concatenated,
-    /// An entry whose kind or encoding is not on record.
+    /// An entry of a kind or an encoding that this reader does not know.
     Unknown,
 }
 
-impl Entry {
+impl ContainerEntry {
     pub fn image(self) -> Option<Image> {
         match self {
             Self::Image { shipped, .. } => Some(shipped.image),
@@ -120,7 +108,7 @@ impl Entry {
     }
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for ContainerEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Image { shipped, suffix_hidden: true, .. } => write!(f, "{}?", shipped.image),
@@ -142,10 +130,6 @@ pub enum Compression {
 
 impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::None => "none",
-            Self::Lz4 => "lz4",
-            Self::Zstd => "zstd",
-        })
+        self.serialize(f)
     }
 }

@@ -4,18 +4,26 @@ use std::collections::BTreeSet;
 
 use gpu_core::{Error, arch::Sm, image, join, version::Version};
 
-use crate::{Contents, Part, Request, Verdict, gpus};
+use crate::{
+    contents::{Container, FileContents, FilePart},
+    gpus,
+    request::InspectRequest,
+    verdict::GpuVerdict,
+};
 
 /// An error for each part and GPU that is not known to run it.
-pub(crate) fn failures(contents: &Contents, request: &Request) -> Vec<Error> {
+pub(crate) fn failures(contents: &FileContents, request: &InspectRequest) -> Vec<Error> {
     if contents.containers_with_kernels() == 0 {
         return vec![no_device_code(contents)];
     }
-    let on = |&gpu| contents.parts.iter().filter_map(move |it| failure(it, gpu, request.driver));
-    request.gpus.iter().flat_map(on).collect()
+    let mut errors = Vec::new();
+    for &gpu in &request.gpus {
+        errors.extend(contents.parts.iter().filter_map(|part| failure(part, gpu, request.driver)));
+    }
+    errors
 }
 
-fn no_device_code(contents: &Contents) -> Error {
+fn no_device_code(contents: &FileContents) -> Error {
     let error = Error::check(format!("`{}` has no device code", contents.name));
     if contents.parts.is_empty() {
         error.hint("name the file that has the kernels; a program must keep them in `.nv_fatbin`")
@@ -24,25 +32,25 @@ fn no_device_code(contents: &Contents) -> Error {
     }
 }
 
-fn failure(part: &Part, gpu: Sm, driver: Option<Version>) -> Option<Error> {
-    let (running, lacking): (Vec<_>, Vec<_>) =
-        Verdict::each(part, gpu, driver).partition(|(verdict, _)| verdict.runs());
-    let &(verdict, worst) = lacking.iter().max_by_key(|(verdict, _)| verdict)?;
+fn failure(part: &FilePart, gpu: Sm, driver: Option<Version>) -> Option<Error> {
+    let judge = |container: &Container| GpuVerdict::of(container, part.format, gpu, driver);
+    let worst = part.with_kernels().max_by_key(|container| judge(container))?;
 
     let name = &part.name;
-    let card = match gpus::generation_and_cards(gpu) {
-        Some((_, cards)) => format!("{gpu} ({cards})"),
+    let card = match gpus::find(gpu) {
+        Some(known) => format!("{gpu} ({})", known.cards),
         None => gpu.to_string(),
     };
-    let error = match verdict {
-        Verdict::DriverTooOld { driver } => {
+    let error = match judge(worst) {
+        GpuVerdict::Native { .. } | GpuVerdict::Jit { .. } => return None,
+        GpuVerdict::DriverTooOld { driver } => {
             Error::check(format!("`{name}` needs driver {} on {card}", driver.as_driver()))
                 .hint(driver_hint(gpu, driver))
         }
-        Verdict::Unknown => Error::check(format!("`{name}` is not known to run on {card}"))
+        GpuVerdict::Unknown => Error::check(format!("`{name}` is not known to run on {card}"))
             .note(format!("in doubt: {}", join(worst.doubts(), ", ")))
             .hint(format!("inspect the linked program, or a fatbin with SASS for {gpu}")),
-        _ => Error::check(format!("`{name}` lacks code that runs on {card}"))
+        GpuVerdict::WillNotRun => Error::check(format!("`{name}` lacks code that runs on {card}"))
             .hint(format!("build it for {gpu} too, or take that GPU out of `--for`")),
     };
 
@@ -51,10 +59,9 @@ fn failure(part: &Part, gpu: Sm, driver: Option<Version>) -> Option<Error> {
         1 => "it".to_owned(),
         _ => format!("its container at byte {}", worst.bytes.start),
     };
-    let others = (!running.is_empty()).then(|| {
-        let all = running.len() + lacking.len();
-        format!("that GPU runs {} of its {all} containers", running.len())
-    });
+    let all = part.with_kernels().count();
+    let running = part.with_kernels().filter(|container| judge(container).runs()).count();
+    let others = (running > 0).then(|| format!("that GPU runs {running} of its {all} containers"));
     Some(error.note(format!("{holder} holds: {}", image::describe(images))).notes(others))
 }
 

@@ -2,31 +2,41 @@
 
 use gpu_core::arch::Sm;
 
-/// Compute capability, generation, common cards. A GPU that is not listed can still be judged.
-const GPUS: &[(u32, &str, &str)] = &[
-    (50, "Maxwell", "GTX 750 Ti, M10"),
-    (52, "Maxwell", "GTX 980, M40, M60"),
-    (60, "Pascal", "P100"),
-    (61, "Pascal", "GTX 1080, P4, P40"),
-    (70, "Volta", "V100, Titan V"),
-    (72, "Volta", "Jetson Xavier"),
-    (75, "Turing", "T4, RTX 2080, GTX 1660"),
-    (80, "Ampere", "A100, A30"),
-    (86, "Ampere", "A10, A40, RTX 3090"),
-    (87, "Ampere", "Jetson Orin"),
-    (89, "Ada", "L4, L40S, RTX 4090"),
-    (90, "Hopper", "H100, H200, GH200"),
-    (100, "Blackwell", "B200, GB200"),
-    (103, "Blackwell", "B300, GB300"),
-    (110, "Blackwell", "Jetson Thor"),
-    (120, "Blackwell", "RTX 5090, RTX PRO 6000"),
-    (121, "Blackwell", "DGX Spark"),
+pub(crate) struct KnownGpu {
+    sm: Sm,
+    pub generation: &'static str,
+    pub cards: &'static str,
+}
+
+const fn known(sm: u32, generation: &'static str, cards: &'static str) -> KnownGpu {
+    KnownGpu { sm: Sm(sm), generation, cards }
+}
+
+/// A GPU that is not listed here can still be judged.
+const GPUS: &[KnownGpu] = &[
+    known(50, "Maxwell", "GTX 750 Ti, M10"),
+    known(52, "Maxwell", "GTX 980, M40, M60"),
+    known(60, "Pascal", "P100"),
+    known(61, "Pascal", "GTX 1080, P4, P40"),
+    known(70, "Volta", "V100, Titan V"),
+    known(72, "Volta", "Jetson Xavier"),
+    known(75, "Turing", "T4, RTX 2080, GTX 1660"),
+    known(80, "Ampere", "A100, A30"),
+    known(86, "Ampere", "A10, A40, RTX 3090"),
+    known(87, "Ampere", "Jetson Orin"),
+    known(89, "Ada", "L4, L40S, RTX 4090"),
+    known(90, "Hopper", "H100, H200, GH200"),
+    known(100, "Blackwell", "B200, GB200"),
+    known(103, "Blackwell", "B300, GB300"),
+    known(110, "Blackwell", "Jetson Thor"),
+    known(120, "Blackwell", "RTX 5090, RTX PRO 6000"),
+    known(121, "Blackwell", "DGX Spark"),
 ];
 
 pub(crate) fn listed() -> impl Iterator<Item = Sm> {
-    GPUS.iter().map(|row| Sm(row.0))
+    GPUS.iter().map(|gpu| gpu.sm)
 }
 
-pub(crate) fn generation_and_cards(gpu: Sm) -> Option<(&'static str, &'static str)> {
-    GPUS.iter().find(|row| row.0 == gpu.0).map(|row| (row.1, row.2))
+pub(crate) fn find(sm: Sm) -> Option<&'static KnownGpu> {
+    GPUS.iter().find(|gpu| gpu.sm == sm)
 }

@@ -1,8 +1,8 @@
 //! Reads the GPU code in a file, and says which GPUs and drivers run it.
 //!
 //! This crate needs no toolkit, GPU or workspace. It starts no process, prints nothing, and never
-//! holds a large file in memory. What it cannot decode is unknown, never a pass. Which image suits
-//! which GPU is for `gpu_core::image` alone to say.
+//! holds a large file in memory. Code that it cannot decode is unknown, and never passes. Only
+//! `gpu_core::image` decides which image suits which GPU.
 //! It serves the sibling crates only, and promises nothing to others.
 #![doc(hidden)]
 #![forbid(unsafe_code)]
@@ -15,8 +15,8 @@ mod report;
 mod request;
 mod verdict;
 
-pub use contents::{Compression, Container, Contents, Entry, Format, Part};
+pub use contents::{Compression, Container, ContainerEntry, FileContents, FileFormat, FilePart};
 pub use read::{fatbin_ranges, read, read_file};
-pub use report::{FileReport, GpuReport, Report, inspect};
-pub use request::{Request, parse_driver, parse_gpus};
-pub use verdict::Verdict;
+pub use report::{FileReport, GpuCoverage, InspectReport, inspect};
+pub use request::{InspectRequest, parse_driver, parse_gpus};
+pub use verdict::GpuVerdict;

@@ -1,52 +1,57 @@
-//! One report, of which the JSON, the tables and the exit status are views.
+//! The report that the JSON, the tables and the exit status are all made from.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
 };
 
-use gpu_core::{Result, arch::Sm, image::Code, join};
+use gpu_core::{Result, arch::Sm, image::Code, join, version::Version};
 use serde::Serialize;
 
 use crate::{
-    Compression, Container, Contents, Entry, Request, Verdict, failure::failures, gpus, read_file,
+    contents::{Compression, Container, ContainerEntry, FileContents},
+    failure::failures,
+    gpus,
+    read::read_file,
+    request::InspectRequest,
+    verdict::GpuVerdict,
 };
 
-/// Reads and judges the files. Only one that cannot be read is an error: see [`Report::check`].
-pub fn inspect(paths: &[impl AsRef<Path>], request: Request) -> Result<Report> {
+/// Reads and judges the files. It fails only if one cannot be read: see [`InspectReport::check`].
+pub fn inspect(paths: &[impl AsRef<Path>], request: InspectRequest) -> Result<InspectReport> {
     let files = paths.iter().map(|path| read_file(path.as_ref())).collect::<Result<_>>()?;
-    Ok(Report::new(files, request))
+    Ok(InspectReport::new(files, request))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Report {
+pub struct InspectReport {
     #[serde(flatten)]
-    pub request: Request,
+    pub request: InspectRequest,
     pub files: Vec<FileReport>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct FileReport {
     #[serde(flatten)]
-    pub contents: Contents,
-    /// Empty for a file with no kernel.
-    pub gpus: Vec<GpuReport>,
+    pub contents: FileContents,
+    /// This is empty for a file with no kernel.
+    pub gpus: Vec<GpuCoverage>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct GpuReport {
+pub struct GpuCoverage {
     pub gpu: Sm,
     pub generation: Option<&'static str>,
     pub cards: Option<&'static str>,
-    /// The worst among the containers that have kernels.
+    /// The worst verdict among the containers that have kernels.
     #[serde(flatten)]
-    pub verdict: Verdict,
+    pub verdict: GpuVerdict,
     /// How many of those containers are not known to run.
     pub lacking: usize,
 }
 
-impl Report {
-    pub fn new(files: Vec<Contents>, request: Request) -> Self {
+impl InspectReport {
+    pub fn new(files: Vec<FileContents>, request: InspectRequest) -> Self {
         let files = files.into_iter().map(|file| FileReport::new(file, &request)).collect();
         Self { request, files }
     }
@@ -54,9 +59,11 @@ impl Report {
     /// Fails unless every file has kernels, and is known to run on every GPU that was asked for.
     pub fn check(&self) -> Result<()> {
         const MOST_LISTED: usize = 10;
-        let mut failures = self.files.iter().flat_map(|it| failures(&it.contents, &self.request));
+        let mut failures =
+            self.files.iter().flat_map(|file| failures(&file.contents, &self.request));
         let Some(first) = failures.next() else { return Ok(()) };
-        let also = failures.by_ref().take(MOST_LISTED).map(|it| format!("also: {}", it.message));
+        let also =
+            failures.by_ref().take(MOST_LISTED).map(|error| format!("also: {}", error.message));
         let error = first.notes(also);
         Err(match failures.count() {
             0 => error,
@@ -69,66 +76,81 @@ impl FileReport {
     pub const CODE_COLUMNS: [&str; 5] = ["Part", "Containers", "SASS", "PTX", "Notes"];
     pub const GPU_COLUMNS: [&str; 4] = ["GPU", "Generation", "Cards", "Verdict"];
 
-    fn new(contents: Contents, request: &Request) -> Self {
-        let judge = |gpu| {
-            let each = contents.parts.iter().flat_map(|it| Verdict::each(it, gpu, request.driver));
-            let verdicts: Vec<_> = each.map(|(verdict, _)| verdict).collect();
-            let (generation, cards) = gpus::generation_and_cards(gpu).unzip();
-            let lacking = verdicts.iter().filter(|verdict| !verdict.runs()).count();
-            let verdict = verdicts.into_iter().reduce(Verdict::and)?;
-            Some(GpuReport { gpu, generation, cards, verdict, lacking })
-        };
-        let gpus = match request.gpus.as_slice() {
-            [] => gpus::listed().filter_map(judge).collect(),
-            asked => asked.iter().copied().filter_map(judge).collect(),
-        };
-        Self { contents, gpus }
+    fn new(contents: FileContents, request: &InspectRequest) -> Self {
+        let wanted =
+            if request.gpus.is_empty() { gpus::listed().collect() } else { request.gpus.clone() };
+        let judge = |gpu| coverage(&contents, gpu, request.driver);
+        Self { gpus: wanted.into_iter().filter_map(judge).collect(), contents }
     }
 
-    /// A row for each set of a part's containers that hold the same.
+    /// A row for each set of a part's containers that hold the same code.
     pub fn code_rows(&self) -> Vec<[String; 5]> {
         let mut rows = Vec::new();
         for part in &self.contents.parts {
-            let mut alike = BTreeMap::<_, usize>::new();
-            for it in &part.containers {
-                let cells =
-                    (!it.has_kernels, names(it, Code::Sass), names(it, Code::Ptx), notes(it));
-                *alike.entry(cells).or_default() += 1;
+            let mut counts = BTreeMap::<CodeSummary, usize>::new();
+            for container in &part.containers {
+                let summary = CodeSummary {
+                    lacks_kernels: !container.has_kernels,
+                    sass: image_names(container, Code::Sass),
+                    ptx: image_names(container, Code::Ptx),
+                    notes: notes(container),
+                };
+                *counts.entry(summary).or_default() += 1;
             }
-            rows.extend(alike.into_iter().map(|((_, sass, ptx, notes), number)| {
-                [part.name.clone(), number.to_string(), sass, ptx, notes]
-            }));
+            for (CodeSummary { sass, ptx, notes, .. }, count) in counts {
+                rows.push([part.name.clone(), count.to_string(), sass, ptx, notes]);
+            }
         }
         rows
     }
 
     pub fn gpu_rows(&self) -> Vec<[String; 4]> {
         let all = self.contents.containers_with_kernels();
-        let row = |it: &GpuReport| {
-            let verdict = match it.lacking {
-                some if some > 0 && some < all => {
-                    format!("{some} of {all} containers: {}", it.verdict)
-                }
-                _ => it.verdict.to_string(),
+        let row = |&GpuCoverage { gpu, generation, cards, verdict, lacking }: &GpuCoverage| {
+            let verdict = if (1..all).contains(&lacking) {
+                format!("{lacking} of {all} containers: {verdict}")
+            } else {
+                verdict.to_string()
             };
-            let [generation, cards] = [it.generation, it.cards].map(|it| it.unwrap_or("-").into());
-            [it.gpu.to_string(), generation, cards, verdict]
+            let (generation, cards) = (generation.unwrap_or("-"), cards.unwrap_or("-"));
+            [gpu.to_string(), generation.to_owned(), cards.to_owned(), verdict]
         };
         self.gpus.iter().map(row).collect()
     }
 }
 
-fn names(container: &Container, code: Code) -> String {
-    let entries = container.entries.iter();
-    let images: BTreeSet<_> =
-        entries.filter(|it| it.image().is_some_and(|image| image.code == code)).collect();
+/// Returns `None` for a file with no kernel.
+fn coverage(contents: &FileContents, gpu: Sm, driver: Option<Version>) -> Option<GpuCoverage> {
+    let mut verdicts = Vec::new();
+    for part in &contents.parts {
+        let judge = |container| GpuVerdict::of(container, part.format, gpu, driver);
+        verdicts.extend(part.with_kernels().map(judge));
+    }
+    let (generation, cards) = gpus::find(gpu).map(|known| (known.generation, known.cards)).unzip();
+    let lacking = verdicts.iter().filter(|verdict| !verdict.runs()).count();
+    let verdict = verdicts.into_iter().reduce(GpuVerdict::and)?;
+    Some(GpuCoverage { gpu, generation, cards, verdict, lacking })
+}
+
+/// What the table shows of a container. Rows are sorted by these fields, in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CodeSummary {
+    lacks_kernels: bool,
+    sass: String,
+    ptx: String,
+    notes: String,
+}
+
+fn image_names(container: &Container, code: Code) -> String {
+    let has_code = |entry: &&ContainerEntry| entry.image().is_some_and(|image| image.code == code);
+    let images: BTreeSet<_> = container.entries.iter().filter(has_code).collect();
     if images.is_empty() { "-".to_owned() } else { join(images, " ") }
 }
 
 fn notes(container: &Container) -> String {
     let mut notes = BTreeSet::new();
     for entry in &container.entries {
-        if let Entry::Image { isa, compression, .. } = entry {
+        if let ContainerEntry::Image { isa, compression, .. } = entry {
             notes.extend(isa.map(|isa| format!("PTX ISA {isa}")));
             notes.extend((*compression != Compression::None).then(|| compression.to_string()));
         }

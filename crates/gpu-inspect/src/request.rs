@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::gpus;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-pub struct Request {
+pub struct InspectRequest {
     /// The GPUs that must run every file. With none, the common GPUs are listed and none must.
     #[serde(rename = "for")]
     pub gpus: Vec<Sm>,
@@ -32,7 +32,7 @@ pub fn parse_gpus(
     for word in target::parse_words(list)? {
         let gpus = match word {
             Word::Target(target) => vec![target.arch.sm],
-            Word::Generation(_, targets) => targets.iter().map(|it| it.arch.sm).collect(),
+            Word::Generation(_, targets) => targets.iter().map(|target| target.arch.sm).collect(),
             Word::Native => native()?,
             Word::Locked => locked()?,
             Word::All => gpus::listed().collect(),
@@ -48,23 +48,26 @@ pub fn parse_gpus(
     Ok(all.into_iter().collect())
 }
 
-/// `12.4` reads as sm_124, which does not exist, and which any plain PTX would pass for.
+/// `12.4` would be read as sm_124. No such GPU exists, and any plain PTX would pass for it.
 fn refuse_releases(list: &str) -> Result<()> {
     let words = list.split(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c));
-    let mistaken = words.filter_map(|word| word.parse::<Version>().ok()).find(|typed| {
-        Version::releases().any(|release| release == *typed)
-            && Sm::new(typed.major, typed.minor).first_release().is_none()
-    });
-    mistaken.map_or(Ok(()), |release| {
-        let sm = Sm::new(release.major, release.minor);
-        Err(Error::input(format!("`{release}` is a CUDA release, not a known GPU arch"))
-            .hint(format!("pass it as `--driver {release}`, or write {sm} if you mean that GPU")))
-    })
+    let numbers = words.filter_map(|word| word.parse::<Version>().ok());
+    for number in numbers.filter(|number| Version::releases().any(|release| release == *number)) {
+        let sm = Sm::new(number.major, number.minor);
+        if sm.first_release().is_none() {
+            return Err(Error::input(format!(
+                "`{number}` is a CUDA release, not a known GPU arch"
+            ))
+            .hint(format!("pass it as `--driver {number}`, or write {sm} if you mean that GPU")));
+        }
+    }
+    Ok(())
 }
 
 /// The CUDA release that a driver supports, from `535`, `535.104.05` or `12.2`.
 pub fn parse_driver(text: &str) -> Result<Version> {
-    let numbers: Option<Vec<u32>> = text.trim().split('.').map(|it| it.parse().ok()).collect();
+    let numbers: Option<Vec<u32>> =
+        text.trim().split('.').map(|number| number.parse().ok()).collect();
     let release = match numbers.as_deref() {
         Some(&[major @ 10..100, minor] | &[major @ 10..100, minor, _]) => {
             Some(Version::new(major, minor))

@@ -9,12 +9,12 @@ use gpu_core::{
 };
 use serde::Serialize;
 
-use crate::{Container, Entry, Format, Part};
+use crate::contents::{Container, ContainerEntry, FileFormat};
 
-/// From best to worst. A `driver` is the oldest that will do, as the CUDA release it supports.
+/// The variants go from best to worst. `driver` is the oldest that will do, as a CUDA release.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "verdict", rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum GpuVerdict {
     Native { driver: Version },
     Jit { driver: Version },
     Unknown,
@@ -22,46 +22,42 @@ pub enum Verdict {
     WillNotRun,
 }
 
-impl Verdict {
+impl GpuVerdict {
     pub fn runs(self) -> bool {
         matches!(self, Self::Native { .. } | Self::Jit { .. })
     }
 
-    /// The verdict on each container of `part` that has kernels.
-    pub(crate) fn each(
-        part: &Part,
+    /// The verdict on `container`, which is in a part of this `format`.
+    pub(crate) fn of(
+        container: &Container,
+        format: FileFormat,
         gpu: Sm,
         driver: Option<Version>,
-    ) -> impl Iterator<Item = (Self, &Container)> {
-        part.with_kernels().map(move |it| (Self::of(it, part.format, gpu, driver), it))
-    }
-
-    fn of(container: &Container, within: Format, gpu: Sm, driver: Option<Version>) -> Self {
-        // No image helps a driver that is older than the GPU.
-        let floor = gpu.first_release();
-        let raise =
-            |it: Shipped| Shipped { driver: it.driver.max(floor.unwrap_or(it.driver)), ..it };
-        let (mut certain, mut doubtful, mut undecoded) = (Vec::new(), Vec::new(), false);
+    ) -> Self {
+        let (mut certain, mut doubtful) = (Vec::new(), Vec::new());
         for entry in &container.entries {
-            let Entry::Image { shipped, suffix_hidden, .. } = *entry else {
-                undecoded = true;
-                continue;
-            };
+            let ContainerEntry::Image { mut shipped, suffix_hidden, .. } = *entry else { continue };
+            // No image runs under a driver that is older than the GPU.
+            if let Some(first_release) = gpu.first_release() {
+                shipped.driver = shipped.driver.max(first_release);
+            }
             let may_be_specific = suffix_hidden && shipped.image.arch.sm != gpu;
             // Only an object is sure to be device-linked, and that link keeps no PTX.
-            let survives_link = within == Format::Object && shipped.image.code == Code::Sass;
-            if may_be_specific || container.relocatable && !survives_link {
-                doubtful.push(raise(shipped));
+            let survives_link = format == FileFormat::Object && shipped.image.code == Code::Sass;
+            if may_be_specific || (container.relocatable && !survives_link) {
+                doubtful.push(shipped);
             } else {
-                certain.push(raise(shipped));
+                certain.push(shipped);
             }
         }
+        let might_run = container.entries.iter().any(|entry| entry.image().is_none())
+            || matches!(fit(doubtful, gpu, driver), Fit::Runs(_));
         match fit(certain, gpu, driver) {
             Fit::Runs(Shipped { image, driver }) => match image.code {
                 Code::Sass => Self::Native { driver },
                 Code::Ptx => Self::Jit { driver },
             },
-            _ if undecoded || matches!(fit(doubtful, gpu, driver), Fit::Runs(_)) => Self::Unknown,
+            _ if might_run => Self::Unknown,
             Fit::DriverTooOld(Shipped { driver, .. }) => Self::DriverTooOld { driver },
             Fit::Nothing => Self::WillNotRun,
         }
@@ -78,7 +74,7 @@ impl Verdict {
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for GpuVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Native { driver } => write!(f, "native from driver {}", driver.as_driver()),
@@ -89,5 +85,98 @@ impl fmt::Display for Verdict {
             }
             Self::WillNotRun => f.write_str("will not run"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::image::Image;
+
+    use super::*;
+    use crate::contents::Compression;
+
+    const CUDA_12_0: Version = Version::new(12, 0);
+    const CUDA_12_8: Version = Version::new(12, 8);
+    const CUDA_12_9: Version = Version::new(12, 9);
+
+    /// An image as CUDA 12.9 makes it.
+    fn entry(code: Code, arch: &str) -> ContainerEntry {
+        let shipped = Shipped::by(CUDA_12_9, Image { code, arch: arch.parse().unwrap() });
+        ContainerEntry::Image {
+            shipped,
+            isa: None,
+            compression: Compression::None,
+            suffix_hidden: false,
+        }
+    }
+
+    fn container(entries: &[ContainerEntry]) -> Container {
+        Container { bytes: 0..0, has_kernels: true, relocatable: false, entries: entries.to_vec() }
+    }
+
+    fn judge(entries: &[ContainerEntry], gpu: u32, driver: Option<Version>) -> GpuVerdict {
+        GpuVerdict::of(&container(entries), FileFormat::Fatbin, Sm(gpu), driver)
+    }
+
+    #[test]
+    fn sass_runs_natively_and_ptx_serves_newer_gpus_only() {
+        let entries = [entry(Code::Sass, "80"), entry(Code::Ptx, "80")];
+        assert_eq!(judge(&entries, 86, None), GpuVerdict::Native { driver: CUDA_12_0 });
+        assert_eq!(judge(&entries, 90, None), GpuVerdict::Jit { driver: CUDA_12_9 });
+        assert_eq!(judge(&entries, 75, None), GpuVerdict::WillNotRun);
+    }
+
+    #[test]
+    fn an_old_driver_runs_sass_of_its_major_but_not_newer_ptx() {
+        let entries = [entry(Code::Sass, "80"), entry(Code::Ptx, "80")];
+        assert_eq!(judge(&entries, 80, Some(CUDA_12_0)), GpuVerdict::Native { driver: CUDA_12_0 });
+        assert_eq!(
+            judge(&entries, 90, Some(CUDA_12_8)),
+            GpuVerdict::DriverTooOld { driver: CUDA_12_9 }
+        );
+        let older_major = Some(Version::new(11, 8));
+        assert_eq!(
+            judge(&entries, 80, older_major),
+            GpuVerdict::DriverTooOld { driver: CUDA_12_0 }
+        );
+    }
+
+    #[test]
+    fn no_verdict_names_a_driver_older_than_the_gpu() {
+        assert_eq!(
+            judge(&[entry(Code::Sass, "120")], 120, None),
+            GpuVerdict::Native { driver: CUDA_12_8 }
+        );
+    }
+
+    #[test]
+    fn an_undecoded_entry_is_unknown_unless_another_runs() {
+        let entries = [ContainerEntry::LtoIr, entry(Code::Sass, "80")];
+        assert_eq!(judge(&entries, 90, None), GpuVerdict::Unknown);
+        assert!(judge(&entries, 80, None).runs());
+    }
+
+    #[test]
+    fn of_relocatable_code_only_the_sass_of_an_object_is_sure_to_run() {
+        let entries = [entry(Code::Sass, "80"), entry(Code::Ptx, "80")];
+        let unlinked = Container { relocatable: true, ..container(&entries) };
+        assert!(GpuVerdict::of(&unlinked, FileFormat::Object, Sm(80), None).runs());
+        assert_eq!(
+            GpuVerdict::of(&unlinked, FileFormat::Object, Sm(90), None),
+            GpuVerdict::Unknown
+        );
+        assert_eq!(
+            GpuVerdict::of(&unlinked, FileFormat::Executable, Sm(80), None),
+            GpuVerdict::Unknown
+        );
+    }
+
+    #[test]
+    fn two_containers_get_the_worse_verdict_and_the_newer_driver() {
+        let (native, jit) =
+            (GpuVerdict::Native { driver: CUDA_12_9 }, GpuVerdict::Jit { driver: CUDA_12_0 });
+        assert_eq!(native.and(jit), GpuVerdict::Jit { driver: CUDA_12_9 });
+        assert_eq!(jit.and(native), GpuVerdict::Jit { driver: CUDA_12_9 });
+        assert_eq!(GpuVerdict::Unknown.and(native), GpuVerdict::Unknown);
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use gpu_core::{Error, arch::Sm};
 use gpu_host::driver;
-use gpu_inspect::{FileReport, Request};
+use gpu_inspect::{FileReport, InspectRequest};
 
 use crate::{
     cli::WorkspaceFlags,
@@ -32,7 +32,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let gpus = (!args.gpus.is_empty())
         .then(|| gpu_inspect::parse_gpus(&args.gpus.join(","), native, locked));
     let driver = args.driver.as_deref().map(gpu_inspect::parse_driver).transpose()?;
-    let request = Request { gpus: gpus.transpose()?.unwrap_or_default(), driver };
+    let request = InspectRequest { gpus: gpus.transpose()?.unwrap_or_default(), driver };
     let spinner = ui.spinner("Reading", gpu_core::count(args.files.len(), "file"));
     let report = gpu_inspect::inspect(&args.files, request)?;
     drop(spinner);

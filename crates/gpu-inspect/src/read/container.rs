@@ -1,4 +1,4 @@
-//! Makes a container out of images, by looking at the start of each.
+//! Adds images to a container, by looking at the start of each.
 
 use std::ops::Range;
 
@@ -9,84 +9,80 @@ use gpu_core::{
 };
 
 use super::{cubin, fault::Fault, limits::Budget, payload::Payload, ptx};
-use crate::{Compression, Container, Entry};
+use crate::contents::{Compression, Container, ContainerEntry};
 
 /// An image with no function takes 1 to 3 KiB. One above this size is taken to have kernels.
-const SMALL: usize = 64 << 10;
+const LARGEST_EMPTY_IMAGE: usize = 64 << 10;
 /// The first driver that reads the compression that came with `--compress-mode`.
 const FIRST_WITH_ZSTD: Version = Version::new(12, 4);
 /// The first GPU with a target that has a suffix.
 const FIRST_WITH_SUFFIX: u32 = 90;
 
-pub(super) struct Builder {
-    container: Container,
-}
-
-impl Builder {
-    pub(super) fn new(bytes: Range<u64>) -> Self {
-        let container =
-            Container { bytes, has_kernels: false, relocatable: false, entries: Vec::new() };
-        Self { container }
+impl Container {
+    pub(super) fn empty(bytes: Range<u64>) -> Self {
+        Self { bytes, has_kernels: false, relocatable: false, entries: Vec::new() }
     }
 
-    /// `listed` is the arch that a fatbin gives for it, which alone has the suffix.
-    pub(super) fn cubin(
+    /// `listed` is the arch in the fatbin's header. The cubin's own header has no suffix.
+    pub(super) fn add_cubin(
         &mut self,
         payload: Payload<'_>,
         listed: Option<Arch>,
         budget: &mut Budget,
     ) -> Result<(), Fault> {
-        let cubin::Facts { sm, toolkit, relocatable } = cubin::read(payload, budget)?;
+        let cubin::CubinHeader { sm, toolkit, relocatable } = cubin::read(payload, budget)?;
         let Some((arch, toolkit)) = listed.or(sm.map(Arch::from)).zip(toolkit) else {
-            self.undecoded(Entry::Unknown);
+            self.add_undecoded(ContainerEntry::Unknown);
             return Ok(());
         };
-        self.container.relocatable |= relocatable;
+        self.relocatable |= relocatable;
+        let compression = payload.compression;
+        let shipped = as_stored(Shipped::by(toolkit, Image::sass(arch)), compression);
         let suffix_hidden = listed.is_none() && arch.sm.0 >= FIRST_WITH_SUFFIX;
-        self.image(payload, Shipped::by(toolkit, Image::sass(arch)), None, suffix_hidden)
+        self.entries.push(ContainerEntry::Image { shipped, isa: None, compression, suffix_hidden });
+        self.has_kernels = self.has_kernels || has_kernels(payload, Code::Sass)?;
+        Ok(())
     }
 
     /// A fatbin only repeats the arch that its maker was told, so the text itself is believed.
-    pub(super) fn ptx(&mut self, payload: Payload<'_>) -> Result<(), Fault> {
-        let ptx::Header { isa, arch } = ptx::header(&payload.head(ptx::HEAD)?)
+    pub(super) fn add_ptx(&mut self, payload: Payload<'_>) -> Result<(), Fault> {
+        let ptx::PtxHeader { isa, arch } = ptx::header(&payload.head(ptx::HEAD)?)
             .ok_or_else(|| Fault::damaged("an image of PTX has no `.version` and `.target`"))?;
         let shipped = Shipped { image: Image::ptx(arch), driver: Version::first_with_isa(isa) };
-        self.image(payload, shipped, Some(isa), false)
-    }
-
-    pub(super) fn undecoded(&mut self, entry: Entry) {
-        self.container.has_kernels = true;
-        self.container.entries.push(entry);
-    }
-
-    pub(super) fn finish(self) -> Container {
-        self.container
-    }
-
-    fn image(
-        &mut self,
-        payload: Payload<'_>,
-        mut shipped: Shipped,
-        isa: Option<Version>,
-        suffix_hidden: bool,
-    ) -> Result<(), Fault> {
-        let compression = payload.compression;
-        if compression == Compression::Zstd {
-            shipped.driver = shipped.driver.max(FIRST_WITH_ZSTD);
-        }
-        self.container.entries.push(Entry::Image { shipped, isa, compression, suffix_hidden });
-        if !self.container.has_kernels {
-            self.container.has_kernels = has_kernels(payload, shipped.image.code)?;
-        }
+        let (isa, compression) = (Some(isa), payload.compression);
+        let shipped = as_stored(shipped, compression);
+        self.entries.push(ContainerEntry::Image {
+            shipped,
+            isa,
+            compression,
+            suffix_hidden: false,
+        });
+        self.has_kernels = self.has_kernels || has_kernels(payload, Code::Ptx)?;
         Ok(())
     }
+
+    pub(super) fn add_undecoded(&mut self, entry: ContainerEntry) {
+        self.has_kernels = true;
+        self.entries.push(entry);
+    }
+}
+
+/// Raises the driver that an image needs to one that can also decompress it.
+fn as_stored(mut shipped: Shipped, compression: Compression) -> Shipped {
+    if compression == Compression::Zstd {
+        shipped.driver = shipped.driver.max(FIRST_WITH_ZSTD);
+    }
+    shipped
 }
 
 /// A device function counts too, since another object's kernel may be linked against it.
 fn has_kernels(payload: Payload<'_>, code: Code) -> Result<bool, Fault> {
+    if payload.size > LARGEST_EMPTY_IMAGE as u64 {
+        return Ok(true);
+    }
+    let image = payload.head(LARGEST_EMPTY_IMAGE)?;
     match code {
-        _ if payload.size > SMALL as u64 => Ok(true),
-        Code::Sass => cubin::defines_function(&payload.head(SMALL)?),
-        Code::Ptx => Ok(ptx::defines_function(&payload.head(SMALL)?)),
+        Code::Sass => cubin::defines_function(&image),
+        Code::Ptx => Ok(ptx::defines_function(&image)),
     }
 }

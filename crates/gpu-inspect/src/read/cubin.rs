@@ -16,8 +16,8 @@ type Elf = elf::FileHeader64<LE>;
 /// CUDA 13 uses this ABI for every target, and CUDA 12 from sm_100 on.
 const ABI_WITH_NOTE: u8 = 8;
 
-pub(super) struct Facts {
-    /// `None` under an ABI that is not on record.
+pub(super) struct CubinHeader {
+    /// `None` under an ABI that this reader does not know.
     pub(super) sm: Option<Sm>,
     /// `None` if the cubin does not say.
     pub(super) toolkit: Option<Version>,
@@ -28,7 +28,7 @@ pub(super) fn is_cubin(head: &[u8]) -> bool {
     Elf::parse(head).is_ok_and(|header| header.e_machine(LE) == elf::EM_CUDA)
 }
 
-pub(super) fn read(cubin: Payload<'_>, budget: &mut Budget) -> Result<Facts, Fault> {
+pub(super) fn read(cubin: Payload<'_>, budget: &mut Budget) -> Result<CubinHeader, Fault> {
     let mut decoded = cubin.open()?;
     let head = head(&mut decoded, size_of::<Elf>())?;
     if !is_cubin(&head) {
@@ -54,20 +54,20 @@ pub(super) fn read(cubin: Payload<'_>, budget: &mut Budget) -> Result<Facts, Fau
         _ => (None, None),
     };
     let relocatable = header.e_type(LE) == elf::ET_REL;
-    Ok(Facts { sm: sm.map(|sm| Sm(sm.into())), toolkit, relocatable })
+    Ok(CubinHeader { sm: sm.map(|sm| Sm(sm.into())), toolkit, relocatable })
 }
 
 /// The toolkit that `.note.nv.tkinfo` names first: the linker, if one ran, and else ptxas.
 ///
-/// The note comes before the code and the table that locates it after, so in a compressed image a
-/// search is much shorter than a look-up.
+/// The note lies before the code, and the section table lies after it. So searching for the note's
+/// text decodes far less of a compressed image than going through the table would.
 fn noted_toolkit(mut decoded: impl Read, budget: &mut Budget) -> Result<Option<Version>, Fault> {
     const LEAD: &[u8] = b"Cuda compilation tools, release ";
     const STEP: u64 = 8 << 10;
     const OVERLAP: usize = 2 * LEAD.len();
     let mut window = Vec::with_capacity(OVERLAP + STEP as usize);
     while decoded.by_ref().take(STEP).read_to_end(&mut window)? > 0 {
-        budget.expand(STEP)?;
+        budget.count_expanded(STEP)?;
         let release = memmem::find(&window, LEAD).and_then(|at| {
             let rest = &window[at + LEAD.len()..];
             str::from_utf8(&rest[..memchr::memchr(b',', rest)?]).ok()?.parse().ok()
@@ -82,7 +82,8 @@ fn noted_toolkit(mut decoded: impl Read, budget: &mut Budget) -> Result<Option<V
 
 pub(super) fn defines_function(cubin: &[u8]) -> Result<bool, Fault> {
     let symbols = Elf::parse(cubin)?.sections(LE, cubin)?.symbols(LE, cubin, elf::SHT_SYMTAB)?;
-    let is_function = |it: &elf::Sym64<LE>| it.st_type() == elf::STT_FUNC && !it.is_undefined(LE);
-    // With no symbols to go by, it is not proven empty.
+    let is_function =
+        |symbol: &elf::Sym64<LE>| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE);
+    // A cubin with no symbol table may still have kernels.
     Ok(symbols.is_empty() || symbols.iter().any(is_function))
 }

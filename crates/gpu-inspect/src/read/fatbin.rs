@@ -6,14 +6,14 @@ use std::io::{self, BufRead, BufReader};
 
 use gpu_core::arch::{Arch, Sm, Variant};
 
-use super::{container::Builder, fault::Fault, limits::Budget, payload::Payload, span::Span};
-use crate::{Compression, Container, Entry};
+use super::{fault::Fault, limits::Budget, payload::Payload, span::Span};
+use crate::contents::{Compression, Container, ContainerEntry};
 
 pub(super) const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
 /// After the magic: version 1, and the header's size.
 const LAYOUT: [u8; 4] = [1, 0, CONTAINER_HEADER as u8, 0];
 const CONTAINER_HEADER: usize = 16;
-/// The fixed part. Options and names may follow.
+/// The size of the fixed part of an entry's header. Options and names may follow it.
 const ENTRY_HEADER: usize = 64;
 /// A compressed size is stored in 32 bits.
 const LARGEST_IMAGE: u64 = u32::MAX as u64;
@@ -27,14 +27,14 @@ const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 const FLAG_SPECIFIC: u64 = 0x10_0000;
 const FLAG_FAMILY: u64 = 0x20_0000;
-/// These and the flags above are what toolkits set on images that can be read.
+/// Toolkits also set these flags, which do not change how an image is read or where it runs.
 const FLAGS_HARMLESS: u64 = 0x100_00ff;
 const FLAGS_KNOWN: u64 = FLAG_LZ4 | FLAG_ZSTD | FLAG_SPECIFIC | FLAG_FAMILY | FLAGS_HARMLESS;
 
 pub(super) fn containers(mut rest: Span<'_>, budget: &mut Budget) -> Result<Vec<Container>, Fault> {
     let mut containers = Vec::new();
     while let Some(next) = skip_padding(rest)? {
-        budget.header()?;
+        budget.count_header()?;
         let at = next.range().start;
         let header = next.first::<CONTAINER_HEADER>()?;
         if header[..4] != MAGIC || header[4..8] != LAYOUT {
@@ -44,13 +44,15 @@ pub(super) fn containers(mut rest: Span<'_>, budget: &mut Budget) -> Result<Vec<
         let size = number(&header[8..]);
         let entries = next.slice(CONTAINER_HEADER as u64, size).ok_or_else(too_long)?;
         let (whole, after) = next.split_at(CONTAINER_HEADER as u64 + size).ok_or_else(too_long)?;
-        containers.push(container(Builder::new(whole.range()), entries, budget)?);
+        let mut container = Container::empty(whole.range());
+        add_entries(&mut container, entries, budget)?;
+        containers.push(container);
         rest = after;
     }
     Ok(containers)
 }
 
-/// Linkers align each fatbin with zeroes. `None` if nothing else is left.
+/// Skips the zeroes with which linkers align each fatbin. Returns `None` if only zeroes are left.
 fn skip_padding(span: Span<'_>) -> io::Result<Option<Span<'_>>> {
     let mut reader = BufReader::new(span);
     let mut skipped = 0;
@@ -59,46 +61,42 @@ fn skip_padding(span: Span<'_>) -> io::Result<Option<Span<'_>>> {
         let (count, zeroes) = (bytes.len(), bytes.iter().take_while(|byte| **byte == 0).count());
         skipped += zeroes as u64;
         if count == 0 || zeroes < count {
-            return Ok(span.split_at(skipped).map(|(_, rest)| rest).filter(|it| it.len() > 0));
+            return Ok(span.split_at(skipped).map(|(_, rest)| rest).filter(|rest| rest.len() > 0));
         }
         reader.consume(count);
     }
 }
 
-fn container(
-    mut builder: Builder,
-    mut rest: Span<'_>,
-    budget: &mut Budget,
-) -> Result<Container, Fault> {
+fn add_entries(into: &mut Container, mut rest: Span<'_>, budget: &mut Budget) -> Result<(), Fault> {
     while rest.len() > 0 {
-        budget.header()?;
+        budget.count_header()?;
         let at = rest.range().start;
-        let (stored, after) = Stored::parse(&rest.first()?, rest).ok_or_else(|| {
+        let (stored, after) = StoredEntry::parse(&rest.first()?, rest).ok_or_else(|| {
             Fault::damaged(format!("the image at byte {at} has an impossible size"))
         })?;
         match stored.kind {
-            KIND_LTO_IR => builder.undecoded(Entry::LtoIr),
-            KIND_CONCATENATED => builder.undecoded(Entry::Concatenated),
+            KIND_LTO_IR => into.add_undecoded(ContainerEntry::LtoIr),
+            KIND_CONCATENATED => into.add_undecoded(ContainerEntry::Concatenated),
             // A new flag may be a new encoding, or a new rule on where the image runs.
-            _ if stored.flags & !FLAGS_KNOWN != 0 => builder.undecoded(Entry::Unknown),
-            KIND_PTX => builder.ptx(stored.payload)?,
-            KIND_CUBIN => builder.cubin(stored.payload, Some(stored.arch), budget)?,
-            _ => builder.undecoded(Entry::Unknown),
+            _ if stored.flags & !FLAGS_KNOWN != 0 => into.add_undecoded(ContainerEntry::Unknown),
+            KIND_PTX => into.add_ptx(stored.payload)?,
+            KIND_CUBIN => into.add_cubin(stored.payload, Some(stored.arch), budget)?,
+            _ => into.add_undecoded(ContainerEntry::Unknown),
         }
         rest = after;
     }
-    Ok(builder.finish())
+    Ok(())
 }
 
 /// An entry as its header describes it.
-struct Stored<'a> {
+struct StoredEntry<'a> {
     kind: u64,
     flags: u64,
     arch: Arch,
     payload: Payload<'a>,
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredEntry<'a> {
     /// The entry that `entries` starts with, and those after it. `None` if a size cannot be right.
     fn parse(header: &[u8; ENTRY_HEADER], entries: Span<'a>) -> Option<(Self, Span<'a>)> {
         let kind = number(&header[..2]);
@@ -109,20 +107,22 @@ impl<'a> Stored<'a> {
         let flags = number(&header[40..48]);
         let size = number(&header[56..]);
 
-        let (padded, after) = entries.split_at(header_size)?.1.split_at(padded_size)?;
+        let (_, after_header) = entries.split_at(header_size)?;
+        let (padded, after) = after_header.split_at(padded_size)?;
         let compressed = |compression| {
             Some(Payload { stored: padded.slice(0, compressed_size)?, compression, size })
         };
-        let payload = match flags {
-            _ if !matches!(kind, KIND_PTX | KIND_CUBIN) => Payload::plain(padded),
-            _ if flags & FLAG_ZSTD != 0 => compressed(Compression::Zstd)?,
-            _ if flags & FLAG_LZ4 != 0 => compressed(Compression::Lz4)?,
+        let payload = match kind {
+            KIND_PTX | KIND_CUBIN if flags & FLAG_ZSTD != 0 => compressed(Compression::Zstd)?,
+            KIND_PTX | KIND_CUBIN if flags & FLAG_LZ4 != 0 => compressed(Compression::Lz4)?,
             _ => Payload::plain(padded),
         };
-        let variant = match flags {
-            _ if flags & FLAG_SPECIFIC != 0 => Variant::Specific,
-            _ if flags & FLAG_FAMILY != 0 => Variant::Family,
-            _ => Variant::Plain,
+        let variant = if flags & FLAG_SPECIFIC != 0 {
+            Variant::Specific
+        } else if flags & FLAG_FAMILY != 0 {
+            Variant::Family
+        } else {
+            Variant::Plain
         };
         let possible = header_size >= ENTRY_HEADER as u64 && payload.size <= LARGEST_IMAGE;
         possible.then_some((Self { kind, flags, arch: Arch { sm, variant }, payload }, after))

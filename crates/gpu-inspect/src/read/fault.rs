@@ -11,7 +11,7 @@ pub(super) enum Fault {
     /// The system refused a read.
     Unreadable(io::Error),
     /// The system refused room for a wheel's member.
-    NoScratch(io::Error),
+    NoTempSpace(io::Error),
 }
 
 impl Fault {
@@ -19,7 +19,7 @@ impl Fault {
         Self::Damaged(how.into())
     }
 
-    pub(super) fn about(self, name: &str) -> Error {
+    pub(super) fn into_error(self, name: &str) -> Error {
         match self {
             Self::Damaged(how) => Error::input(format!("`{name}` is damaged: {how}"))
                 .hint("build or download it again"),
@@ -27,14 +27,14 @@ impl Fault {
                 .hint("if it is not damaged, unpack it and inspect the pieces"),
             Self::Unreadable(error) => Error::input(format!("cannot read `{name}`: {error}"))
                 .hint("check the path, and that it names a regular file that you may read"),
-            Self::NoScratch(error) => Error::machine(format!("cannot expand `{name}`: {error}"))
+            Self::NoTempSpace(error) => Error::machine(format!("cannot expand `{name}`: {error}"))
                 .hint("free some space, or set TMPDIR to a folder that has room"),
         }
     }
 }
 
 impl From<io::Error> for Fault {
-    /// Decoders report bad data as IO errors too, but with no code of the system's.
+    /// Decoders report bad data as IO errors too, but those have no OS error code.
     fn from(error: io::Error) -> Self {
         match error.kind() {
             _ if error.raw_os_error().is_some() => Self::Unreadable(error),

@@ -1,4 +1,4 @@
-//! How much one file may ask of the reader, at all its levels together.
+//! Limits on the work that one file can cause, counting all of its members together.
 
 use std::{cell::Cell, ops::Range};
 
@@ -6,7 +6,7 @@ use object::{ReadCache, ReadRef};
 
 use super::{fault::Fault, span::Span};
 
-/// Archives and wheels inside one another.
+/// How deep archives and wheels may lie inside one another.
 pub(super) const MAX_NESTING: usize = 4;
 const MAX_MEMBERS: u64 = 200_000;
 const MAX_HEADERS: u64 = 500_000;
@@ -22,38 +22,43 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub(super) fn members(&mut self, count: u64) -> Result<(), Fault> {
-        spend(&mut self.members, count, MAX_MEMBERS, || {
-            format!("it has more than {MAX_MEMBERS} members")
-        })
+    pub(super) fn count_members(&mut self, count: u64) -> Result<(), Fault> {
+        self.members = self.members.saturating_add(count);
+        self.check()
     }
 
     /// Counts a container or an image.
-    pub(super) fn header(&mut self) -> Result<(), Fault> {
-        spend(&mut self.headers, 1, MAX_HEADERS, || {
+    pub(super) fn count_header(&mut self) -> Result<(), Fault> {
+        self.headers += 1;
+        self.check()
+    }
+
+    pub(super) fn count_expanded(&mut self, bytes: u64) -> Result<(), Fault> {
+        self.expanded = self.expanded.saturating_add(bytes);
+        self.check()
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        let what = if self.members > MAX_MEMBERS {
+            format!("it has more than {MAX_MEMBERS} members")
+        } else if self.headers > MAX_HEADERS {
             format!("it has more than {MAX_HEADERS} containers and images")
-        })
-    }
-
-    pub(super) fn expand(&mut self, bytes: u64) -> Result<(), Fault> {
-        spend(&mut self.expanded, bytes, MAX_EXPANDED_GIB << 30, || {
+        } else if self.expanded > MAX_EXPANDED_GIB << 30 {
             format!("it expands to more than {MAX_EXPANDED_GIB} GiB")
-        })
+        } else {
+            return Ok(());
+        };
+        Err(Fault::OverLimit(what))
     }
 }
 
-fn spend(spent: &mut u64, more: u64, most: u64, what: impl Fn() -> String) -> Result<(), Fault> {
-    *spent = spent.saturating_add(more);
-    if *spent > most { Err(Fault::OverLimit(what())) } else { Ok(()) }
-}
-
-/// What `object` reads through. Its own cache allocates any size that fits inside the file.
-pub(super) struct Tables<'a> {
+/// Limits what the `object` crate reads. Its own cache would allocate any size that fits the file.
+pub(super) struct TableReader<'a> {
     cache: ReadCache<Span<'a>>,
     left: Cell<u64>,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> TableReader<'a> {
     pub(super) fn new(span: Span<'a>) -> Self {
         Self { cache: ReadCache::new(span), left: Cell::new(MAX_TABLE_BYTES) }
     }
@@ -64,7 +69,7 @@ impl<'a> Tables<'a> {
     }
 }
 
-impl<'a> ReadRef<'a> for &'a Tables<'_> {
+impl<'a> ReadRef<'a> for &'a TableReader<'_> {
     fn len(self) -> Result<u64, ()> {
         self.cache.len()
     }

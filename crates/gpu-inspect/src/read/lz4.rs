@@ -1,7 +1,9 @@
 //! Decodes one LZ4 block as a stream.
 //!
-//! An image is a single block of up to hundreds of megabytes, of which only the start is wanted.
-//! The LZ4 crates decode a block all at once.
+//! An image is one raw block of up to 4 GiB, and the reader stops as soon as it has what it needs.
+//! No crate can do that in bounded memory. `lz4_flex` decodes a block whole, and streams only LZ4
+//! frames. liblz4's partial decoder (in `lzzzz`) cannot resume, so it would have to hold all that
+//! comes before a cubin's toolkit note, which is the whole image if there is no note.
 
 use std::io::{self, BufRead, Bytes, Read};
 
@@ -9,40 +11,40 @@ use std::io::{self, BufRead, Bytes, Read};
 const WINDOW: usize = 1 << 16;
 const SHORTEST_MATCH: u64 = 4;
 
-/// A block does not mark its end: the caller stops at the size that it expects.
-pub(super) struct Decoder<R> {
+/// A block does not mark its end, so the caller must stop at the size that it expects.
+pub(super) struct Lz4Decoder<R> {
     input: Bytes<R>,
-    /// The latest output, as a ring.
+    /// A ring buffer of the latest output.
     history: Vec<u8>,
     written: usize,
-    literals: u64,
+    literals_left: u64,
     /// The length code of the match that follows the literals.
     next_match: Option<u8>,
-    repeats: u64,
+    match_left: u64,
     distance: usize,
 }
 
-impl<R: BufRead> Decoder<R> {
+impl<R: BufRead> Lz4Decoder<R> {
     pub(super) fn new(input: R) -> Self {
         Self {
             input: input.bytes(),
             history: vec![0; WINDOW],
             written: 0,
-            literals: 0,
+            literals_left: 0,
             next_match: None,
-            repeats: 0,
+            match_left: 0,
             distance: 0,
         }
     }
 
     fn next_byte(&mut self) -> io::Result<u8> {
         loop {
-            if self.literals > 0 {
-                self.literals -= 1;
+            if self.literals_left > 0 {
+                self.literals_left -= 1;
                 return self.input_byte();
             }
-            if self.repeats > 0 {
-                self.repeats -= 1;
+            if self.match_left > 0 {
+                self.match_left -= 1;
                 return Ok(self.history[(self.written - self.distance) % WINDOW]);
             }
             match self.next_match.take() {
@@ -54,7 +56,7 @@ impl<R: BufRead> Decoder<R> {
 
     fn start_literals(&mut self) -> io::Result<()> {
         let token = self.input_byte()?;
-        self.literals = self.length(token >> 4)?;
+        self.literals_left = self.length(token >> 4)?;
         self.next_match = Some(token & 0xf);
         Ok(())
     }
@@ -64,11 +66,11 @@ impl<R: BufRead> Decoder<R> {
         if !(1..=self.written).contains(&self.distance) {
             return Err(io::Error::other("an LZ4 match lies outside its image"));
         }
-        self.repeats = self.length(code)? + SHORTEST_MATCH;
+        self.match_left = self.length(code)? + SHORTEST_MATCH;
         Ok(())
     }
 
-    /// The largest code, and then each largest byte, says that another byte is to be added.
+    /// A code of 15 means that the next byte is added to it, and so does each such byte of 255.
     fn length(&mut self, code: u8) -> io::Result<u64> {
         let (mut length, mut more) = (u64::from(code), code == 0xf);
         while more {
@@ -84,7 +86,7 @@ impl<R: BufRead> Decoder<R> {
     }
 }
 
-impl<R: BufRead> Read for Decoder<R> {
+impl<R: BufRead> Read for Lz4Decoder<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         for byte in buffer.iter_mut() {
             *byte = self.next_byte()?;
@@ -103,20 +105,20 @@ mod tests {
     #[test]
     fn a_match_may_overlap_its_own_output() {
         let block = b"\x22ab\x02\x00\x10c";
-        assert_eq!(head(Decoder::new(&block[..]), 9).unwrap(), b"ababababc");
+        assert_eq!(head(Lz4Decoder::new(&block[..]), 9).unwrap(), b"ababababc");
     }
 
     #[test]
     fn a_long_match_goes_round_the_window() {
         let block = [b"\x3fabc\x03\x00".as_slice(), &[0xff; 300], &[2]].concat();
         let size = 3 + 15 + 300 * 255 + 2 + 4;
-        assert_eq!(head(Decoder::new(&block[..]), size).unwrap(), b"abc".repeat(size / 3));
+        assert_eq!(head(Lz4Decoder::new(&block[..]), size).unwrap(), b"abc".repeat(size / 3));
     }
 
     #[test]
     fn a_match_before_the_start_or_a_short_block_is_an_error() {
         for block in [b"\x10a\x02\x00".as_slice(), b"\x10a\x00\x00", b"\x50ab"] {
-            assert!(head(Decoder::new(block), 5).is_err(), "{block:?}");
+            assert!(head(Lz4Decoder::new(block), 5).is_err(), "{block:?}");
         }
     }
 }

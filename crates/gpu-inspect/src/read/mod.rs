@@ -25,27 +25,27 @@ use gpu_core::{Error, Result};
 use self::{
     fault::Fault,
     span::Span,
-    walk::{Place, Walk},
+    walk::{PartCollector, PartPlace},
 };
-use crate::{Contents, Format};
+use crate::contents::{FileContents, FileFormat};
 
-/// What `source` holds. Parts and errors call it `name`.
-pub fn read(name: &str, source: impl Read + Seek) -> Result<Contents> {
+/// Reads what `source` holds. `name` stands for it in the names of parts and in errors.
+pub fn read(name: &str, source: impl Read + Seek) -> Result<FileContents> {
     let source = RefCell::new(source);
-    let file = Span::whole(&source).map_err(|error| Fault::Unreadable(error).about(name))?;
-    let mut walk = Walk::default();
-    let format = walk.visit(file, &Place::top(name))?.ok_or_else(|| {
+    let file = Span::whole(&source).map_err(|error| Fault::Unreadable(error).into_error(name))?;
+    let mut walk = PartCollector::default();
+    let format = walk.visit(file, &PartPlace::top(name))?.ok_or_else(|| {
         Error::input(format!("`{name}` is not a kind of file that holds GPU code")).hint(
             "name a fatbin, cubin or PTX file, a 64-bit ELF object, library or executable, \
              an archive or a wheel",
         )
     })?;
-    Ok(Contents { name: name.to_owned(), format, parts: walk.parts })
+    Ok(FileContents { name: name.to_owned(), format, parts: walk.parts })
 }
 
-pub fn read_file(path: &Path) -> Result<Contents> {
+pub fn read_file(path: &Path) -> Result<FileContents> {
     let name = path.display().to_string();
-    read(&name, open(path).map_err(|error| Fault::Unreadable(error).about(&name))?)
+    read(&name, open(path).map_err(|error| Fault::Unreadable(error).into_error(&name))?)
 }
 
 /// Where the file has fatbins that a driver can load as they are.
@@ -59,12 +59,13 @@ pub fn fatbin_ranges(path: &Path) -> Result<Vec<Range<u64>>> {
     }
     let fatbins = parts
         .into_iter()
-        .filter(|part| !matches!(part.format, Format::Cubin | Format::Ptx))
+        .filter(|part| !matches!(part.format, FileFormat::Cubin | FileFormat::Ptx))
         .flat_map(|part| part.containers);
-    Ok(fatbins.filter(|it| it.has_kernels && !it.relocatable).map(|it| it.bytes).collect())
+    let loadable = fatbins.filter(|fatbin| fatbin.has_kernels && !fatbin.relocatable);
+    Ok(loadable.map(|fatbin| fatbin.bytes).collect())
 }
 
-/// Looks first, since opening a named pipe waits for a writer.
+/// Checks the file's type first, since opening a named pipe would wait for a writer.
 fn open(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));

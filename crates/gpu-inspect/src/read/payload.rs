@@ -6,13 +6,13 @@ use super::{
     lz4,
     span::{self, Span},
 };
-use crate::Compression;
+use crate::contents::Compression;
 
 #[derive(Clone, Copy)]
 pub(super) struct Payload<'a> {
     pub(super) stored: Span<'a>,
     pub(super) compression: Compression,
-    /// Once decoded.
+    /// The size after decoding.
     pub(super) size: u64,
 }
 
@@ -24,7 +24,7 @@ impl<'a> Payload<'a> {
     pub(super) fn open(self) -> io::Result<impl Read + 'a> {
         let decoded: Box<dyn Read> = match self.compression {
             Compression::None => Box::new(self.stored),
-            Compression::Lz4 => Box::new(lz4::Decoder::new(BufReader::new(self.stored))),
+            Compression::Lz4 => Box::new(lz4::Lz4Decoder::new(BufReader::new(self.stored))),
             Compression::Zstd => Box::new(zstd::Decoder::new(self.stored)?.single_frame()),
         };
         Ok(decoded.take(self.size))

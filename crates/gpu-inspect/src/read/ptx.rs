@@ -6,13 +6,13 @@ use memchr::memmem;
 /// How much text may come before the directives. A licence in a comment fits.
 pub(super) const HEAD: usize = 16 << 10;
 
-pub(super) struct Header {
+pub(super) struct PtxHeader {
     pub(super) isa: Version,
     pub(super) arch: Arch,
 }
 
 /// A module must open with `.version` and then `.target`.
-pub(super) fn header(head: &[u8]) -> Option<Header> {
+pub(super) fn header(head: &[u8]) -> Option<PtxHeader> {
     let text = String::from_utf8_lossy(head);
     let mut words = words(&text);
     let (".version", isa, ".target") = (words.next()?, words.next()?, words.next()?) else {
@@ -20,14 +20,14 @@ pub(super) fn header(head: &[u8]) -> Option<Header> {
     };
     // Options such as `debug` share the list with the arch.
     let mut targets = words.take_while(|word| !word.starts_with('.'));
-    Some(Header { isa: isa.parse().ok()?, arch: targets.find_map(|word| word.parse().ok())? })
+    Some(PtxHeader { isa: isa.parse().ok()?, arch: targets.find_map(|word| word.parse().ok())? })
 }
 
 pub(super) fn defines_function(text: &[u8]) -> bool {
     [".entry", ".func"].iter().any(|directive| memmem::find(text, directive.as_bytes()).is_some())
 }
 
-/// The words outside comments. One that the text ends in is left out: `sm_90` may be a cut `sm_90a`.
+/// The words outside comments. A word at the very end is left out: `sm_90` may be a cut `sm_90a`.
 fn words(mut text: &str) -> impl Iterator<Item = &str> {
     let is_gap = |c: char| c.is_ascii_whitespace() || c == ',';
     std::iter::from_fn(move || {

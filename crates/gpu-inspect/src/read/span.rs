@@ -6,21 +6,21 @@ use std::{
     ops::Range,
 };
 
-pub(super) trait Source: Read + Seek {}
+pub(super) trait ReadSeek: Read + Seek {}
 
-impl<T: Read + Seek> Source for T {}
+impl<T: Read + Seek> ReadSeek for T {}
 
 /// Each copy has its own position, so a member can be read while its archive is being listed.
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {
-    source: &'a RefCell<dyn Source + 'a>,
+    source: &'a RefCell<dyn ReadSeek + 'a>,
     start: u64,
     len: u64,
     position: u64,
 }
 
 impl<'a> Span<'a> {
-    pub(super) fn whole(source: &'a RefCell<dyn Source + 'a>) -> io::Result<Self> {
+    pub(super) fn whole(source: &'a RefCell<dyn ReadSeek + 'a>) -> io::Result<Self> {
         let len = source.borrow_mut().seek(SeekFrom::End(0))?;
         Ok(Self { source, start: 0, len, position: 0 })
     }

@@ -11,178 +11,171 @@ use tempfile::SpooledTempFile;
 use zip::ZipArchive;
 
 use super::{
-    container::Builder,
     cubin, fatbin,
     fault::Fault,
     host,
-    limits::{Budget, MAX_NESTING, Tables},
+    limits::{Budget, MAX_NESTING, TableReader},
     payload::Payload,
     ptx,
     span::{Span, head},
 };
-use crate::{Container, Format, Part};
+use crate::contents::{Container, FileFormat, FilePart};
 
 /// A wheel's member above this size is expanded into a temporary file.
 const MOST_IN_MEMORY: usize = 4 << 20;
 const LONGEST_NAME: usize = 256;
 
-/// What the first bytes say.
-#[derive(Clone, Copy)]
+/// The kind of a file, as its first bytes tell it.
 enum Signature {
-    Leaf(Leaf),
+    Fatbin,
+    Cubin,
+    Ptx,
+    Host,
     Archive,
     ThinArchive,
     Zip,
 }
 
-#[derive(Clone, Copy)]
-enum Leaf {
-    Fatbin,
-    Cubin,
-    Ptx,
-    Host,
-}
-
 impl Signature {
     fn of(head: &[u8]) -> Option<Self> {
         Some(match head {
-            _ if head.starts_with(&fatbin::MAGIC) => Self::Leaf(Leaf::Fatbin),
-            _ if cubin::is_cubin(head) => Self::Leaf(Leaf::Cubin),
-            _ if head.starts_with(host::MAGIC) => Self::Leaf(Leaf::Host),
+            _ if head.starts_with(&fatbin::MAGIC) => Self::Fatbin,
+            _ if cubin::is_cubin(head) => Self::Cubin,
+            _ if head.starts_with(host::MAGIC) => Self::Host,
             _ if head.starts_with(&archive::MAGIC) => Self::Archive,
             _ if head.starts_with(&archive::THIN_MAGIC) => Self::ThinArchive,
             _ if head.starts_with(b"PK\x03\x04") => Self::Zip,
-            _ => ptx::header(head).map(|_| Self::Leaf(Leaf::Ptx))?,
+            _ if ptx::header(head).is_some() => Self::Ptx,
+            _ => return None,
         })
     }
 }
 
-/// Where the walk is.
-pub(super) struct Place {
+/// The file or member that is being read.
+pub(super) struct PartPlace {
     name: String,
     depth: usize,
     zipped: bool,
 }
 
-impl Place {
+impl PartPlace {
     pub(super) fn top(name: &str) -> Self {
         Self { name: name.to_owned(), depth: 0, zipped: false }
     }
 
-    /// A member's name comes from the file and goes to a terminal.
+    /// The name is cut and cleaned, since it comes from the file and goes to a terminal.
     fn member(&self, name: &[u8]) -> Self {
         let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]);
         let name = format!("{}({})", self.name, name.replace(char::is_control, "?"));
         Self { name, depth: self.depth + 1, zipped: self.zipped }
     }
 
-    fn blame<T>(&self, result: Result<T, impl Into<Fault>>) -> Result<T> {
-        result.map_err(|fault| fault.into().about(&self.name))
+    /// Puts this place's name into an error.
+    fn with_name<T>(&self, result: Result<T, impl Into<Fault>>) -> Result<T> {
+        result.map_err(|fault| fault.into().into_error(&self.name))
     }
 }
 
 #[derive(Default)]
-pub(super) struct Walk {
+pub(super) struct PartCollector {
     budget: Budget,
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<FilePart>,
 }
 
-impl Walk {
+impl PartCollector {
     /// Collects the parts of `file`. `None` if it has no format that holds device code.
-    pub(super) fn visit(&mut self, file: Span<'_>, place: &Place) -> Result<Option<Format>> {
-        let Some(signature) = Signature::of(&place.blame(head(file, ptx::HEAD))?) else {
+    pub(super) fn visit(
+        &mut self,
+        file: Span<'_>,
+        place: &PartPlace,
+    ) -> Result<Option<FileFormat>> {
+        let Some(signature) = Signature::of(&place.with_name(head(file, ptx::HEAD))?) else {
             return Ok(None);
         };
-        let format = match signature {
-            Signature::Leaf(leaf) => {
-                let (format, containers) = place.blame(self.leaf(leaf, file))?;
-                if !containers.is_empty() {
-                    let (name, zipped) = (place.name.clone(), place.zipped);
-                    self.parts.push(Part { name, format, zipped, containers });
-                }
-                format
+        let budget = &mut self.budget;
+        let mut bare = Container::empty(file.range());
+        let (format, containers) = match signature {
+            Signature::Host => place.with_name(host::read(file, budget))?,
+            Signature::Fatbin => {
+                (FileFormat::Fatbin, place.with_name(fatbin::containers(file, budget))?)
+            }
+            Signature::Cubin => {
+                place.with_name(bare.add_cubin(Payload::plain(file), None, budget))?;
+                (FileFormat::Cubin, vec![bare])
+            }
+            Signature::Ptx => {
+                place.with_name(bare.add_ptx(Payload::plain(file)))?;
+                (FileFormat::Ptx, vec![bare])
             }
             _ if place.depth == MAX_NESTING => {
                 let what = format!("archives are nested more than {MAX_NESTING} deep");
-                return Err(Fault::OverLimit(what).about(&place.name));
+                return Err(Fault::OverLimit(what).into_error(&place.name));
             }
-            Signature::Archive => self.archive(file, place).map(|()| Format::Archive)?,
-            Signature::Zip => self.wheel(file, place).map(|()| Format::Wheel)?,
+            Signature::Archive => return self.archive(file, place).map(Some),
+            Signature::Zip => return self.wheel(file, place).map(Some),
             Signature::ThinArchive => {
                 return Err(Error::input(format!("`{}` is a thin archive", place.name))
                     .hint("it only names its objects: inspect those, as `ar t` lists them"));
             }
         };
+        if !containers.is_empty() {
+            let (name, zipped) = (place.name.clone(), place.zipped);
+            self.parts.push(FilePart { name, format, zipped, containers });
+        }
         Ok(Some(format))
     }
 
-    fn leaf(&mut self, leaf: Leaf, file: Span<'_>) -> Result<(Format, Vec<Container>), Fault> {
-        let mut bare = Builder::new(file.range());
-        match leaf {
-            Leaf::Host => host::read(file, &mut self.budget),
-            Leaf::Fatbin => Ok((Format::Fatbin, fatbin::containers(file, &mut self.budget)?)),
-            Leaf::Cubin => {
-                bare.cubin(Payload::plain(file), None, &mut self.budget)?;
-                Ok((Format::Cubin, vec![bare.finish()]))
-            }
-            Leaf::Ptx => {
-                bare.ptx(Payload::plain(file))?;
-                Ok((Format::Ptx, vec![bare.finish()]))
-            }
-        }
-    }
-
-    fn archive(&mut self, file: Span<'_>, place: &Place) -> Result<()> {
-        let tables = &Tables::new(file);
-        for member in place.blame(ArchiveFile::parse(tables))?.members() {
-            place.blame(self.budget.members(1))?;
-            let member = place.blame(member)?;
+    fn archive(&mut self, file: Span<'_>, place: &PartPlace) -> Result<FileFormat> {
+        let tables = &TableReader::new(file);
+        for member in place.with_name(ArchiveFile::parse(tables))?.members() {
+            place.with_name(self.budget.count_members(1))?;
+            let member = place.with_name(member)?;
             let place = place.member(member.name());
             let (offset, size) = member.file_range();
             let bytes = file.slice(offset, size).ok_or(Fault::damaged("it ends too early"));
-            self.visit(place.blame(bytes)?, &place)?;
+            self.visit(place.with_name(bytes)?, &place)?;
         }
-        Ok(())
+        Ok(FileFormat::Archive)
     }
 
-    fn wheel(&mut self, file: Span<'_>, place: &Place) -> Result<()> {
-        let mut wheel = place.blame(self.open_wheel(file))?;
+    fn wheel(&mut self, file: Span<'_>, place: &PartPlace) -> Result<FileFormat> {
+        let mut wheel = place.with_name(self.open_wheel(file))?;
         for index in 0..wheel.len() {
-            let mut member = place.blame(wheel.by_index(index))?;
-            let place = Place { zipped: true, ..place.member(member.name_raw()) };
-            let start = place.blame(head(&mut member, ptx::HEAD))?;
+            let mut member = place.with_name(wheel.by_index(index))?;
+            let place = PartPlace { zipped: true, ..place.member(member.name_raw()) };
+            let start = place.with_name(head(&mut member, ptx::HEAD))?;
             if Signature::of(&start).is_some() {
                 let size = member.size();
-                let expanded = RefCell::new(place.blame(expand(start.chain(member), size))?);
-                self.visit(place.blame(Span::whole(&expanded))?, &place)?;
+                let expanded = RefCell::new(place.with_name(expand(start.chain(member), size))?);
+                self.visit(place.with_name(Span::whole(&expanded))?, &place)?;
             }
         }
-        Ok(())
+        Ok(FileFormat::Wheel)
     }
 
-    /// Holds the directory against the limits, so that nothing is expanded in vain.
+    /// Checks the wheel's directory against the limits before anything is expanded.
     fn open_wheel<'a>(&mut self, file: Span<'a>) -> Result<ZipArchive<BufReader<Span<'a>>>, Fault> {
         let wheel = ZipArchive::new(BufReader::new(file))?;
-        self.budget.members(wheel.len() as u64)?;
+        self.budget.count_members(wheel.len() as u64)?;
         for index in 0..wheel.len() {
-            self.budget.expand(wheel.by_index_data(index)?.size())?;
+            self.budget.count_expanded(wheel.by_index_data(index)?.size())?;
         }
         Ok(wheel)
     }
 }
 
-/// A deflated member cannot seek, and an ELF file has its section table at the end.
+/// Copies a member out, since a deflated one cannot seek and ELF has its section table at the end.
 fn expand(member: impl Read, size: u64) -> Result<SpooledTempFile, Fault> {
-    // Reading past the stated end has the checksum checked, and shows up a false size.
+    // Asking for one byte more makes zip verify the checksum, and reveals a false size.
     let mut member = BufReader::with_capacity(64 << 10, member.take(size + 1));
     let mut expanded = SpooledTempFile::new(MOST_IN_MEMORY);
     while let bytes @ [_, ..] = member.fill_buf()? {
         let count = bytes.len();
-        expanded.write_all(bytes).map_err(Fault::NoScratch)?;
+        expanded.write_all(bytes).map_err(Fault::NoTempSpace)?;
         member.consume(count);
     }
-    match member.get_ref().limit() {
-        1 => Ok(expanded),
-        _ => Err(Fault::damaged("its size is not the one that the wheel states")),
+    if member.get_ref().limit() != 1 {
+        return Err(Fault::damaged("its size is not the one that the wheel states"));
     }
+    Ok(expanded)
 }

@@ -6,14 +6,14 @@ use gpu_core::{
     arch::{Arch, Variant},
     version::Version,
 };
-use gpu_inspect::Contents;
+use gpu_inspect::FileContents;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
 pub(crate) const OBJECT: u16 = 1;
 pub(crate) const EXECUTABLE: u16 = 2;
 pub(crate) const LIBRARY: u16 = 3;
 
-pub(crate) fn read(bytes: &[u8]) -> gpu_core::Result<Contents> {
+pub(crate) fn read(bytes: &[u8]) -> gpu_core::Result<FileContents> {
     gpu_inspect::read("file", Cursor::new(bytes))
 }
 
@@ -25,7 +25,9 @@ pub(crate) fn patch(mut bytes: Vec<u8>, at: usize, width: usize, value: u64) -> 
 
 /// A header of 64 bytes, from the offset, width and value of each field that is not zero.
 fn header(fields: &[(usize, usize, usize)]) -> Vec<u8> {
-    fields.iter().fold(vec![0; 64], |it, &(at, width, value)| patch(it, at, width, value as u64))
+    fields
+        .iter()
+        .fold(vec![0; 64], |bytes, &(at, width, value)| patch(bytes, at, width, value as u64))
 }
 
 pub(crate) fn elf(file_type: u16, sections: &[(&str, &[u8])]) -> Vec<u8> {
@@ -57,20 +59,26 @@ pub(crate) fn elf(file_type: u16, sections: &[(&str, &[u8])]) -> Vec<u8> {
     [head, body, table].concat()
 }
 
+/// What a cubin defines, with the `st_info` of such a global symbol.
+pub(crate) enum DefinedSymbol {
+    Kernel = 0x12,
+    Data = 0x11,
+}
+
 /// A cubin as that toolkit lays it out. `filler` bytes come before the toolkit's note.
-pub(crate) fn cubin(toolkit: &str, sm: u32, kernel: bool, filler: usize) -> Vec<u8> {
+pub(crate) fn cubin(toolkit: &str, sm: u32, symbol: DefinedSymbol, filler: usize) -> Vec<u8> {
     let release: Version = toolkit.parse().unwrap();
     let (abi, version, flags, note) = match (release.major, sm) {
         (..13, ..100) => (7, release.major * 10 + release.minor, sm, String::new()),
         _ => (8, 1, sm << 8, format!("Cuda compilation tools, release {toolkit}, V{toolkit}.1")),
     };
-    let symbols = patch(patch(vec![0; 48], 28, 1, if kernel { 0x12 } else { 0x11 }), 30, 2, 1);
+    let symbols = patch(patch(vec![0; 48], 28, 1, symbol as u64), 30, 2, 1);
     let filler = vec![7; filler];
     let sections =
         [(".symtab", &*symbols), (".debug_frame", &*filler), (".note.nv.tkinfo", note.as_bytes())];
     let fields = [(8, 1, abi), (18, 2, 190), (20, 4, version), (48, 4, flags)];
     let file = elf(EXECUTABLE, &sections);
-    fields.iter().fold(file, |it, &(at, width, value)| patch(it, at, width, value.into()))
+    fields.iter().fold(file, |bytes, &(at, width, value)| patch(bytes, at, width, value.into()))
 }
 
 pub(crate) fn ptx_text(isa: &str, arch: &str) -> Vec<u8> {
@@ -94,7 +102,7 @@ pub(crate) fn entry(kind: usize, arch: &str, payload: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn sass(toolkit: &str, arch: &str) -> Vec<u8> {
-    entry(2, arch, &cubin(toolkit, arch.parse::<Arch>().unwrap().sm.0, true, 0))
+    entry(2, arch, &cubin(toolkit, arch.parse::<Arch>().unwrap().sm.0, DefinedSymbol::Kernel, 0))
 }
 
 pub(crate) fn ptx(isa: &str, arch: &str) -> Vec<u8> {
@@ -118,7 +126,7 @@ fn compressed(entry: &[u8], flag: u8, stored: &[u8]) -> Vec<u8> {
     bytes.resize(64 + padded, 0);
     bytes[41] |= flag;
     let sizes = [(8, 8, padded), (16, 4, stored.len()), (56, 8, entry.len() - 64)];
-    sizes.iter().fold(bytes, |it, &(at, width, value)| patch(it, at, width, value as u64))
+    sizes.iter().fold(bytes, |bytes, &(at, width, value)| patch(bytes, at, width, value as u64))
 }
 
 pub(crate) fn fatbin(entries: &[Vec<u8>]) -> Vec<u8> {

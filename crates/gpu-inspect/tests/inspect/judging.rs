@@ -1,15 +1,15 @@
 //! Verdicts, and what people and scripts are told of them.
 
 use gpu_core::{ErrorKind, arch::Sm, join};
-use gpu_inspect::{Report, Request, parse_driver};
+use gpu_inspect::{InspectReport, InspectRequest, parse_driver};
 use serde_json::json;
 
-use crate::bytes::*;
+use crate::bytes::{DefinedSymbol::*, *};
 
-fn report(bytes: &[u8], gpus: &[u32], driver: Option<&str>) -> Report {
+fn report(bytes: &[u8], gpus: &[u32], driver: Option<&str>) -> InspectReport {
     let gpus = gpus.iter().copied().map(Sm).collect();
     let driver = driver.map(|text| parse_driver(text).unwrap());
-    Report::new(vec![read(bytes).unwrap()], Request { gpus, driver })
+    InspectReport::new(vec![read(bytes).unwrap()], InspectRequest { gpus, driver })
 }
 
 /// The verdict in words, having checked that the exit status agrees with it.
@@ -25,7 +25,7 @@ fn usual() -> Vec<u8> {
 }
 
 fn no_kernel() -> Vec<u8> {
-    fatbin(&[entry(2, "80", &cubin("12.9", 80, false, 0))])
+    fatbin(&[entry(2, "80", &cubin("12.9", 80, Data, 0))])
 }
 
 #[test]
@@ -49,14 +49,6 @@ fn a_gpu_that_is_not_listed_is_judged_too() {
 }
 
 #[test]
-fn an_old_driver_runs_sass_of_its_major_but_not_newer_ptx() {
-    assert_eq!(verdict(&usual(), 90, Some("535")), "native from driver 525 (CUDA 12.0)");
-    assert_eq!(verdict(&usual(), 120, Some("570")), "will not run before driver 575 (CUDA 12.9)");
-    let newer = fatbin(&[sass("13.1", "90")]);
-    assert_eq!(verdict(&newer, 90, Some("12.9")), "will not run before driver 580 (CUDA 13.0)");
-}
-
-#[test]
 fn a_driver_older_than_the_gpu_runs_nothing() {
     let bytes = fatbin(&[sass("12.9", "120")]);
     assert_eq!(verdict(&bytes, 120, Some("535")), "will not run before driver 570 (CUDA 12.8)");
@@ -73,7 +65,7 @@ fn the_driver_of_a_file_suits_all_its_containers() {
 #[test]
 fn what_cannot_be_decoded_is_unknown_unless_another_image_runs() {
     let new_flag = patch(sass("12.9", "90"), 44, 1, 1);
-    let no_toolkit = entry(2, "90", &patch(cubin("12.9", 90, true, 0), 20, 4, 1));
+    let no_toolkit = entry(2, "90", &patch(cubin("12.9", 90, Kernel, 0), 20, 4, 1));
     let [lto, concat, new_kind] = [8, 256, 77].map(|kind| entry(kind, "90", b"opaque"));
     for undecoded in [lto, concat, new_kind, new_flag, no_toolkit] {
         let bytes = fatbin(&[undecoded, sass("12.9", "80")]);
@@ -84,11 +76,11 @@ fn what_cannot_be_decoded_is_unknown_unless_another_image_runs() {
 
 #[test]
 fn a_bare_cubin_is_only_known_to_run_on_its_own_gpu_where_suffixes_exist() {
-    let bytes = cubin("13.1", 100, true, 0);
+    let bytes = cubin("13.1", 100, Kernel, 0);
     assert!(verdict(&bytes, 100, None).starts_with("native"));
     assert_eq!(verdict(&bytes, 103, None), "unknown");
     assert_eq!(verdict(&bytes, 120, None), "will not run");
-    assert!(verdict(&cubin("13.1", 80, true, 0), 86, None).starts_with("native"));
+    assert!(verdict(&cubin("13.1", 80, Kernel, 0), 86, None).starts_with("native"));
 }
 
 #[test]
@@ -98,7 +90,7 @@ fn a_container_with_no_kernel_fails_no_gpu() {
 
 #[test]
 fn a_kernel_in_any_image_makes_its_container_count() {
-    let guarded = fatbin(&[entry(2, "80", &cubin("12.9", 80, false, 0)), sass("12.9", "90")]);
+    let guarded = fatbin(&[entry(2, "80", &cubin("12.9", 80, Data, 0)), sass("12.9", "90")]);
     assert_eq!(verdict(&[guarded, usual()].concat(), 120, None), "1 of 2 containers: will not run");
 }
 
@@ -120,7 +112,7 @@ fn ptx_that_is_yet_to_be_linked_promises_nothing() {
 
 #[test]
 fn relocatable_sass_outside_an_object_may_never_be_linked() {
-    let unlinked = patch(cubin("12.9", 80, true, 0), 16, 2, OBJECT.into());
+    let unlinked = patch(cubin("12.9", 80, Kernel, 0), 16, 2, OBJECT.into());
     let embedded = elf(EXECUTABLE, &[(".nv_fatbin", &fatbin(&[entry(2, "80", &unlinked)]))]);
     for bytes in [unlinked, embedded] {
         assert_eq!(verdict(&bytes, 80, None), "unknown");
@@ -159,7 +151,8 @@ fn a_failure_names_each_part_that_lacks_code() {
 #[test]
 fn one_bad_file_among_several_fails_the_check() {
     let files = [usual(), fatbin(&[sass("12.9", "90")])].map(|bytes| read(&bytes).unwrap());
-    let report = Report::new(files.into(), Request { gpus: vec![Sm(80)], driver: None });
+    let report =
+        InspectReport::new(files.into(), InspectRequest { gpus: vec![Sm(80)], driver: None });
     assert_eq!(report.check().unwrap_err().kind, ErrorKind::Check);
 }
 

@@ -7,10 +7,10 @@ use std::{
 };
 
 use gpu_core::{ErrorKind, arch::Sm};
-use gpu_inspect::{Report, Request};
+use gpu_inspect::{InspectReport, InspectRequest};
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
-use crate::bytes::*;
+use crate::bytes::{DefinedSymbol::*, *};
 
 /// The reader's largest buffer is zstd's for input, of 128 KiB.
 const LARGEST_ALLOWED: usize = 1 << 20;
@@ -19,13 +19,13 @@ thread_local! {
     static LARGEST: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Watching;
+struct WatchingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Watching = Watching;
+static ALLOCATOR: WatchingAllocator = WatchingAllocator;
 
 // SAFETY: every request goes to `System` as it is.
-unsafe impl GlobalAlloc for Watching {
+unsafe impl GlobalAlloc for WatchingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LARGEST.set(LARGEST.get().max(layout.size()));
         // SAFETY: the caller has made the same promises.
@@ -44,7 +44,7 @@ static SAMPLES: LazyLock<[Vec<u8>; 7]> = LazyLock::new(|| {
     let object = object(&fatbin);
     let archive = archive(&[("k.o", &object)]);
     let wheel = wheel(&[("k.a", &archive), ("k.py", b"pass")]);
-    let [old, new] = [cubin("12.9", 80, true, 0), cubin("13.1", 100, false, 0)];
+    let [old, new] = [cubin("12.9", 80, Kernel, 0), cubin("13.1", 100, Data, 0)];
     [fatbin, object, archive, wheel, old, new, ptx_text("8.8", "90a")]
 });
 
@@ -54,7 +54,10 @@ fn survives(bytes: &[u8]) -> Result<(), TestCaseError> {
     prop_assert!(LARGEST.get() <= LARGEST_ALLOWED, "allocated {} bytes", LARGEST.get());
     match result {
         Ok(contents) => {
-            let report = Report::new(vec![contents], Request { gpus: vec![Sm(90)], driver: None });
+            let report = InspectReport::new(
+                vec![contents],
+                InspectRequest { gpus: vec![Sm(90)], driver: None },
+            );
             let runs = report.files[0].gpus.first().is_some_and(|gpu| gpu.verdict.runs());
             prop_assert_eq!(report.check().is_ok(), runs);
         }

@@ -6,14 +6,14 @@ use std::{
 };
 
 use gpu_core::{ErrorKind, join};
-use gpu_inspect::{Contents, Entry, Format, fatbin_ranges, read_file};
+use gpu_inspect::{ContainerEntry, FileContents, FileFormat, fatbin_ranges, read_file};
 
-use crate::bytes::*;
+use crate::bytes::{DefinedSymbol::*, *};
 
 /// `part: images of a container | images of the next`, for each part.
-fn outline(contents: &Contents) -> Vec<String> {
+fn outline(contents: &FileContents) -> Vec<String> {
     let parts = contents.parts.iter().map(|part| {
-        let containers = part.containers.iter().map(|it| join(&it.entries, " "));
+        let containers = part.containers.iter().map(|container| join(&container.entries, " "));
         format!("{}: {}", part.name, join(containers, " | "))
     });
     parts.collect()
@@ -42,15 +42,15 @@ fn fatbins_in_a_row_keep_their_suffixes_and_places() {
 fn each_format_is_told_by_its_content() {
     let code = (".nv_fatbin", &*one_image());
     for (bytes, format, part) in [
-        (cubin("12.9", 86, true, 0), Format::Cubin, "file: sm_86"),
-        (cubin("13.1", 100, true, 0), Format::Cubin, "file: sm_100?"),
-        (ptx_text("9.1", "120f"), Format::Ptx, "file: compute_120f"),
-        (elf(OBJECT, &[code]), Format::Object, "file: sm_80"),
-        (elf(LIBRARY, &[code]), Format::SharedLibrary, "file: sm_80"),
-        (elf(LIBRARY, &[(".interp", b"ld.so"), code]), Format::Executable, "file: sm_80"),
-        (elf(EXECUTABLE, &[code]), Format::Executable, "file: sm_80"),
-        (archive(&[("k.o", &object(code.1))]), Format::Archive, "file(k.o): sm_80"),
-        (wheel(&[("p/k.fatbin", code.1)]), Format::Wheel, "file(p/k.fatbin): sm_80"),
+        (cubin("12.9", 86, Kernel, 0), FileFormat::Cubin, "file: sm_86"),
+        (cubin("13.1", 100, Kernel, 0), FileFormat::Cubin, "file: sm_100?"),
+        (ptx_text("9.1", "120f"), FileFormat::Ptx, "file: compute_120f"),
+        (elf(OBJECT, &[code]), FileFormat::Object, "file: sm_80"),
+        (elf(LIBRARY, &[code]), FileFormat::SharedLibrary, "file: sm_80"),
+        (elf(LIBRARY, &[(".interp", b"ld.so"), code]), FileFormat::Executable, "file: sm_80"),
+        (elf(EXECUTABLE, &[code]), FileFormat::Executable, "file: sm_80"),
+        (archive(&[("k.o", &object(code.1))]), FileFormat::Archive, "file(k.o): sm_80"),
+        (wheel(&[("p/k.fatbin", code.1)]), FileFormat::Wheel, "file(p/k.fatbin): sm_80"),
     ] {
         let contents = read(&bytes).unwrap();
         assert_eq!((contents.format, outline(&contents)), (format, vec![part.to_owned()]));
@@ -72,7 +72,7 @@ fn only_members_with_device_code_are_parts() {
 #[test]
 fn the_driver_of_an_image_follows_its_toolkit_isa_and_compression() {
     // The note straddles two steps of the search.
-    let far_note = entry(2, "100", &cubin("13.1", 100, true, (24 << 10) - 176));
+    let far_note = entry(2, "100", &cubin("13.1", 100, Kernel, (24 << 10) - 176));
     for (stored, expected) in [
         (sass("11.8", "80"), "11.0 none"),
         (lz4(&sass("12.9", "80")), "12.0 lz4"),
@@ -83,7 +83,9 @@ fn the_driver_of_an_image_follows_its_toolkit_isa_and_compression() {
         (zstd(&ptx("9.1", "80")), "13.1 zstd"),
     ] {
         let entry = read(&fatbin(&[stored])).unwrap().parts[0].containers[0].entries[0];
-        let Entry::Image { shipped, compression, .. } = entry else { panic!("{expected}") };
+        let ContainerEntry::Image { shipped, compression, .. } = entry else {
+            panic!("{expected}")
+        };
         assert_eq!(format!("{} {compression}", shipped.driver), expected);
     }
 }
@@ -97,14 +99,16 @@ fn ptx_is_for_the_target_in_its_text() {
 #[test]
 fn a_fatbin_cut_anywhere_is_refused() {
     let whole = fatbin(&[sass("12.9", "80"), zstd(&ptx("8.8", "80"))]);
-    (4..whole.len()).for_each(|size| assert_refused(&whole[..size], "`file` is damaged"));
+    for size in 4..whole.len() {
+        assert_refused(&whole[..size], "`file` is damaged");
+    }
 }
 
 #[test]
 fn a_cut_file_of_any_other_binary_format_is_refused() {
     let object = object(&one_image());
     let packed = [archive(&[("k.o", &object)]), wheel(&[("k.o", &object)])];
-    for whole in [&object, &cubin("13.1", 80, true, 0), &packed[0], &packed[1]] {
+    for whole in [&object, &cubin("13.1", 80, Kernel, 0), &packed[0], &packed[1]] {
         assert_refused(&whole[..whole.len() - 30], "is damaged");
     }
 }
@@ -182,21 +186,25 @@ fn files_of_other_kinds_are_refused() {
 
 #[test]
 fn a_large_image_is_not_read_to_its_end() {
-    struct Counting<'a>(Cursor<&'a [u8]>, &'a mut usize);
-    impl Read for Counting<'_> {
+    struct CountingReader<'a> {
+        file: Cursor<&'a [u8]>,
+        taken: &'a mut usize,
+    }
+    impl Read for CountingReader<'_> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            self.0.read(buffer).inspect(|count| *self.1 += count)
+            self.file.read(buffer).inspect(|count| *self.taken += count)
         }
     }
-    impl Seek for Counting<'_> {
+    impl Seek for CountingReader<'_> {
         fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-            self.0.seek(to)
+            self.file.seek(to)
         }
     }
-    let code = [cubin("13.1", 90, true, 0), vec![1; 8 << 20]].concat();
+    let code = [cubin("13.1", 90, Kernel, 0), vec![1; 8 << 20]].concat();
     let bytes = elf(LIBRARY, &[(".nv_fatbin", &fatbin(&[entry(2, "90", &code)]))]);
     let mut taken = 0;
-    let contents = gpu_inspect::read("file", Counting(Cursor::new(&bytes), &mut taken)).unwrap();
+    let source = CountingReader { file: Cursor::new(&bytes), taken: &mut taken };
+    let contents = gpu_inspect::read("file", source).unwrap();
     assert_eq!(outline(&contents), ["file: sm_90"]);
     assert!(taken < 100_000, "{taken}");
 }
@@ -204,7 +212,7 @@ fn a_large_image_is_not_read_to_its_end() {
 #[test]
 fn ranges_are_those_of_the_fatbins_that_a_driver_can_load() {
     let wanted = [one_image(), fatbin(&[ptx("8.8", "90")])];
-    let empty = fatbin(&[entry(2, "80", &cubin("12.9", 80, false, 0))]);
+    let empty = fatbin(&[entry(2, "80", &cubin("12.9", 80, Data, 0))]);
     let bytes = archive(&[
         ("a.o", &object(&[empty, wanted[0].clone()].concat())),
         ("rdc.o", &elf(OBJECT, &[("__nv_relfatbin", &one_image())])),
@@ -215,7 +223,7 @@ fn ranges_are_those_of_the_fatbins_that_a_driver_can_load() {
     fs::write(&file, &bytes).unwrap();
     let ranges = fatbin_ranges(file.path()).unwrap();
     let found: Vec<_> =
-        ranges.iter().map(|it| &bytes[it.start as usize..it.end as usize]).collect();
+        ranges.iter().map(|range| &bytes[range.start as usize..range.end as usize]).collect();
     assert_eq!(found, wanted);
 
     fs::write(&file, wheel(&[("k.a", &bytes)])).unwrap();
