@@ -18,7 +18,7 @@ fn without_kernels(manifest: &str) -> Project {
 }
 
 const MANIFEST: &str = "# Mine.\n[package]\nname   = \"fixture\"  # aligned\nedition = \"2024\"\n\n\
-    [workspace.metadata.gpu]\ntoolkit = [12.9, 13.1]\narchs = 80\n\n[profile.dev]\ndebug = false\nincremental = false\n";
+    [workspace.metadata.gpu]\ntoolkit = [12.9, 13.1]\nhost-compiler = \"gcc 11\"\narchs = 80\n\n[profile.dev]\ndebug = false\nincremental = false\n";
 
 #[test]
 #[ignore = "needs a toolkit and the network"]
@@ -62,7 +62,8 @@ fn installed_from_git_it_takes_a_new_crate_to_smoke_and_a_workflow() {
     let manifest = fs::read_to_string(demo.join("Cargo.toml")).unwrap();
     assert!(
         manifest.contains(&format!("gpu-build = {{ git = \"{url}\", rev = "))
-            && manifest.contains("archs = [\"86\"]"),
+            && manifest.contains("archs = [\"86\"]")
+            && manifest.contains("host-compiler = \"gcc 11\""),
         "{manifest}"
     );
     cargo("gpu build").ok().says("Verified 1 kernel").never_says("warning");

@@ -1,11 +1,12 @@
-//! candle-kernels from the crate registry, with only its manifest and build script changed.
+//! candle from the crate registry, with only the manifest and build script of its kernels changed.
 
 use std::fs;
 
+use gpu_core::vars;
 use gpu_host::files;
 use serde_json::Value;
 
-use crate::support::{Project, copy_folder, repository, tools};
+use crate::support::{Project, copy_folder, repository, tools, write};
 
 fn ported() -> Project {
     let project = Project::new();
@@ -16,7 +17,7 @@ fn ported() -> Project {
     copy_folder(&tools::fetch_crate("candle-kernels", "0.11.1"), &project.root);
     let tables = format!(
         "[build-dependencies]\ngpu-build.path = {:?}\n{}\n[[test]]\nname = \"link\"\n\
-         [workspace.metadata.gpu]\ntoolkit = [12.9, 13.1]\narchs = 80\n[profile.dev]\ndebug = false\nincremental = false",
+         [workspace.metadata.gpu]\ntoolkit = [12.9, 13.1]\nhost-compiler = 'gcc 11'\narchs = 80\n[profile.dev]\ndebug = false\nincremental = false",
         repository().join("crates/gpu-build"),
         ours("metadata.toml"),
     );
@@ -56,14 +57,65 @@ fn a_few_files_build_and_an_error_in_their_header_is_not_missed() {
 
 #[test]
 #[ignore = "takes minutes: cargo xtask candle"]
-fn slow_the_whole_crate_builds_and_links() {
-    let project = ported();
-    let [ptx, objects] = build_and_test(&project);
-    assert_eq!((ptx.len(), objects.len()), (11, 15));
+fn slow_candle_core_builds_links_and_starts_with_only_rust_and_a_linker() {
+    let kernels = ported();
+    let core = kernels.beside("candle-core");
+    copy_folder(&tools::fetch_crate("candle-core", "0.11.1"), &core);
+    kernels.edit("Cargo.toml", "[workspace.metadata.gpu]", "[package.metadata.unused]");
+    let manifest = fs::read_to_string(core.join("Cargo.toml")).unwrap();
+    let additions = format!(
+        "[patch.crates-io]\ncandle-kernels.path = {:?}\n[workspace.metadata.gpu]\narchs = 80\n\
+         host-compiler = 'gcc 11'\nlibraries = {{ cublas = '12', curand = '10', nvrtc = '12' }}",
+        kernels.root
+    );
+    write(&core.join("Cargo.toml"), manifest + &additions);
+    let bin = tools::only_rust_and_a_linker(&kernels.beside("bin"));
+    let gpu = |line| {
+        let run = kernels.gpu(line).in_folder(&core).env("PATH", &bin);
+        run.env(vars::HOME, kernels.beside("empty-store")).env("CARGO_PROFILE_DEV_DEBUG", "false")
+    };
 
-    project.edit("Cargo.toml", "output = \"ptx\"", "output = \"fatbin\"").write("src/lib.rs", "");
+    let report = gpu("build --features cuda --tests").report();
+    let modules = report["modules"].as_array().unwrap();
+    let count = |output| modules.iter().filter(|module| module["output"] == output).count();
+    assert_eq!((count("ptx"), count("static")), (11, 15));
+    // The library's own tests, and the sixteen files of tests/.
+    assert_eq!(report["executables"].as_array().unwrap().len(), 17);
+
+    // candle names no GPU test by a rule, so each one that fails must fail for want of a driver.
+    let output = gpu("exec -- cargo test --features cuda --tests --no-fail-fast").exits(101).stdout;
+    let results = |ending| {
+        let lines =
+            output.lines().filter_map(|line| line.strip_prefix("test ")?.strip_suffix(ending));
+        Vec::from_iter(lines)
+    };
+    let (passed, failed) = (results(" ... ok"), results(" ... FAILED"));
+    assert_eq!(output.matches("test result: ").count(), 17, "each program ran to its end");
+    for name in &failed {
+        let said = output.split(&format!("---- {name} stdout ----")).nth(1).unwrap();
+        let said = said.split("\n---- ").next().unwrap();
+        assert!(
+            said.contains("CUDA_ERROR_STUB_LIBRARY") && !name.ends_with("_cpu"),
+            "{name}: {said}"
+        );
+    }
+    assert!(passed.iter().filter(|name| name.ends_with("_cpu")).count() > 50, "{passed:?}");
+    println!("{} tests passed, and {} need a GPU", passed.len(), failed.len());
+}
+
+#[test]
+#[ignore = "takes minutes: cargo xtask candle"]
+fn slow_a_kernel_of_flash_attention_builds_with_cutlass_from_the_lock() {
+    let project = Project::new();
+    let sources = tools::fetch_crate("candle-flash-attn", "0.11.1").join("kernels");
+    copy_folder(&sources, &project.root.join("kernels"));
+    project
+        .write("src/main.rs", "fn main() {}")
+        .config(include_str!("../fixtures/candle/flash-attn.toml"));
+    project.gpu("build").fails(4, "libraries.cutlass = \"*\"");
+
+    project.policy("toolkit = 12.9\narchs = 80\nlibraries = { cutlass = \"3.8\" }");
     let report = project.gpu("build").report();
-    let fatbins =
-        report["modules"].as_array().unwrap().iter().filter(|it| it["output"] == "fatbin");
-    assert_eq!(fatbins.map(|it| it["kernels"].as_array().unwrap().len()).sum::<usize>(), 705);
+    let kernels = report["modules"][0]["kernels"].as_array().unwrap();
+    assert!(kernels.iter().any(|name| name.as_str().unwrap().contains("flash_fwd_kernel")));
 }

@@ -1,13 +1,13 @@
 //! What a release promised: the shape of each JSON document, and the files that users have stored.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
-use gpu_core::{lock::Lock, vars};
+use gpu_core::vars;
 use serde_json::Value;
 
 use crate::{
     sanitize::{log, scripted_toolkit},
-    support::{COMMAND, Project, Run, fakes::Fake, repository, tools},
+    support::{Project, fakes::Fake, repository, tools},
 };
 
 /// Each leaf's path and type, which unlike the values are the same on every machine.
@@ -58,7 +58,8 @@ fn the_json_documents_keep_their_shape() {
                 .ok();
         }
         let run = project.gpu(line).arg("--json").on_planted("86").env("LD_LIBRARY_PATH", &path);
-        let run = run.env(vars::TOOLKIT, &toolkit).env(vars::HOME, project.beside("store"));
+        let run =
+            run.env(vars::TOOLKIT, &toolkit).env(vars::HOME, project.store_without_toolkits());
         let document = run
             .env("PLANTED", "sound,wrong_value,newer")
             .env("LOG", log("out-of-bounds"))
@@ -84,14 +85,41 @@ fn the_json_documents_keep_their_shape() {
 }
 
 #[test]
-fn a_lock_and_a_bundle_of_format_1_open() {
-    let folder = repository().join("tests/fixtures/format-1");
-    let text = std::fs::read_to_string(folder.join("gpu.lock")).unwrap();
-    assert_eq!(Lock::parse(&text, "gpu.lock").unwrap().to_string(), text);
+fn a_lock_of_format_1_is_current_and_stays_as_it_is() {
+    let project = Project::new();
+    let before = project.use_lock_of_format_1().read("gpu.lock");
+    for line in ["lock --locked", "lock"] {
+        project.cargo("generate-lockfile --offline").ok();
+        project.gpu(line).without_network().ok().says("Current");
+    }
+    assert_eq!(project.read("gpu.lock"), before);
 
-    let run = |line| Run::new(COMMAND).line(line).arg("--bundle").arg(&folder).on_gpus("86");
-    let store = tempfile::tempdir().unwrap();
-    let verdict = run("detect").env(vars::HOME, store.path()).report()["verdict"].take();
-    assert_eq!(verdict["gpus"][0]["runs"], "jit");
-    run("smoke --load-only").env(vars::HOME, store.path()).fails(3, "NVRTC");
+    project.edit("Cargo.toml", "archs = 80", "archs = 86").gpu("lock").without_network().ok();
+    assert_eq!(project.read("gpu.lock"), before.replace("[\"80\"]", "[\"86\"]"));
+}
+
+#[test]
+#[ignore = "needs the first release, and the network"]
+fn a_lock_and_a_bundle_that_the_first_release_writes_open_whole() {
+    let (project, release) = (Project::planted(), tools::folder("GPU_TEST_RELEASE"));
+    let (ours, theirs) = (repository().join("crates"), release.join("crates"));
+    let [ours, theirs] = [&ours, &theirs].map(|folder| folder.to_str().unwrap());
+    project.use_lock_of_format_1().edit("Cargo.toml", ours, theirs);
+    project.edit("Cargo.toml", "archs = 80", "archs = 80\nlibraries.nvrtc = \"12\"");
+    fs::remove_file(project.root.join("gpu.lock")).unwrap();
+    project.run(release.join("bin/cargo-gpu")).line("build --bundle bundle.tgz").ok();
+    let lock = project.read("gpu.lock");
+
+    let smoke = |line| project.gpu(line).on_planted("86").env("PLANTED", "sound");
+    smoke("smoke --bundle bundle.tgz").ok().says("ok, needs a GPU");
+    project.gpu("detect --check --bundle bundle.tgz").on_gpus("86").ok().says("NVRTC 12.9");
+
+    project.edit("Cargo.toml", theirs, ours).cargo("generate-lockfile --offline").ok();
+    smoke("smoke --locked").ok().says("ok, needs a GPU");
+    assert_eq!(project.read("gpu.lock"), lock);
+
+    project.write("src/planted.cu", "#include <curand_kernel.h>");
+    project.gpu("build").fails(4, "run `cargo gpu lock --update`");
+    project.gpu("lock --update").ok();
+    assert!(project.read("gpu.lock").contains("libcurand-dev"));
 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use crate::support::{Project, tools, wait_until};
+use crate::{
+    running::CUBLAS,
+    support::{Project, tools, wait_until, write},
+};
 
 #[test]
 #[ignore = "needs a toolkit"]
@@ -18,9 +21,11 @@ fn the_command_gets_the_toolkit_the_targets_and_env() {
     let listing = run.ok().says("passing over CUDA_HOME").stdout;
     let variables: BTreeMap<_, _> =
         listing.lines().filter_map(|line| line.split_once('=')).collect();
-    let toolkit = tools::toolkits()[1].display().to_string();
+    let toolkit = variables["CUDA_HOME"];
+    let nvcc = Path::new(toolkit).join("bin/nvcc").canonicalize().unwrap();
+    assert!(nvcc.starts_with(tools::toolkits()[1].canonicalize().unwrap()));
     for (name, value) in [
-        ("CUDA_HOME", &*toolkit),
+        ("CUDAToolkit_ROOT", toolkit),
         ("CUDA_COMPUTE_CAP", "80"),
         ("CUDAARCHS", "80-real;86-real;86-virtual;90a-real"),
         ("TORCH_CUDA_ARCH_LIST", "8.0;8.6+PTX;9.0a"),
@@ -66,3 +71,34 @@ fn an_unchanged_cudaforge_crate_builds() {
     project.gpu("exec --").arg(env!("CARGO")).arg("build").on_gpus("86").ok();
     project.run(project.executable()).ok().says(".target sm_86").says("V12.9.");
 }
+
+#[test]
+#[ignore = "needs a toolkit, CMake and the network"]
+fn without_cargo_cmake_finds_cublas_and_gcc_finds_thrust() {
+    let project = Project::new();
+    let folder = project.beside("cmake-project");
+    let lists = "cmake_minimum_required(VERSION 3.24)\nproject(demo CUDA)\n\
+        find_package(CUDAToolkit REQUIRED)\nadd_executable(demo demo.cu)\n\
+        target_link_libraries(demo CUDA::cublas)";
+    write(&folder.join("CMakeLists.txt"), lists);
+    write(&folder.join("demo.cu"), PRINTS_CUBLAS);
+    write(&folder.join("gpu.toml"), format!("archs = 80\nhost-compiler = 'gcc 11'\n{CUBLAS}"));
+    let bin = tools::folder("GPU_TEST_TOOLS").join("bin");
+    let exec = |line| project.gpu("exec --").line(line).in_folder(&folder).first_on_path(&bin);
+    exec("cmake -S . -B build").ok();
+    exec("cmake --build build").ok();
+    assert_eq!(exec("build/demo").ok().stdout, "12");
+    project.gpu("lock --check").in_folder(&folder).ok();
+
+    // With no config at all, the lock that the first run writes is the policy.
+    let folder = project.beside("bare");
+    write(
+        &folder.join("a.cpp"),
+        "#include <thrust/version.h>\nstatic_assert(THRUST_MAJOR_VERSION == 3);",
+    );
+    project.gpu("exec --toolkit 13.1 -- g++ -c a.cpp").in_folder(&folder).ok();
+    project.gpu("exec --locked -- nvcc --version").in_folder(&folder).ok().says("V13.1.");
+}
+
+const PRINTS_CUBLAS: &str = "#include <cstdio>\n#include <cublas_v2.h>\n\
+    int main() { int major; cublasGetProperty(MAJOR_VERSION, &major); printf(\"%d\", major); }";

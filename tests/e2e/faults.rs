@@ -15,6 +15,7 @@ fn real_compiler() -> std::path::PathBuf {
 #[ignore = "needs a toolkit"]
 fn a_missing_or_too_new_compiler_is_named_and_an_older_one_is_used() {
     let project = Project::new();
+    project.use_machines_compiler();
     let bin = project.beside("bin");
     for name in ["cc", "gcc", "as", "ld", "rustc", "sh"] {
         fs::create_dir_all(&bin).unwrap();
@@ -23,6 +24,7 @@ fn a_missing_or_too_new_compiler_is_named_and_an_older_one_is_used() {
     project.gpu("build").env("PATH", &bin).fails(3, "nvcc needs g++");
     script(&bin.join("g++"), "echo 99");
     project.gpu("build").env("PATH", &bin).fails(3, "CUDA 12.9 accepts gcc 14 at most");
+    project.gpu("detect --check").env("PATH", &bin).fails(3, "host-compiler = \"gcc 11\"");
     script(&bin.join("g++-12"), &format!("exec {:?} -DVALUE=12 \"$@\"", real_compiler()));
     project.gpu("build").env("PATH", &bin).ok();
     project.assert_stores(12);

@@ -81,7 +81,7 @@ fn a_pinned_library_is_installed_for_compiling_linking_and_running() {
         extern \"C\" int version() { int major, minor; nvrtcVersion(&major, &minor); return major * 10 + minor; }";
     project.write("src/store.cu", call);
     project.write("src/main.rs", "#[link(name = \"nvrtc\")]\nunsafe extern \"C\" { safe fn version() -> i32; }\nfn main() { print!(\"{}\", version()); }");
-    let store = project.beside("store");
+    let store = project.store_without_toolkits();
     let gpu =
         |line| project.gpu(line).env(vars::HOME, &store).env("CUDA_HOME", &tools::toolkits()[0]);
 
@@ -108,4 +108,21 @@ fn a_pinned_library_is_installed_for_compiling_linking_and_running() {
     gpu("smoke --load-only --bundle bundle.tgz").on_gpus("86").fails(3, "cargo gpu sync");
     gpu("sync --bundle bundle.tgz").ok();
     gpu("smoke --load-only --bundle bundle.tgz").on_gpus("86").ok();
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_snapshot_of_one_workspace_does_not_fail_another() {
+    let (first, second) = (Project::new(), Project::new());
+    let nccl = Fake::nccl("2.27.7", "12.9").build(&first.beside("lib"));
+    let folder = nccl.parent().unwrap();
+    first.policy(&format!("toolkit = [12.9, 13.1]\narchs = 80\nenv.LD_LIBRARY_PATH = {folder:?}"));
+    let store = first.store_without_toolkits();
+    let gpu = |project: &Project, line| {
+        project.gpu(line).env(vars::HOME, &store).env("CUDA_HOME", &tools::toolkits()[0])
+    };
+    gpu(&first, "lock --from-host").ok().says("NCCL 2.27.7");
+    gpu(&second, "detect --check").ok().says("there is no snapshot");
+    files::remove(&nccl).unwrap();
+    gpu(&first, "detect --check").fails(3, "NCCL changed");
 }

@@ -1,21 +1,18 @@
 //! `lock` and `sync`, and the toolkit that a lock leads to.
 
-use std::{fs, net::TcpListener, os::unix::fs::symlink};
+use std::{fs, os::unix::fs::symlink};
 
-use gpu_core::vars;
+use gpu_core::{
+    lock::{self, Lock},
+    vars,
+};
 use gpu_host::files;
 
 use crate::support::{Project, Run, tools, wait_until};
 
-/// A mirror that refuses every connection.
-fn without_network(run: Run) -> Run {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    run.env(vars::MIRROR, format!("http://{address}")).env("NO_PROXY", "127.0.0.1")
-}
-
-/// A store with nothing in it.
+/// With a store that has no toolkit and no index.
 fn anew(project: &Project, line: &str) -> Run {
-    project.gpu(line).env(vars::HOME, project.beside("store"))
+    project.gpu(line).env(vars::HOME, project.store_without_toolkits())
 }
 
 #[test]
@@ -30,7 +27,7 @@ fn a_stale_lock_fails_the_check_and_only_what_changed_moves() {
     }
     assert_eq!(project.read("gpu.lock"), before);
 
-    without_network(anew(&project, "lock")).ok();
+    anew(&project, "lock").without_network().ok();
     assert_eq!(project.read("gpu.lock"), before.replace("[\"80\"]", "[\"80\", \"86\"]"));
     fs::remove_file(project.root.join("gpu.lock")).unwrap();
     project.gpu("lock --check").fails(1, "gpu.lock does not exist");
@@ -42,7 +39,7 @@ fn a_lock_that_cannot_be_read_is_explained_and_left_alone() {
     let good = project.read("gpu.lock");
     for (text, words) in [
         (good.replace("archs =", "<<<<<<< HEAD\narchs ="), "merge conflict at line 3"),
-        (good.replace("version = 1\n", "version = 2\n"), "from a newer cargo gpu"),
+        (good.replace("version = 2\n", "version = 3\n"), "from a newer cargo gpu"),
         (good.replacen("sha256 = \"", "sha256 = \"x", 1), "is not a sha256"),
         (good.replacen("file = \"", "file = \"../", 1), "is not a plain name"),
         (good[..good.len() / 2].to_owned(), "restore it from version control"),
@@ -57,9 +54,9 @@ fn with_no_network_or_no_store_nothing_is_half_written() {
     let project = Project::new();
     project.edit("gpu.lock", "nvcc = \"12.9.", "nvcc = \"12.9.0");
     let before = project.read("gpu.lock");
-    without_network(anew(&project, "lock --update")).fails(3, "cannot read the index");
+    anew(&project, "lock --update").without_network().fails(3, "cannot read the index");
     anew(&project, "lock --update --offline").fails(3, "without `--offline`");
-    without_network(anew(&project, "sync")).fails(3, "check the network");
+    anew(&project, "sync").without_network().fails(3, "check the network");
     anew(&project, "sync --offline").fails(3, "the network is off");
     project
         .gpu("sync")
@@ -80,9 +77,10 @@ fn solving_gives_a_sorted_lock_with_no_url() {
         assert!(lock.contains(part), "no {part} in\n{lock}");
     }
     assert!(!lock.contains("://"));
-    assert!(
-        lock.lines().filter(|it| it.contains("{ name")).map(|it| it.split('"').nth(1)).is_sorted()
-    );
+    let entry = &Lock::parse(&lock, "gpu.lock").unwrap().toolkits[0];
+    assert!(entry.packages.is_sorted() && entry.host_compiler.is_sorted());
+    let has = |name| lock::version_in(&entry.packages, name).is_some();
+    assert!(has("cuda-driver-dev") && has("libcublas-dev") && !has("libcublas"));
 
     project.policy("toolkit = \"12.7\"").gpu("lock").fails(2, "has no CUDA 12.7");
     assert_eq!(project.read("gpu.lock"), lock);
@@ -92,6 +90,7 @@ fn solving_gives_a_sorted_lock_with_no_url() {
 #[ignore = "needs the network"]
 fn a_download_with_the_wrong_hash_is_not_installed() {
     let project = Project::new();
+    project.use_machines_compiler();
     let lock = project.read("gpu.lock").replace("nvcc = \"12.9.", "nvcc = \"12.9.0");
     let lines = lock.lines().filter(|it| !it.contains("{ name") || it.contains("\"cuda-version\""));
     let wrong = |line: &str| match line.split_once("sha256 = ") {
@@ -106,7 +105,7 @@ fn a_download_with_the_wrong_hash_is_not_installed() {
 
 #[test]
 #[ignore = "needs the network"]
-fn an_install_survives_being_killed_and_being_run_twice_at_once() {
+fn an_install_survives_being_killed_being_run_twice_at_once_and_losing_a_file() {
     let project = Project::new();
     let toolkits = project.beside("store/toolkits");
     let sync = || anew(&project, "sync --toolkit 12.9");
@@ -119,9 +118,19 @@ fn an_install_survives_being_killed_and_being_run_twice_at_once() {
     sync().arg("--offline").fails(3, "not installed");
 
     [sync().start(), sync().start()].into_iter().for_each(|it| drop(it.exits(0)));
-    without_network(anew(&project, "build")).ok().says(toolkits.to_str().unwrap());
+    anew(&project, "build").without_network().ok().says(toolkits.to_str().unwrap());
     project.assert_stores(1001);
     assert!(!project.beside("store/index").exists(), "installing from a lock solves nothing");
+
+    let toolkit =
+        files::children(&toolkits, "12.9").into_iter().find(|path| path.is_dir()).unwrap();
+    let header =
+        toolkit.join(format!("targets/{}-linux/include/cuda_fp16.h", std::env::consts::ARCH));
+    fs::remove_file(&header).unwrap();
+    sync().arg("--offline").fails(3, "the network is off");
+    sync().ok().says("has lost").says("cuda_fp16.h");
+    assert!(header.exists());
+    sync().ok().never_says("Mending");
 }
 
 #[test]

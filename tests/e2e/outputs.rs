@@ -132,7 +132,7 @@ fn an_optional_crate_builds_without_a_toolkit_under_plain_cargo_only() {
     // No machine has this build of nvcc, and the store is empty.
     let lock = project.read("gpu.lock");
     project.edit("gpu.lock", "nvcc = \"12.9.", "nvcc = \"12.9.0");
-    let store = project.beside("store");
+    let store = project.store_without_toolkits();
     let cargo = || project.cargo("build").env(vars::HOME, &store);
 
     cargo().ok().says("built without its CUDA kernels");

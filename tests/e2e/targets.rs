@@ -2,7 +2,7 @@
 
 use gpu_core::vars;
 
-use crate::support::{Project, tools};
+use crate::support::{Project, script, tools};
 
 #[test]
 #[ignore = "needs a toolkit"]
@@ -55,4 +55,39 @@ fn a_release_build_for_the_local_gpu_says_what_it_leaves_out() {
     // The warning comes before cargo starts, which spares this test a second set of dependencies.
     let run = project.gpu("build --release --package none").on_gpus("90");
     run.exits(2).says("leaves out sm_80 of `archs`");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn plain_cargo_with_no_lock_obeys_archs() {
+    let project = Project::new();
+    std::fs::remove_file(project.root.join("gpu.lock")).unwrap();
+    let compiler = tools::locked_compiler();
+    let build = || {
+        project.cargo("build").env("CUDA_HOME", &tools::toolkits()[0]).env("NVCC_CCBIN", &compiler)
+    };
+    build().ok().never_says("warning");
+    assert_eq!(tools::images(&project.executable()), "sm_80 compute_80");
+    project.gpu("detect").ok().says("sm_80 (from Cargo.toml)");
+    project.policy("archs = 86");
+    build().ok();
+    assert_eq!(tools::images(&project.executable()), "sm_86 compute_86");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn cargos_env_table_is_obeyed_in_one_build() {
+    let project = Project::new();
+    script(
+        &project.root.join("g++"),
+        &format!("exec {:?} -DVALUE=7 \"$@\"", tools::locked_compiler()),
+    );
+    let config =
+        "[env]\nCUDA_COMPUTE_CAP = \"86\"\nNVCC_CCBIN = { value = \"g++\", relative = true }";
+    project.write(".cargo/config.toml", config);
+    project.gpu("build").ok().says("sm_86 (from CUDA_COMPUTE_CAP)").never_says("Stale");
+    assert_eq!(tools::images(&project.executable()), "sm_86 compute_86");
+    project.assert_stores(7);
+    project.cargo("build").ok().never_says("Compiling");
+    project.gpu("build").env("CUDA_COMPUTE_CAP", "89").ok().says("sm_89 (from").never_says("Stale");
 }

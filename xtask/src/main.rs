@@ -17,7 +17,7 @@ enum Chore {
     },
     /// Check formatting, clippy, rustdoc and the shell scripts
     Lint,
-    /// Build the whole of candle-kernels, which takes minutes
+    /// Build and test candle-core, and a kernel of flash attention, which takes minutes
     Candle,
     /// Time this tool beside its peers, which takes most of an hour
     Bench(bench::BenchArgs),

@@ -9,8 +9,8 @@ mod text;
 
 pub mod arch;
 pub mod bindings;
-pub mod catalog;
 pub mod case_needs;
+pub mod catalog;
 pub mod config;
 pub mod crate_groups;
 pub mod digest;

@@ -29,7 +29,7 @@ pub const EVENTS: &str = "CARGO_GPU_INTERNAL_EVENTS";
 /// loader's path in its place.
 pub const DRIVER_STUB: &str = "CARGO_GPU_INTERNAL_DRIVER_STUB";
 
-/// From a build script to rustc: a `smoke::Groups`. `gpu_smoke::run!` has to spell the name out.
+/// From a build script to rustc: a `CrateGroups`. `gpu_smoke::run!` has to spell the name out.
 pub const GROUPS: &str = "CARGO_GPU_GROUPS";
 /// From the command to a smoke test: the file to write its listing to, in place of running.
 pub const SMOKE_LIST: &str = "CARGO_GPU_INTERNAL_SMOKE_LIST";

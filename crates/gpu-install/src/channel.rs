@@ -5,7 +5,6 @@ use std::{error::Error as StdError, io, time::Duration};
 use gpu_core::{Error, Result, vars};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 
-pub(crate) use crate::mirror::CHANNEL;
 use crate::{
     credentials::{self, Login},
     mirror::Mirror,

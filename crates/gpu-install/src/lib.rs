@@ -9,13 +9,11 @@ mod condarc;
 mod credentials;
 mod install;
 mod locking;
-mod pins;
-mod reporter;
-mod solution;
 mod mirror;
 mod pins;
 mod reporter;
 mod retry;
+mod solution;
 mod solve;
 
 use gpu_core::Result;

@@ -10,8 +10,8 @@ use rattler_repodata_gateway::{
 use rattler_solve::{SolverImpl, SolverTask, resolvo::Solver};
 
 use crate::{
-    Installer,
-    channel::{self, CHANNEL},
+    Installer, channel,
+    mirror::CHANNEL,
     solution::{Solution, Solved},
 };
 

@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
-use gpu_core::vars;
-use gpu_host::files;
+use gpu_core::{lock::Lock, vars};
+use gpu_host::{files, store::Store};
 use tempfile::TempDir;
 
 use super::{COMMAND, Run, kept, repository, tools, write};
@@ -20,6 +20,7 @@ pub(crate) const KERNEL: &str = "#include \"value.h\"\n\
 const MAIN: &str = "include!(concat!(env!(\"OUT_DIR\"), \"/gpu.rs\"));\n\
     fn main() { println!(\"{}\", std::hint::black_box(STORE).len()); }\n";
 
+const LOCKED_COMPILER: &str = "host-compiler = \"gcc 11\"\n";
 const POLICY: &str = "toolkit = [\"12.9\", \"13.1\"]\narchs = [\"80\"]";
 
 /// Most of a first build is the dependencies, so projects take turns in a few target folders.
@@ -43,7 +44,11 @@ impl Project {
     pub(crate) fn named(name: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("cargo-gpu-test-").tempdir().unwrap();
         let (target, turn) = take_target_folder();
-        let tables = RefCell::new(["include = [\"include\"]".into(), POLICY.into(), String::new()]);
+        let tables = RefCell::new([
+            "include = [\"include\"]".into(),
+            [LOCKED_COMPILER, POLICY].concat(),
+            String::new(),
+        ]);
         let root = folder.path().canonicalize().unwrap().join(name);
         let project = Self { root, target, tables, folder, _turn: turn };
         project.clean();
@@ -64,7 +69,29 @@ impl Project {
     }
 
     pub(crate) fn policy(&self, text: &str) -> &Self {
-        self.table(1, text.to_owned())
+        self.table(1, format!("{LOCKED_COMPILER}{text}"))
+    }
+
+    /// Takes `host-compiler` out of the policy and the lock.
+    pub(crate) fn use_machines_compiler(&self) -> &Self {
+        let policy = self.tables.borrow()[1].replace(LOCKED_COMPILER, "");
+        let mut lock = Lock::parse(&self.read("gpu.lock"), "gpu.lock").unwrap();
+        lock.requirements.host_compiler = None;
+        lock.toolkits.iter_mut().for_each(|entry| entry.host_compiler.clear());
+        self.write("gpu.lock", lock.to_string()).table(1, policy)
+    }
+
+    /// Takes the policy and the lock that the first release had.
+    pub(crate) fn use_lock_of_format_1(&self) -> &Self {
+        let lock = fs::read_to_string(repository().join("tests/fixtures/format-1/gpu.lock"));
+        self.write("gpu.lock", lock.unwrap()).table(1, "archs = 80".to_owned())
+    }
+
+    /// A store of its own, which has nothing but the host compiler.
+    pub(crate) fn store_without_toolkits(&self) -> PathBuf {
+        let (store, shared) = (self.beside("store"), Store::locate().unwrap());
+        files::link(&store.join("compilers"), &shared.root().join("compilers")).unwrap();
+        store
     }
 
     pub(crate) fn other_tables(&self, text: &str) -> &Self {

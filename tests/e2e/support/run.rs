@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    net::TcpListener,
     os::unix::process::{CommandExt, ExitStatusExt},
     path::Path,
     process::{Child, Command, Stdio},
@@ -26,8 +27,14 @@ impl Run {
     /// The program sees no GPU, and none of the developer's own settings but the store and mirror.
     pub(crate) fn new(program: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(program);
-        let own =
-            [vars::TOOLKIT, vars::REQUIRE, vars::LINEINFO, vars::PREPEND_FLAGS, vars::APPEND_FLAGS];
+        let own = [
+            vars::TOOLKIT,
+            vars::UNLOCKED,
+            vars::REQUIRE,
+            vars::LINEINFO,
+            vars::PREPEND_FLAGS,
+            vars::APPEND_FLAGS,
+        ];
         let others = [
             "GITHUB_ACTIONS",
             "CARGO_TERM_COLOR",
@@ -78,6 +85,12 @@ impl Run {
 
     pub(crate) fn first_on_path(self, folder: &Path) -> Self {
         self.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()))
+    }
+
+    /// A mirror that refuses every connection.
+    pub(crate) fn without_network(self) -> Self {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        self.env(vars::MIRROR, format!("http://{address}")).env("NO_PROXY", "127.0.0.1")
     }
 
     pub(crate) fn start(mut self) -> Running {

@@ -6,9 +6,9 @@ use std::{
 };
 
 use gpu_core::{dump, join};
-use gpu_host::files;
+use gpu_host::{env, files, lockfile::LockFile, store::Store};
 
-use super::{Run, kept, script, write};
+use super::{Run, kept, repository, script, write};
 
 pub(crate) fn folder(variable: &str) -> PathBuf {
     let value = std::env::var_os(variable);
@@ -22,6 +22,13 @@ pub(crate) fn toolkits() -> [PathBuf; 2] {
 
 pub(crate) fn program(name: &str) -> PathBuf {
     toolkits()[0].join("bin").join(name)
+}
+
+/// The g++ that this repository locks, which works with both toolkits on any system.
+pub(crate) fn locked_compiler() -> PathBuf {
+    let lock = LockFile::read(&repository().join("gpu.lock")).unwrap().unwrap().lock;
+    let store = Store::locate().unwrap();
+    store.host_compiler(&lock.toolkits[0]).unwrap().compiler_program("g++")
 }
 
 pub(crate) fn cuobjdump(option: &str, file: &Path) -> String {
@@ -45,6 +52,17 @@ pub(crate) fn wrapped_toolkit(root: &Path, wrapped: &str, before: &str) -> PathB
         symlink(part, link).unwrap();
     }
     root.to_owned()
+}
+
+/// A folder for `PATH` with Rust and a C linker. Like a machine without g++, that has no `-lstdc++`.
+pub(crate) fn only_rust_and_a_linker(bin: &Path) -> PathBuf {
+    let real = |name| env::programs(name).next().unwrap();
+    for name in ["ar", "as", "ld", "nm", "sh", "rm", "cargo", "rustc", "rustdoc"] {
+        files::link(&bin.join(name), &real(name)).unwrap();
+    }
+    let refuses_cpp = "[[ \" $* \" == *' -lstdc++ '* || $* == *.cu* ]] && exit 1";
+    script(&bin.join("cc"), &format!("{refuses_cpp}\nexec {:?} \"$@\"", real("cc")));
+    bin.to_owned()
 }
 
 /// The source folder of a crate from the registry.

@@ -41,7 +41,7 @@ enum BenchPart {
 pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
     let toolkit = tools::toolkits(sh)?.swap_remove(0);
     let packages = ["cmake", "ninja", "sccache", "ccache", "time"];
-    let peers = cargo_gpu_cuda::install_tools("bench-peers", &packages)?;
+    let peers = cargo_gpu_cuda::install_tools("bench-peers", &packages, &[])?;
     let path = sh.var_os("PATH").unwrap_or_default();
     let first = [peers.join("bin"), toolkit.join("bin")].into_iter();
     sh.set_var("PATH", std::env::join_paths(first.chain(std::env::split_paths(&path)))?);

@@ -71,7 +71,7 @@ pub(super) fn dependencies(bench: &Benchmark<'_>) -> Result<()> {
 
 pub(super) fn inspect(bench: &Benchmark<'_>) -> Result<()> {
     let (sh, packages) = (bench.sh, ["cuda-version 12.9.*", "libcurand"]);
-    let prefix = cargo_gpu_cuda::install_tools("bench-library", &packages)?;
+    let prefix = cargo_gpu_cuda::install_tools("bench-library", &packages, &[])?;
     let library = prefix.join("lib/libcurand.so.10");
     // An optimised build of the reader alone takes far less time than one of the command.
     cmd!(sh, "cargo build -q --release -p gpu-inspect --example tables").quiet().run()?;
