@@ -46,6 +46,17 @@ pub struct Requirements {
     pub libraries: Libraries,
 }
 
+impl Requirements {
+    pub fn of(policy: &Policy) -> Self {
+        Self {
+            toolkit: policy.toolkits(),
+            toolkit_from_machine: false,
+            host_compiler: policy.host_compiler.clone(),
+            libraries: policy.libraries.clone(),
+        }
+    }
+}
+
 /// One release on one platform.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]

@@ -68,8 +68,7 @@ impl Installer {
         let requirements = Requirements {
             toolkit_from_machine: releases != policy.toolkits(),
             toolkit: releases,
-            host_compiler: policy.host_compiler.clone(),
-            libraries: policy.libraries.clone(),
+            ..Requirements::of(policy)
         };
         Ok(NewLock { lock: Lock::new(archs, requirements, toolkits), warnings })
     }

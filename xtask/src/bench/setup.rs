@@ -30,7 +30,10 @@ impl Benchmark<'_> {
         self.sh.write_file(root.join("Cargo.toml"), manifest)?;
         self.sh.write_file(root.join("build.rs"), script)?;
         self.sh.write_file(root.join("src/lib.rs"), library)?;
-        Ok(self.sh.copy_file(self.repository.join("gpu.lock"), root)?)
+        self.sh.copy_file(self.repository.join("gpu.lock"), root)?;
+        // The peers use this machine's g++, so `lock` takes the repository's own out of the copy.
+        let command = &self.command;
+        Ok(cmd!(self.sh, "{command} lock --quiet --manifest-path {root}/Cargo.toml").quiet().run()?)
     }
 
     /// The `src` folder of candle-kernels, fetched from the crate registry.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gpu_core::{Result, config::Policy, lock::Lock};
+use gpu_core::{Result, config::Policy, lock::{Lock, Requirements}};
 use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
 use serde_json::{Value, json};
 
@@ -115,7 +115,8 @@ impl MatrixFixture {
     }
 
     pub(crate) fn matrix(&self) -> Result<Matrix> {
-        let lock = Lock::new(&Policy::from_manifest(&self.manifest, "Cargo.toml")?, Vec::new());
+        let policy = Policy::from_manifest(&self.manifest, "Cargo.toml")?;
+        let lock = Lock::new(policy.archs(), Requirements::of(&policy), Vec::new());
         Matrix::new(&self.manifest, "Cargo.toml", &lock)
     }
 
