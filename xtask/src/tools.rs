@@ -68,8 +68,10 @@ fn release(sh: &Shell) -> Result<PathBuf> {
         cmd!(sh, "git archive --output {tar} {COMMIT}").run()?;
         cmd!(sh, "tar -xf {tar} -C {folder}").run()?;
         // In the same target folder and profile, most of its dependencies are compiled already.
+        // From a path, cargo would take its crates for today's, which have the same relative paths.
+        let url = format!("file://{}", sh.current_dir().canonicalize()?.display());
         let install =
-            cmd!(sh, "cargo install --debug --locked --path {folder}/crates/cargo-gpu-cuda");
+            cmd!(sh, "cargo install --debug --locked cargo-gpu-cuda --git {url} --rev {COMMIT}");
         install.arg("--root").arg(&folder).arg("--target-dir").arg(target).run()?;
     }
     Ok(folder)

@@ -33,7 +33,9 @@ impl Benchmark<'_> {
         self.sh.copy_file(self.repository.join("gpu.lock"), root)?;
         // The peers use this machine's g++, so `lock` takes the repository's own out of the copy.
         let command = &self.command;
-        Ok(cmd!(self.sh, "{command} lock --quiet --manifest-path {root}/Cargo.toml").quiet().run()?)
+        Ok(cmd!(self.sh, "{command} lock --quiet --manifest-path {root}/Cargo.toml")
+            .quiet()
+            .run()?)
     }
 
     /// The `src` folder of candle-kernels, fetched from the crate registry.

@@ -1,5 +1,7 @@
 //! Chooses the toolkit and archs of a new workspace, and solves its lock.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use gpu_core::{
     ErrorKind,
@@ -14,6 +16,7 @@ use toml_edit::{Array, value};
 
 use super::manifest::Manifest;
 
+const ARCHS: &str = "workspace.metadata.gpu.archs";
 const TOOLKIT: &str = "workspace.metadata.gpu.toolkit";
 
 /// For a machine with no GPU: the data-centre cards that most projects ship for.
@@ -26,41 +29,37 @@ pub(super) fn settle(
     driver: &Driver,
     installer: &Installer,
 ) -> Result<NewLock> {
-    let solve = |text: &str, name: &str| {
-        installer.lock(&Policy::from_manifest(text, name)?, old, Refresh::Nothing)
-    };
     let name = root.path.display().to_string();
+    let solve = |text: &str, kept: Option<&Lock>| {
+        let policy = Policy::from_manifest(text.trim_start_matches('\u{feff}'), &name)?;
+        installer.lock(&policy, kept, Refresh::Nothing)
+    };
     // A workspace that has a lock has made its choices, if only by taking the defaults.
-    if old.is_none() {
-        let mut archs: Vec<_> = driver.gpus.iter().map(|gpu| Arch::from(gpu.arch)).collect();
-        archs.sort();
-        archs.dedup();
-        if !root.has(TOOLKIT) {
-            let mut chosen = None;
-            for release in candidates(driver.cuda, &archs) {
-                match solve(&format!("{TOOLKIT} = \"{release}\""), &name) {
-                    Ok(solved) => chosen = Some(solved),
-                    Err(error) if error.kind == ErrorKind::Input => continue,
-                    Err(_) => {}
-                }
-                break;
-            }
-            // With no release named, the default is locked, or with no network this machine's own.
-            let NewLock { lock, .. } = chosen.map_or_else(|| solve("", &name), Ok)?;
-            root.add(TOOLKIT, value(lock.requirements.toolkit[0].to_string()));
-        }
-        // With no network, a compiler could be neither locked nor installed.
-        let trial = solve(root.text().trim_start_matches('\u{feff}'), &name)?.lock;
-        if !installer.is_offline() && trial.toolkits.iter().all(|entry| entry.versions.is_none()) {
-            root.add("workspace.metadata.gpu.host-compiler", value(CompilerRequirement::USUAL));
-        }
-        let archs = if archs.is_empty() { &USUAL_ARCHS[..] } else { &archs };
-        root.add(
-            "workspace.metadata.gpu.archs",
-            value(Array::from_iter(archs.iter().map(|arch| arch.bare()))),
-        );
+    if old.is_some() {
+        return Ok(solve(&root.text(), old)?);
     }
-    Ok(solve(root.text().trim_start_matches('\u{feff}'), &name)?)
+    let gpus: BTreeSet<_> = driver.gpus.iter().map(|gpu| Arch::from(gpu.arch)).collect();
+    let gpus = Vec::from_iter(gpus);
+    let archs = if gpus.is_empty() { &USUAL_ARCHS[..] } else { &gpus };
+    let archs = Array::from_iter(archs.iter().map(|arch| arch.bare()));
+
+    let mut chosen = None;
+    for release in candidates(driver.cuda, &gpus).into_iter().filter(|_| !root.has(TOOLKIT)) {
+        match solve(&format!("{TOOLKIT} = \"{release}\"\n{ARCHS} = {archs}"), None) {
+            Err(error) if error.kind == ErrorKind::Input => continue,
+            solved => chosen = solved.ok(),
+        }
+        break;
+    }
+    // With no release named, the default is locked, or with no network this machine's own.
+    let first = chosen.map_or_else(|| solve(&root.text(), None), Ok)?;
+    root.add(TOOLKIT, value(first.lock.requirements.toolkit[0].to_string()));
+    root.add(ARCHS, value(archs));
+    // With no network, a compiler could be neither locked nor installed.
+    if !installer.is_offline() && first.lock.toolkits.iter().all(|entry| entry.versions.is_none()) {
+        root.add("workspace.metadata.gpu.host-compiler", value(CompilerRequirement::USUAL));
+    }
+    Ok(NewLock { warnings: first.warnings, ..solve(&root.text(), Some(&first.lock))? })
 }
 
 /// The releases whose PTX the driver compiles and that know these GPUs, newest first.

@@ -99,7 +99,7 @@ impl Contents<'_> {
             self.add_requested_programs(&mut links, prefix);
         }
         if let Some(prefix) = self.host_compiler {
-            add_host_compiler(&mut links, prefix);
+            add_locked_libstdcxx(&mut links, prefix);
         }
 
         // nvcc and CMake look under `targets`, and pip's nvcc in `lib`.
@@ -117,9 +117,7 @@ impl Contents<'_> {
     fn add_toolkit(&self, links: &mut Links) {
         let Toolkit { root, include, lib, .. } = self.toolkit;
         let is_program = |name: &str| PROGRAM_PREFIXES.iter().any(|start| name.starts_with(start));
-        links.add_entries("bin", &root.join("bin"), |name| {
-            is_program(name) && name != "nvcc.profile"
-        });
+        links.add_entries("bin", &root.join("bin"), is_program);
         for name in ["nvvm", "compute-sanitizer"] {
             links.add_existing(name, root.join(name));
         }
@@ -175,10 +173,7 @@ fn add_pinned(links: &mut Links, prefix: &Prefix, wanted: impl Fn(&str) -> bool)
     }
 }
 
-fn add_host_compiler(links: &mut Links, prefix: &Prefix) {
-    for name in ["gcc", "g++"] {
-        links.add(format!("host/bin/{name}"), prefix.compiler_program(name));
-    }
+fn add_locked_libstdcxx(links: &mut Links, prefix: &Prefix) {
     // Its place differs from one version of the package to the next.
     let triple = format!("{}-conda-linux-gnu", std::env::consts::ARCH);
     let versioned = files::children(&prefix.0.join("lib/gcc").join(&triple), "");

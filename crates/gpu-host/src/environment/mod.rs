@@ -18,9 +18,6 @@ const PROFILE: &str = "bin/nvcc.profile";
 
 const ANCHOR: &str = ".anchor";
 
-/// Has nvcc find the locked gcc before this machine's, whoever starts it.
-const HOST_COMPILER_SETTING: &str = "\nPATH += $(_HERE_)/../host/bin:\n";
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Environment {
     pub root: PathBuf,
@@ -34,13 +31,9 @@ impl Environment {
     /// Finds or makes the folder under `parent`. It is named after its content, and never changes.
     pub(crate) fn make(contents: &Contents<'_>, parent: &Path) -> Result<Self> {
         let links = contents.links();
-        let mut profile = std::fs::read_to_string(contents.toolkit.root.join(PROFILE)).ok();
-        if let Some(profile) = profile.as_mut().filter(|_| contents.host_compiler.is_some()) {
-            profile.push_str(HOST_COMPILER_SETTING);
-        }
         let paths = links.iter().flat_map(|(link, target)| [link, target]);
         let parts = paths.map(|path| path.as_os_str().as_encoded_bytes());
-        let digest = Digest::of_all(parts.chain(profile.iter().map(String::as_bytes)));
+        let digest = Digest::of_all(parts);
         let name = format!("{}-{}", contents.toolkit.release(), digest.short());
         let prefix = Prefix(parent.join("environments").join(name));
 
@@ -50,9 +43,6 @@ impl Environment {
             for (link, target) in &links {
                 files::link(&prefix.0.join(link), target)?;
             }
-            if let Some(profile) = &profile {
-                files::write_atomically(&prefix.0.join(PROFILE), profile.as_bytes())?;
-            }
             files::write_atomically(&prefix.0.join(ANCHOR), b"")?;
             files::back_date(&prefix.0.join(ANCHOR))?;
             files::write_atomically(&prefix.marker(), b"")?;
@@ -61,7 +51,7 @@ impl Environment {
         let is_unlimited = contents.limit.is_none() && !contents.toolkit.is_among_system_files();
         Ok(Self {
             root: prefix.0,
-            is_seen_by_nvcc: profile.is_some(),
+            is_seen_by_nvcc: links.contains_key(Path::new(PROFILE)),
             unlimited_libraries: is_unlimited.then(|| contents.toolkit.lib.clone()),
         })
     }

@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
-use gpu_core::{Result, config::Policy, lock::{Lock, Requirements}};
+use gpu_core::{
+    Result,
+    config::Policy,
+    lock::{Lock, Requirements},
+};
 use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
 use serde_json::{Value, json};
 
