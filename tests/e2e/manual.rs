@@ -22,7 +22,7 @@ fn subcommands() -> Vec<String> {
 #[test]
 fn the_command_reference_is_the_help() {
     const START: &str = "## cargo gpu\n";
-    let path = repository().join("docs/commands.md");
+    let path = repository().join("docs/reference/commands.md");
     let page = fs::read_to_string(&path).unwrap();
     let mut expected =
         format!("{}{START}\n```text\n{}```\n", page.split(START).next().unwrap(), help(""));
@@ -34,7 +34,7 @@ fn the_command_reference_is_the_help() {
     if std::env::var_os("BLESS").is_some() {
         fs::write(path, &expected).unwrap();
     }
-    assert!(page == expected, "docs/commands.md is behind `--help`; run this test with BLESS=1");
+    assert!(page == expected, "docs/reference/commands.md is behind `--help`; run this test with BLESS=1");
 }
 
 #[test]

@@ -181,7 +181,7 @@ pub(crate) fn clashing_names() -> MatrixFixture {
 
 /// The manifests that the manual shows.
 pub(crate) fn documented() -> Vec<MatrixFixture> {
-    let blocks = include_str!("../../../../docs/ci.md").split("```toml\n").skip(1);
+    let blocks = include_str!("../../../../docs/reference/ci.md").split("```toml\n").skip(1);
     blocks.map(|rest| MatrixFixture::from_manifest(rest.split_once("```").unwrap().0)).collect()
 }
 

@@ -8,7 +8,7 @@ use crate::{PASSED, bad_write, fixture, judge, prefixed, summary, suppress};
 
 /// The first example in the manual.
 fn nccl_manifest() -> &'static str {
-    let manual = include_str!("../../../../docs/sanitize.md");
+    let manual = include_str!("../../../../docs/reference/sanitize.md");
     manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap()
 }
 
