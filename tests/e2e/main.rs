@@ -15,6 +15,7 @@ mod detect;
 mod environment;
 mod exec;
 mod faults;
+mod guides;
 mod host_compiler;
 mod inspect;
 mod libraries;

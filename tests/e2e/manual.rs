@@ -34,7 +34,10 @@ fn the_command_reference_is_the_help() {
     if std::env::var_os("BLESS").is_some() {
         fs::write(path, &expected).unwrap();
     }
-    assert!(page == expected, "docs/reference/commands.md is behind `--help`; run this test with BLESS=1");
+    assert!(
+        page == expected,
+        "docs/reference/commands.md is behind `--help`; run this test with BLESS=1"
+    );
 }
 
 #[test]
