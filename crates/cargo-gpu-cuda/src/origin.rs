@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use gpu_core::lock::{Lock, LockedToolkit};
-use gpu_host::{store::Store, toolkit::Request};
+use gpu_host::{store::Store, toolkit::ToolkitRequest};
 
 use crate::{
     bundle::Bundle,
@@ -57,7 +57,7 @@ impl Origin {
     }
 
     /// Reads the lock, and never writes it.
-    pub(crate) fn pins(&self, request: &Request) -> Result<Option<Pins>> {
+    pub(crate) fn pins(&self, request: &ToolkitRequest) -> Result<Option<Pins>> {
         match self {
             Self::Project(project) => {
                 let Some(file) = project.lock()? else { return Ok(None) };

@@ -16,9 +16,9 @@ use gpu_host::{
     lockfile::LockFile,
     setup::{self, Fixed, Overrides, Setup},
     store::{Prefix, Store},
-    toolkit::{Request, Search, Toolkit},
+    toolkit::{Toolkit, ToolkitRequest, ToolkitSearch},
 };
-use gpu_install::{Installer, NewLock, Progress, Refresh};
+use gpu_install::{DownloadProgress, Installer, NewLock, Refresh};
 
 use crate::{
     cli::OutputFlags,
@@ -59,7 +59,7 @@ impl<'a> Provisioner<'a> {
         strictness: Strictness,
     ) -> Result<(LockFile, Setup)> {
         // What is wrong on its face is refused before anything is downloaded.
-        let request = Request::new(overrides.toolkit.as_deref())?;
+        let request = ToolkitRequest::new(overrides.toolkit.as_deref())?;
         if let Some((name, list)) = overrides.named_targets() {
             target::parse_words(&list).map_err(|error| error.note(format!("in {name}")))?;
         }
@@ -97,10 +97,10 @@ impl<'a> Provisioner<'a> {
         &self,
         project: &Project,
         lock: LockFile,
-        request: &Request,
+        request: &ToolkitRequest,
     ) -> Result<LockFile> {
         let locked = request.entry(&lock.lock, &self.store)?;
-        let search = Search { store: &self.store, request, locked: Some(locked) };
+        let search = ToolkitSearch { store: &self.store, request, locked: Some(locked) };
         if locked.versions.is_some() && !project.flags.is_locked() && search.find().is_err() {
             return self.lock(project, Refresh::MissingPackages);
         }
@@ -155,8 +155,12 @@ impl<'a> Provisioner<'a> {
     }
 
     /// The locked toolkit: one that this machine has, or else a new install.
-    pub(crate) fn toolkit(&self, locked: &LockedToolkit, request: &Request) -> Result<Toolkit> {
-        let search = Search { store: &self.store, request, locked: Some(locked) };
+    pub(crate) fn toolkit(
+        &self,
+        locked: &LockedToolkit,
+        request: &ToolkitRequest,
+    ) -> Result<Toolkit> {
+        let search = ToolkitSearch { store: &self.store, request, locked: Some(locked) };
         match search.find() {
             Err(error) if locked.packages.is_empty() => {
                 let hint = format!(
@@ -170,7 +174,7 @@ impl<'a> Provisioner<'a> {
                     format!("CUDA {} is not installed, and the network is off", locked.nvcc);
                 return Err(Error { message, ..missing }.into());
             }
-            Err(_) if !matches!(request, Request::Folder(_)) => {}
+            Err(_) if !matches!(request, ToolkitRequest::Folder(_)) => {}
             found => return Ok(found?),
         }
         self.toolkit_in_store(locked)?;
@@ -192,8 +196,11 @@ impl<'a> Provisioner<'a> {
         in_use: Option<&Toolkit>,
     ) -> Result<PathBuf> {
         const PROGRAM: &str = "bin/compute-sanitizer";
-        let search =
-            Search { store: &self.store, request: &Request::new(None)?, locked: Some(locked) };
+        let search = ToolkitSearch {
+            store: &self.store,
+            request: &ToolkitRequest::new(None)?,
+            locked: Some(locked),
+        };
         let root = in_use.cloned().or_else(|| search.find().ok()).map(|toolkit| toolkit.root);
         // Most of NVIDIA's wheels have one that never starts its program.
         let is_usable = |root: &PathBuf| {
@@ -309,7 +316,7 @@ pub fn install_tools(label: &str, specs: &[&str], without: &[&str]) -> Result<Pa
 
 struct Download(Bar);
 
-impl Progress for Download {
+impl DownloadProgress for Download {
     fn waiting(&self) {
         self.0.set_prefix("Waiting");
     }

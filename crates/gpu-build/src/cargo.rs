@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpu_core::{Error, Result, receipt::Event};
+use gpu_core::{Error, Result, receipt::BuildEvent};
 use gpu_host::{env, files, inputs};
 
 use crate::events;
@@ -69,7 +69,7 @@ pub(crate) fn has_feature(name: &str) -> bool {
 /// Fails the build.
 pub(crate) fn fail(error: &Error) -> ! {
     let package = env::text("CARGO_PKG_NAME").unwrap_or_default();
-    if events::send(&Event::Failed { package, error: error.clone() }) {
+    if events::send(&BuildEvent::Failed { package, error: error.clone() }) {
         tell("error", "its kernels were not built");
     } else {
         tell("error", error);

@@ -2,11 +2,11 @@
 
 use std::{fs::File, io::Write};
 
-use gpu_core::{receipt::Event, vars};
+use gpu_core::{receipt::BuildEvent, vars};
 use gpu_host::env;
 
 /// Whether anyone listens. Under plain cargo nobody does.
-pub(crate) fn send(event: &Event) -> bool {
+pub(crate) fn send(event: &BuildEvent) -> bool {
     let append = || {
         let mut file = File::options().append(true).open(env::path(vars::EVENTS)?).ok()?;
         // One write, so that the lines of several scripts do not mix.

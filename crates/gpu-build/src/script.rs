@@ -7,8 +7,8 @@ use gpu_core::{
     bindings::{self, Item},
     config::Output,
     crate_groups::CrateGroups,
-    plan::{self, Context, Module, Plan},
-    receipt::{self, Built, BuiltModule, Input, InputKind, Outcome, Receipt},
+    plan::{self, Context, Plan, PlannedModule},
+    receipt::{self, BuildOutcome, BuiltKernels, BuiltModule, Input, InputKind, Receipt},
     vars, verify,
     version::Version,
 };
@@ -52,13 +52,13 @@ pub(crate) fn run(build: &Build) -> Result<()> {
                 output: module.output,
                 size: Some(module.size),
             }));
-            (Outcome::Built(Box::new(built)), code)
+            (BuildOutcome::Built(Box::new(built)), code)
         }
         Err(reason) => {
             let modules = plan::ungrouped_modules(&situation.config, &sources)?;
             let items =
                 modules.iter().map(|(module, output)| Item { module, output: *output, size: None });
-            (Outcome::NoKernels(reason.clone()), bindings::render(items))
+            (BuildOutcome::NoKernels(reason.clone()), bindings::render(items))
         }
     };
     files::write_if_changed(&package.out_dir.join(&build.bindings), code.as_bytes())?;
@@ -77,7 +77,7 @@ fn with_kernels(
     sources: &[String],
     seen: &Inputs,
     inputs: &mut BTreeSet<Input>,
-) -> Result<Built> {
+) -> Result<BuiltKernels> {
     let plan = plan(build, setup, sources)?;
     let libraries = link::find_libraries(&plan.link, setup)?;
     let results = compile::all(build, setup, &plan.modules, seen).map_err(|error| {
@@ -118,7 +118,7 @@ fn with_kernels(
 
     let mut said = BTreeSet::new();
     warnings.retain(|warning| said.insert(warning.clone()));
-    Ok(Built {
+    Ok(BuiltKernels {
         conditions: setup.conditions.clone(),
         modules,
         skipped: plan.skipped,
@@ -160,7 +160,7 @@ fn plan(build: &Build, setup: &Setup, sources: &[String]) -> Result<Plan> {
 fn place(
     package: &Package,
     setup: &Setup,
-    module: &Module,
+    module: &PlannedModule,
     compiled: &Compiled,
 ) -> Result<BuiltModule> {
     let name = bindings::file_name(&module.name, module.output);
@@ -183,7 +183,7 @@ fn place(
     })
 }
 
-fn announce(build: &Build, outcome: &Outcome) {
+fn announce(build: &Build, outcome: &BuildOutcome) {
     let groups = build.situation.config.groups.keys().map(|name| format!("{name:?}"));
     cargo::tell("rustc-check-cfg", "cfg(gpu_kernels)");
     cargo::tell(
@@ -192,13 +192,13 @@ fn announce(build: &Build, outcome: &Outcome) {
     );
     cargo::tell("rustc-env", format!("{}={}", vars::GROUPS, CrateGroups::from(outcome)));
     match outcome {
-        Outcome::NoKernels(reason) => cargo::tell(
+        BuildOutcome::NoKernels(reason) => cargo::tell(
             "warning",
             format!(
                 "built without its CUDA kernels, since {reason}; `cargo gpu build` builds them"
             ),
         ),
-        Outcome::Built(built) => {
+        BuildOutcome::Built(built) => {
             if !built.modules.is_empty() {
                 cargo::tell("rustc-cfg", "gpu_kernels");
             }

@@ -6,7 +6,7 @@ use gpu_core::{
     Error, ErrorKind, Result,
     config::{Kernels, Platform, Policy},
     lock,
-    selection::Origin,
+    selection::TargetOrigin,
     target::Target,
     vars,
 };
@@ -15,7 +15,7 @@ use gpu_host::{
     lockfile::{self, LockFile},
     setup::{self, Fixed, Overrides, Setup},
     store::Store,
-    toolkit::Request,
+    toolkit::ToolkitRequest,
 };
 
 use crate::cargo::{self, Package};
@@ -115,8 +115,8 @@ fn reason_to_skip(
     fixed: Fixed<'_>,
     package: &Package,
 ) -> Result<Option<String>> {
-    let request = Request::new(None)?;
-    if env::is_on(vars::REQUIRE) || request != Request::Default {
+    let request = ToolkitRequest::new(None)?;
+    if env::is_on(vars::REQUIRE) || request != ToolkitRequest::Default {
         return Ok(None);
     }
     let missing = match store.clone().and_then(|it| setup::find_installed(&it, fixed, &request)) {
@@ -142,7 +142,7 @@ fn watch(setup: &Setup, package: &Package) {
     if setup.locked.is_none() || setup::is_unlocked() {
         cargo::watch_variables(vars::TOOLKIT_ROOTS);
     }
-    if setup.selection.is_local || !matches!(setup.selection.origin, Origin::Named(_)) {
+    if setup.selection.is_local || !matches!(setup.selection.origin, TargetOrigin::Named(_)) {
         cargo::watch_variables(["CUDA_VISIBLE_DEVICES"]);
     }
     package.watch(setup.toolkit.program("nvcc"));

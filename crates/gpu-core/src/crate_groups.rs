@@ -40,11 +40,11 @@ impl GroupState {
     }
 }
 
-impl From<&receipt::Outcome> for CrateGroups {
-    fn from(outcome: &receipt::Outcome) -> Self {
+impl From<&receipt::BuildOutcome> for CrateGroups {
+    fn from(outcome: &receipt::BuildOutcome) -> Self {
         let built = match outcome {
-            receipt::Outcome::Built(built) => built,
-            receipt::Outcome::NoKernels(why) => return Self::NoKernels(why.clone()),
+            receipt::BuildOutcome::Built(built) => built,
+            receipt::BuildOutcome::NoKernels(why) => return Self::NoKernels(why.clone()),
         };
         let compiled = built.modules.iter().filter_map(|module| {
             let group = CrateGroup { state: GroupState::Built, gate: module.gate.clone() };
@@ -110,7 +110,7 @@ mod tests {
         arch::Sm,
         config::Output,
         plan::SkippedGroup,
-        receipt::{Built, BuiltModule, Conditions},
+        receipt::{BuiltKernels, BuiltModule, Conditions},
         version::Version,
     };
 
@@ -145,7 +145,7 @@ mod tests {
             gate,
             missing_features,
         };
-        let built = Built {
+        let built = BuiltKernels {
             conditions: Conditions {
                 lock: None,
                 toolkit: String::new(),
@@ -164,14 +164,14 @@ mod tests {
             symbols: Vec::new(),
             warnings: Vec::new(),
         };
-        let groups = CrateGroups::from(&receipt::Outcome::Built(Box::new(built)));
+        let groups = CrateGroups::from(&receipt::BuildOutcome::Built(Box::new(built)));
         assert_eq!(groups.to_string(), LINE);
         assert_eq!(LINE.parse(), Ok(groups));
     }
 
     #[test]
     fn a_reason_of_several_lines_becomes_one() {
-        let outcome = receipt::Outcome::NoKernels("no nvcc\n  hint: a; b".into());
+        let outcome = receipt::BuildOutcome::NoKernels("no nvcc\n  hint: a; b".into());
         let line = CrateGroups::from(&outcome).to_string();
         assert_eq!(line.parse(), Ok(CrateGroups::NoKernels("no nvcc hint: a; b".into())));
     }

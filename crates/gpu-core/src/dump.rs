@@ -9,7 +9,7 @@ pub const ARGUMENTS: [&str; 3] = ["-res-usage", "-symbols", "-ptx"];
 
 /// One image as it was found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Held {
+pub struct DumpedImage {
     pub image: Image,
     /// Symbol names, sorted.
     pub kernels: Vec<String>,
@@ -20,7 +20,7 @@ pub struct Held {
 }
 
 /// The SASS and PTX images of a dump, sorted.
-pub fn parse(dump: &str) -> Vec<Held> {
+pub fn parse(dump: &str) -> Vec<DumpedImage> {
     // Nearly all of it is PTX statements, which an unoptimised build script is slow to search.
     let dump: String = dump.split_inclusive('\n').filter(|line| !line.ends_with(";\n")).collect();
     let mut held: Vec<_> = dump.split("\nFatbin ").skip(1).filter_map(parse_block).collect();
@@ -28,7 +28,7 @@ pub fn parse(dump: &str) -> Vec<Held> {
     held
 }
 
-fn parse_block(block: &str) -> Option<Held> {
+fn parse_block(block: &str) -> Option<DumpedImage> {
     let code = match block.split(' ').next()? {
         "elf" => Code::Sass,
         "ptx" => Code::Ptx,
@@ -49,7 +49,7 @@ fn parse_block(block: &str) -> Option<Held> {
         Code::Sass => block.split(label).skip(1).filter_map(leading_number).max().unwrap_or(0),
         Code::Ptx => 0,
     };
-    Some(Held {
+    Some(DumpedImage {
         image: Image { arch, code },
         kernels,
         registers: most(" REG:"),

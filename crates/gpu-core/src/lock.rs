@@ -20,7 +20,7 @@ const FORMAT: u32 = 2;
 /// The only keys of `libraries` that a reader of format 1 knows.
 const FORMAT_1_LIBRARIES: [&str; 4] = ["cublas", "cudnn", "nccl", "nvrtc"];
 
-pub type Libraries = BTreeMap<LibraryName, LibraryRequirement>;
+pub type LibraryRequirements = BTreeMap<LibraryName, LibraryRequirement>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -43,7 +43,7 @@ pub struct Requirements {
     pub toolkit_from_machine: bool,
     pub host_compiler: Option<CompilerRequirement>,
     #[serde(default)]
-    pub libraries: Libraries,
+    pub libraries: LibraryRequirements,
 }
 
 impl Requirements {
@@ -144,7 +144,7 @@ impl LockedToolkit {
     /// The requirements that its libraries do not meet.
     pub fn unmet<'a>(
         &self,
-        wanted: &'a Libraries,
+        wanted: &'a LibraryRequirements,
     ) -> impl Iterator<Item = (&'a LibraryName, &'a LibraryRequirement)> {
         wanted.iter().filter(|(library, requirement)| {
             let locked = version_in(&self.libraries, library.package());
@@ -283,7 +283,7 @@ impl Lock {
                 found.push(format!("{what}: the lock has [{locked}], and [{wanted}] is wanted"));
             }
         };
-        let pins = |pins: &Libraries| {
+        let pins = |pins: &LibraryRequirements| {
             join(pins.iter().map(|(library, version)| format!("{library} = {version}")), ", ")
         };
         let Requirements { toolkit, host_compiler, .. } = &self.requirements;

@@ -20,7 +20,7 @@ const DEFAULT_SOURCES: &str = "src/**/*.cu";
 
 /// One source, and everything that decides what it compiles to.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Module {
+pub struct PlannedModule {
     /// Unique in its crate.
     pub name: String,
     /// Relative to the package, as its pattern was.
@@ -61,7 +61,7 @@ pub struct Required {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
-    pub modules: Vec<Module>,
+    pub modules: Vec<PlannedModule>,
     pub skipped: Vec<SkippedGroup>,
     pub required: Vec<Required>,
     /// The `link` lists of the crate and of the groups that are built, in that order.
@@ -102,7 +102,7 @@ impl Plan {
                 Output::Ptx => Vec::from_iter(only_ptx(&targets)?),
                 Output::Fatbin | Output::Static => target::images(&targets),
             };
-            plan.modules.extend(sources.into_iter().map(|source| Module {
+            plan.modules.extend(sources.into_iter().map(|source| PlannedModule {
                 name: stem(source).to_owned(),
                 source: source.to_owned(),
                 group: name.cloned(),
@@ -248,7 +248,7 @@ pub fn item_name(module: &str) -> String {
 }
 
 /// Objects of a static library have no item, so those may share a stem and go by their path.
-fn name_uniquely(modules: &mut [Module]) -> Result<()> {
+fn name_uniquely(modules: &mut [PlannedModule]) -> Result<()> {
     let mut uses = BTreeMap::<_, usize>::new();
     for module in modules.iter() {
         *uses.entry(item_name(&module.name)).or_default() += 1;

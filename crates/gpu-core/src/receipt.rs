@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, config::Output, digest::Digest, dump::Held, gate::Gate, image::Shipped,
+    Error, config::Output, digest::Digest, dump::DumpedImage, gate::Gate, image::Shipped,
     plan::SkippedGroup, target::Target, version::Version,
 };
 
@@ -26,19 +26,19 @@ pub struct Receipt {
     pub root: PathBuf,
     /// Every file that was read or written, and every folder that was searched.
     pub inputs: Vec<Input>,
-    pub outcome: Outcome,
+    pub outcome: BuildOutcome,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    Built(Box<Built>),
+pub enum BuildOutcome {
+    Built(Box<BuiltKernels>),
     /// The crate was built without kernels, for this reason.
     NoKernels(String),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Built {
+pub struct BuiltKernels {
     pub conditions: Conditions,
     pub modules: Vec<BuiltModule>,
     pub skipped: Vec<SkippedGroup>,
@@ -84,7 +84,7 @@ pub struct BuiltModule {
     pub toolkit: Version,
     /// No image loads on a driver older than this, whatever it is.
     pub min_driver: Version,
-    pub held: Vec<Held>,
+    pub held: Vec<DumpedImage>,
     /// For an editor, relative to the package.
     pub clang_options: Vec<String>,
 }
@@ -137,7 +137,7 @@ pub enum InputKind {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Event {
+pub enum BuildEvent {
     /// A compiler started.
     Started {
         job: String,

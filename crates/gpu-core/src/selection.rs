@@ -18,7 +18,7 @@ use crate::{
 const FALLBACK: Arch = Arch::plain(75);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Origin {
+pub enum TargetOrigin {
     /// A flag or variable, by name.
     Named(String),
     Gpus,
@@ -28,7 +28,7 @@ pub enum Origin {
     Fallback,
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for TargetOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Named(name) => name,
@@ -55,14 +55,14 @@ pub struct Sources<'a> {
     pub gpus: &'a dyn Fn() -> Vec<Sm>,
     pub locked: &'a [Target],
     /// Where `locked` was read: the lock, or the manifest.
-    pub locked_from: Origin,
+    pub locked_from: TargetOrigin,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Selection {
     /// Sorted, and never empty.
     pub targets: Vec<Target>,
-    pub origin: Origin,
+    pub origin: TargetOrigin,
     /// What each name such as `Ampere` became.
     pub expansions: Vec<String>,
     /// Whether the targets are those of this machine's GPUs.
@@ -77,19 +77,19 @@ impl Selection {
                 let origin = if words == [Word::Locked] {
                     sources.locked_from.clone()
                 } else {
-                    Origin::Named(name.clone())
+                    TargetOrigin::Named(name.clone())
                 };
                 (origin, words)
             }
-            None if !(sources.gpus)().is_empty() => (Origin::Gpus, vec![Word::Native]),
+            None if !(sources.gpus)().is_empty() => (TargetOrigin::Gpus, vec![Word::Native]),
             None if !sources.locked.is_empty() => (sources.locked_from.clone(), vec![Word::Locked]),
-            None => (Origin::Fallback, vec![Word::Target(FALLBACK.into())]),
+            None => (TargetOrigin::Fallback, vec![Word::Target(FALLBACK.into())]),
         };
         let mut targets = BTreeSet::new();
         let mut expansions = Vec::new();
         for word in &words {
             let (name, members) = expand(word, sources, support)?;
-            if let (Some(name), Origin::Named(_)) = (name, &origin) {
+            if let (Some(name), TargetOrigin::Named(_)) = (name, &origin) {
                 expansions.push(format!("{name} = {}", join(&members, " ")));
             }
             targets.extend(members);
@@ -111,7 +111,7 @@ impl Selection {
     }
 
     pub fn warning(&self) -> Option<String> {
-        (self.origin == Origin::Fallback).then(|| {
+        (self.origin == TargetOrigin::Fallback).then(|| {
             format!(
                 "no GPU is visible and no arch is named, so kernels are built for {FALLBACK}; \
                  set `archs` in [workspace.metadata.gpu], or {}",
@@ -234,7 +234,7 @@ mod tests {
             named: named.map(|list| ("--arch".to_owned(), list.to_owned())),
             gpus: &|| gpus.iter().copied().map(Sm).collect(),
             locked: &target::parse_fixed(locked).unwrap_or_default(),
-            locked_from: Origin::Lock,
+            locked_from: TargetOrigin::Lock,
         };
         Selection::choose(&sources, &support)
     }

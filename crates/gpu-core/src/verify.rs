@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Error, Result, did_you_mean,
-    dump::Held,
+    dump::DumpedImage,
     image::{self, Image},
     join,
     plan::Required,
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// An artifact must hold the planned images, each once, and no other.
-pub fn images(module: &str, planned: &[Image], held: &[Held]) -> Result<()> {
+pub fn images(module: &str, planned: &[Image], held: &[DumpedImage]) -> Result<()> {
     let found: Vec<_> = held.iter().map(|held| held.image).collect();
     if found == planned {
         return Ok(());

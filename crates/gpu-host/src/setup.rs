@@ -9,7 +9,7 @@ use gpu_core::{
     flags::Flags,
     lock::LockedToolkit,
     receipt::Conditions,
-    selection::{Origin, Selection, Sources, Support},
+    selection::{Selection, Sources, Support, TargetOrigin},
     target::Target,
     vars,
 };
@@ -20,7 +20,7 @@ use crate::{
     environment::{Contents, Environment},
     lockfile::LockFile,
     store::{Prefix, Store},
-    toolkit::{Request, Search, Toolkit},
+    toolkit::{Toolkit, ToolkitRequest, ToolkitSearch},
 };
 
 /// What the command's flags ask for. They reach build scripts as variables.
@@ -90,7 +90,7 @@ impl Setup {
         overrides: &Overrides,
         spare_folder: &Path,
     ) -> Result<Self> {
-        let request = Request::new(overrides.toolkit.as_deref())?;
+        let request = ToolkitRequest::new(overrides.toolkit.as_deref())?;
         let locked = locked_entry(store, fixed, &request)?;
         let search = search(store, &request, locked);
         let toolkit = search.find()?;
@@ -166,7 +166,11 @@ pub fn is_unlocked() -> bool {
 }
 
 /// The toolkit, if it and all else that the lock names is installed.
-pub fn find_installed(store: &Store, fixed: Fixed<'_>, request: &Request) -> Result<Toolkit> {
+pub fn find_installed(
+    store: &Store,
+    fixed: Fixed<'_>,
+    request: &ToolkitRequest,
+) -> Result<Toolkit> {
     let locked = locked_entry(store, fixed, request)?;
     let toolkit = search(store, request, locked).find()?;
     if let Some(locked) = locked {
@@ -181,25 +185,25 @@ pub fn find_installed(store: &Store, fixed: Fixed<'_>, request: &Request) -> Res
 fn locked_entry<'a>(
     store: &Store,
     fixed: Fixed<'a>,
-    request: &Request,
+    request: &ToolkitRequest,
 ) -> Result<Option<&'a LockedToolkit>> {
     fixed.lock().map(|file| request.entry(&file.lock, store)).transpose()
 }
 
 fn search<'a>(
     store: &'a Store,
-    request: &'a Request,
+    request: &'a ToolkitRequest,
     locked: Option<&'a LockedToolkit>,
-) -> Search<'a> {
-    Search { store, request, locked: locked.filter(|_| !is_unlocked()) }
+) -> ToolkitSearch<'a> {
+    ToolkitSearch { store, request, locked: locked.filter(|_| !is_unlocked()) }
 }
 
 /// Chooses the targets on this machine.
 pub fn select(overrides: &Overrides, fixed: Fixed<'_>, support: &Support) -> Result<Selection> {
     let gpus = || driver::probe().gpus.iter().map(|gpu| gpu.arch).collect();
     let (locked, locked_from) = match fixed {
-        Fixed::Lock(file) => (&file.lock.archs[..], Origin::Lock),
-        Fixed::Archs(archs) => (archs, Origin::Manifest),
+        Fixed::Lock(file) => (&file.lock.archs[..], TargetOrigin::Lock),
+        Fixed::Archs(archs) => (archs, TargetOrigin::Manifest),
     };
     let sources = Sources { named: overrides.named_targets(), gpus: &gpus, locked, locked_from };
     Selection::choose(&sources, support)

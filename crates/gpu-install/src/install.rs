@@ -13,7 +13,7 @@ use rattler_conda_types::{
     PackageRecord, PrefixRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier,
 };
 
-use crate::{Installer, Progress, channel, reporter::Reporter, solve};
+use crate::{DownloadProgress, Installer, channel, reporter::Reporter, solve};
 
 impl Installer {
     /// Makes `prefix` hold the packages, which `what` names for people. A complete prefix is
@@ -23,7 +23,7 @@ impl Installer {
         what: &str,
         (prefix, packages): (&Prefix, &[Package]),
         is_sound: impl Fn() -> bool,
-        progress: Arc<dyn Progress>,
+        progress: Arc<dyn DownloadProgress>,
     ) -> Result<()> {
         if self.is_offline {
             return Err(Error::machine(format!("{what} is not installed, and the network is off"))
@@ -82,7 +82,7 @@ impl Installer {
 }
 
 /// The lock ends with the process, however that ends.
-fn take_turn(prefix: &Prefix, progress: &dyn Progress) -> Result<File> {
+fn take_turn(prefix: &Prefix, progress: &dyn DownloadProgress) -> Result<File> {
     let path = beside(prefix, "lock");
     fs_err::create_dir_all(path.parent().unwrap_or(&path))?;
     let file: File = fs_err::OpenOptions::new().create(true).append(true).open(path)?.into();

@@ -20,7 +20,7 @@ use gpu_core::Result;
 use gpu_host::store::Store;
 pub use install::lost_file;
 pub use locking::{NewLock, Refresh};
-pub use reporter::Progress;
+pub use reporter::DownloadProgress;
 
 use crate::mirror::Mirror;
 

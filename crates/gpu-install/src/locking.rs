@@ -5,7 +5,7 @@ use gpu_core::{
     config::{Platform, Policy},
     lock::{Lock, LockedToolkit, Requirements},
 };
-use gpu_host::toolkit::{Request, Search, Toolkit};
+use gpu_host::toolkit::{Toolkit, ToolkitRequest, ToolkitSearch};
 
 use crate::{Installer, pins::Wanted};
 
@@ -82,15 +82,20 @@ impl Installer {
     ) -> Result<LockedToolkit> {
         let solved = self.pin_toolkit(wanted, None);
         let is_out_of_reach = match &solved {
-            Ok(entry) => self.is_offline && self.search(&Request::Default, Some(entry)).is_none(),
+            Ok(entry) => {
+                self.is_offline && self.search(&ToolkitRequest::Default, Some(entry)).is_none()
+            }
             Err(error) => self.is_offline || error.kind == ErrorKind::Machine,
         };
         if !is_out_of_reach || fallback == Fallback::None {
             return solved;
         }
-        let named = Request::new(None).ok().filter(|request| matches!(request, Request::Folder(_)));
-        let requests =
-            named.into_iter().chain([Request::Release(wanted.release), Request::Default]);
+        let named = ToolkitRequest::new(None)
+            .ok()
+            .filter(|request| matches!(request, ToolkitRequest::Folder(_)));
+        let requests = named
+            .into_iter()
+            .chain([ToolkitRequest::Release(wanted.release), ToolkitRequest::Default]);
         let own = requests.filter_map(|request| self.search(&request, None)).find(|toolkit| {
             toolkit.release() == wanted.release || fallback == Fallback::AnyRelease
         });
@@ -106,8 +111,8 @@ impl Installer {
         })
     }
 
-    fn search(&self, request: &Request, locked: Option<&LockedToolkit>) -> Option<Toolkit> {
-        Search { store: &self.store, request, locked }.find().ok()
+    fn search(&self, request: &ToolkitRequest, locked: Option<&LockedToolkit>) -> Option<Toolkit> {
+        ToolkitSearch { store: &self.store, request, locked }.find().ok()
     }
 
     /// The same entry, with the packages of that very build if the channel has them.
@@ -155,7 +160,7 @@ impl Installer {
             }
         }
 
-        let parts = |libraries: &gpu_core::lock::Libraries| {
+        let parts = |libraries: &gpu_core::lock::LibraryRequirements| {
             Vec::from_iter(libraries.iter().map(|(name, pin)| (name.clone(), pin.headers_only)))
         };
         let is_same_set =

@@ -5,7 +5,7 @@ use gpu_core::{
     catalog::{DRIVER_STUB_PACKAGE, Included, KNOWN_LIBRARIES},
     config::{CompilerRequirement, Platform},
     did_you_mean, join,
-    lock::{self, Libraries, LockedToolkit, Package},
+    lock::{self, LibraryRequirements, LockedToolkit, Package},
     target::Target,
     version::Version,
 };
@@ -125,7 +125,7 @@ impl Installer {
     /// Keeps to the `preferred` packages where they still fit.
     pub(crate) fn pin_libraries(
         &self,
-        libraries: &Libraries,
+        libraries: &LibraryRequirements,
         wanted: Wanted<'_>,
         preferred: &[Package],
     ) -> Result<Vec<Package>> {

@@ -8,7 +8,7 @@ use std::{
 use rattler::install::Transaction;
 use rattler_conda_types::{PrefixRecord, RepoDataRecord};
 
-pub trait Progress: Send + Sync {
+pub trait DownloadProgress: Send + Sync {
     /// Another process is installing the same packages.
     fn waiting(&self);
     /// So many bytes of all the packages are here.
@@ -16,13 +16,13 @@ pub trait Progress: Send + Sync {
 }
 
 pub(crate) struct Reporter {
-    progress: Arc<dyn Progress>,
+    progress: Arc<dyn DownloadProgress>,
     /// The bytes so far, by operation.
     arrived: Mutex<HashMap<usize, u64>>,
 }
 
 impl Reporter {
-    pub(crate) fn new(progress: Arc<dyn Progress>) -> Self {
+    pub(crate) fn new(progress: Arc<dyn DownloadProgress>) -> Self {
         Self { progress, arrived: Mutex::default() }
     }
 

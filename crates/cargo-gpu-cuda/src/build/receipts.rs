@@ -6,7 +6,7 @@ use anyhow::Result;
 use cargo_metadata::{BuildScript, PackageId};
 use gpu_core::{
     Error,
-    receipt::{self, Built, Conditions, Outcome, Receipt},
+    receipt::{self, BuildOutcome, BuiltKernels, Conditions, Receipt},
     vars,
 };
 use gpu_host::inputs::Inputs;
@@ -17,7 +17,7 @@ pub(crate) struct KernelCrate {
     pub(crate) name: String,
     pub(crate) id: PackageId,
     pub(crate) root: PathBuf,
-    pub(crate) built: Built,
+    pub(crate) built: BuiltKernels,
 }
 
 pub(super) enum Finding {
@@ -69,8 +69,8 @@ fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
         );
     };
     let built = match outcome {
-        Outcome::Built(built) => *built,
-        Outcome::NoKernels(why) => {
+        BuildOutcome::Built(built) => *built,
+        BuildOutcome::NoKernels(why) => {
             return stale(
                 format!("it was built without them, since {why}"),
                 "remove that cause, and build again",

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::{Error, receipt::Event};
+use gpu_core::{Error, receipt::BuildEvent};
 use serde::Serialize;
 
 use crate::ui::{Bar, Ui};
@@ -76,9 +76,9 @@ struct Display<'a> {
 }
 
 impl Display<'_> {
-    fn show(&mut self, event: Event) {
+    fn show(&mut self, event: BuildEvent) {
         match event {
-            Event::Started { job, reason } => {
+            BuildEvent::Started { job, reason } => {
                 if self.ui.verbosity > 0 {
                     self.ui.status("Compiling", format!("{job}: {reason}"));
                 } else if !self.ui.has_bars() {
@@ -87,15 +87,15 @@ impl Display<'_> {
                 self.bars.insert(job.clone(), self.ui.spinner("Compiling", &job));
                 self.events.jobs.push(Job { name: job, reason });
             }
-            Event::Finished { job } => drop(self.bars.remove(&job)),
-            Event::Progress { package, done, total } if done == total => {
+            BuildEvent::Finished { job } => drop(self.bars.remove(&job)),
+            BuildEvent::Progress { package, done, total } if done == total => {
                 drop(self.bars.remove(&package))
             }
-            Event::Progress { package, done, total } => {
+            BuildEvent::Progress { package, done, total } => {
                 let new = || self.ui.counter("Kernels", &package, total);
                 self.bars.entry(package.clone()).or_insert_with(new).set_position(done as u64);
             }
-            Event::Failed { package, error } => {
+            BuildEvent::Failed { package, error } => {
                 self.events
                     .failure
                     .get_or_insert(error.note(format!("in the package `{package}`")));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpu_host::{
-    toolkit::Request,
+    toolkit::ToolkitRequest,
     trial::{self, VersionCheck},
 };
 
@@ -34,7 +34,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let origin = Origin::open(&args.origin)?;
-    let request = Request::new(args.toolkit.toolkit.as_deref())?;
+    let request = ToolkitRequest::new(args.toolkit.toolkit.as_deref())?;
     let pins = origin.pins(&request)?;
     let host = origin.host(pins.as_ref())?;
     let spinner = ui.spinner("Checking", "this machine");

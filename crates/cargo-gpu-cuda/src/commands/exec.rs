@@ -4,7 +4,7 @@ use std::{ffi::OsString, os::unix::process::CommandExt};
 
 use anyhow::Result;
 use gpu_core::Error;
-use gpu_host::toolkit::Request;
+use gpu_host::toolkit::ToolkitRequest;
 
 use crate::{
     cli::ToolkitFlags,
@@ -39,7 +39,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
 }
 
 fn environment(args: &Args, ui: &Ui) -> Result<Host> {
-    let request = Request::new(args.toolkit.toolkit.as_deref())?;
+    let request = ToolkitRequest::new(args.toolkit.toolkit.as_deref())?;
     let origin = match Origin::open(&args.origin)? {
         Origin::Nowhere => Origin::Project(Box::new(new_project(args, &request)?)),
         origin => origin,
@@ -63,9 +63,9 @@ fn environment(args: &Args, ui: &Ui) -> Result<Host> {
 }
 
 /// The current folder becomes a project, with a lock of the toolkit that was asked for.
-fn new_project(args: &Args, request: &Request) -> Result<Project> {
+fn new_project(args: &Args, request: &ToolkitRequest) -> Result<Project> {
     let mut project = Project::without_cargo(&std::env::current_dir()?, &args.origin.workspace)?;
-    if let Request::Release(release) = request {
+    if let ToolkitRequest::Release(release) = request {
         project.policy.set_toolkits(&[*release]);
     }
     Ok(project)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpu_core::Error;
-use gpu_host::{lockfile::LockFile, toolkit::Request};
+use gpu_host::{lockfile::LockFile, toolkit::ToolkitRequest};
 use gpu_install::Refresh;
 use gpu_probe::snapshot::Snapshot;
 use serde_json::json;
@@ -75,7 +75,8 @@ fn lock(args: &Args, ui: &Ui) -> Result<()> {
 
 fn snapshot(args: &Args, ui: &Ui) -> Result<()> {
     let origin = Origin::open(&args.origin)?;
-    let host = origin.host(origin.pins(&Request::new(args.toolkit.as_deref())?)?.as_ref())?;
+    let host =
+        origin.host(origin.pins(&ToolkitRequest::new(args.toolkit.as_deref())?)?.as_ref())?;
     let spinner = ui.spinner("Checking", "libraries");
     let snapshot = Snapshot::take(&host.prober()?, &host.pinned)?;
     drop(spinner);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpu_core::Error;
-use gpu_host::toolkit::Request;
+use gpu_host::toolkit::ToolkitRequest;
 use gpu_install::Refresh;
 use gpu_probe::snapshot::RecordedCopy;
 use serde::Serialize;
@@ -36,7 +36,8 @@ struct Report {
 }
 
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
-    let (origin, request) = (Origin::open(&args.origin)?, Request::new(args.toolkit.as_deref())?);
+    let (origin, request) =
+        (Origin::open(&args.origin)?, ToolkitRequest::new(args.toolkit.as_deref())?);
     let provisioner = Provisioner::new(ui, args.origin.workspace.is_offline())?;
     let mut report = Report::default();
     match &origin {
@@ -79,17 +80,17 @@ pub(super) fn nothing_to_match() -> Error {
 fn install(
     provisioner: &Provisioner<'_>,
     project: &Project,
-    request: &Request,
+    request: &ToolkitRequest,
     ui: &Ui,
 ) -> Result<Vec<Value>> {
     let lock = provisioner.lock(project, Refresh::Nothing)?;
     let requests = match request {
-        Request::Default => {
-            lock.lock.requirements.toolkit.iter().copied().map(Request::Release).collect()
+        ToolkitRequest::Default => {
+            lock.lock.requirements.toolkit.iter().copied().map(ToolkitRequest::Release).collect()
         }
         one => vec![one.clone()],
     };
-    let install = |request: &Request| {
+    let install = |request: &ToolkitRequest| {
         let lock = provisioner.with_installable_toolkit(project, lock.clone(), request)?.lock;
         let locked = request.entry(&lock, &provisioner.store)?;
         provisioner.mend(locked)?;

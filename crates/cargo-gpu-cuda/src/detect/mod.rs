@@ -17,7 +17,7 @@ use gpu_host::{
     compiler::HostCompiler,
     setup::{self, Fixed, Overrides},
     store::Store,
-    toolkit::{Request, Search, Toolkit},
+    toolkit::{Toolkit, ToolkitRequest, ToolkitSearch},
 };
 use gpu_probe::{gpus::GpuDetails, libraries::Libraries, mpi::Mpi};
 use serde::Serialize;
@@ -92,12 +92,12 @@ impl Report {
         origin: &Origin,
         pins: Option<&Pins>,
         host: &Host,
-        request: &Request,
+        request: &ToolkitRequest,
         overrides: &Overrides,
     ) -> Result<Self> {
         let (prober, store) = (host.prober()?, Store::locate()?);
         let pinned_folders: Vec<_> = host.pinned.iter().map(|it| it.folder.clone()).collect();
-        let search = Search { store: &store, request, locked: pins.map(|it| &it.locked) };
+        let search = ToolkitSearch { store: &store, request, locked: pins.map(|it| &it.locked) };
         // This may fork, so it comes before there are threads that load libraries.
         let driver = host.driver()?;
         let (details, libraries, mpi, (toolkits, used)) = thread::scope(|scope| {
@@ -156,7 +156,7 @@ fn kept<T>(result: Result<T, Error>, faults: &mut Vec<Error>) -> Option<T> {
 }
 
 /// Every candidate, and the one that a build would use.
-fn toolkits(search: &Search<'_>) -> (Vec<Found>, Option<Toolkit>) {
+fn toolkits(search: &ToolkitSearch<'_>) -> (Vec<Found>, Option<Toolkit>) {
     let mut used = None;
     let found = search.candidates().map(|candidate| {
         let objection =

@@ -12,7 +12,7 @@ use std::{
 use gpu_core::{
     Result,
     digest::Digest,
-    dump::Held,
+    dump::DumpedImage,
     preprocessed::Preprocessed,
     receipt::{Input, InputKind},
 };
@@ -33,7 +33,7 @@ pub(super) struct Product {
     /// Names the blob. `None` for a stage that only judges.
     pub(super) content: Option<Digest>,
     pub(super) diagnostics: String,
-    pub(super) held: Vec<Held>,
+    pub(super) held: Vec<DumpedImage>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

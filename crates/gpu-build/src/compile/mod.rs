@@ -12,7 +12,9 @@ mod pool;
 mod rivals;
 mod stages;
 
-use gpu_core::{Error, Result, digest::Digest, dump::Held, plan::Module, receipt::Input};
+use gpu_core::{
+    Error, Result, digest::Digest, dump::DumpedImage, plan::PlannedModule, receipt::Input,
+};
 use gpu_host::{
     cache::{Cache, Limits},
     files,
@@ -32,7 +34,7 @@ pub(crate) struct Compiled {
     pub(crate) artifact: Vec<u8>,
     pub(crate) digest: Digest,
     /// What cuobjdump found in it.
-    pub(crate) held: Vec<Held>,
+    pub(crate) held: Vec<DumpedImage>,
     pub(crate) diagnostics: Vec<String>,
 }
 
@@ -46,7 +48,7 @@ pub(crate) struct Results {
 pub(crate) fn all(
     build: &Build,
     setup: &Setup,
-    modules: &[Module],
+    modules: &[PlannedModule],
     seen: &Inputs,
 ) -> Result<Results> {
     let Build { package, situation, .. } = build;

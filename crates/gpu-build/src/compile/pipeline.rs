@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::{
-    Result, config::Output, digest::Digest, flags::Effect, image::Image, plan::Module,
-    receipt::Event,
+    Result, config::Output, digest::Digest, flags::Effect, image::Image, plan::PlannedModule,
+    receipt::BuildEvent,
 };
 
 use super::{
@@ -31,7 +31,7 @@ struct Progress {
 
 struct Pipeline<'a> {
     stages: &'a Stages<'a>,
-    modules: &'a [Module],
+    modules: &'a [PlannedModule],
     progress: Vec<Progress>,
     done: usize,
 }
@@ -39,7 +39,7 @@ struct Pipeline<'a> {
 /// `None` if the cache turned out to have lost a file.
 pub(super) fn run(
     stages: &Stages<'_>,
-    modules: &[Module],
+    modules: &[PlannedModule],
     most_jobs: usize,
 ) -> Result<Option<Results>> {
     let progress = modules.iter().map(|_| Progress::default()).collect();
@@ -60,7 +60,7 @@ pub(super) fn run(
 }
 
 /// A launcher sees whole calls, as it would under any other build tool.
-fn first_stages(module: &Module, has_launcher: bool) -> Vec<Stage> {
+fn first_stages(module: &PlannedModule, has_launcher: bool) -> Vec<Stage> {
     let is_whole = match module.output {
         Output::Static => true,
         Output::Fatbin => has_launcher || module.flags.effect != Effect::Known,
@@ -108,7 +108,7 @@ impl Pipeline<'_> {
                 progress.judged = Some(product);
                 self.done += 1;
                 let package = self.stages.package.name.clone();
-                events::send(&Event::Progress {
+                events::send(&BuildEvent::Progress {
                     package,
                     done: self.done,
                     total: self.modules.len(),
@@ -139,7 +139,7 @@ impl Pipeline<'_> {
 
 impl Progress {
     /// The last stage, once every image is there.
-    fn packing(&self, module: &Module) -> Option<Stage> {
+    fn packing(&self, module: &PlannedModule) -> Option<Stage> {
         let images = module.images.iter().map(|image| self.images.get(image).cloned());
         images.collect::<Option<_>>().map(Stage::Pack)
     }

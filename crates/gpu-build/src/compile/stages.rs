@@ -7,7 +7,7 @@ use std::{
 
 use gpu_core::{
     Result, arch::Arch, config::Output, digest::Digest, flags::Effect, image::Image, join,
-    plan::Module, receipt::Event, vars,
+    plan::PlannedModule, receipt::BuildEvent, vars,
 };
 use gpu_host::{env, setup::Setup};
 
@@ -46,7 +46,7 @@ pub(super) struct Stages<'a> {
 }
 
 impl Stages<'_> {
-    pub(super) fn cached(&self, module: &Module, stage: &Stage) -> Option<Done> {
+    pub(super) fn cached(&self, module: &PlannedModule, stage: &Stage) -> Option<Done> {
         let facts = self.facts(module, stage);
         let Stage::Compile(arch) = stage else {
             return self.memo.product(&key(&facts)).map(Done::Derived);
@@ -56,7 +56,7 @@ impl Stages<'_> {
         attempts.find(|it| self.memo.objection(&source, it).is_none()).map(Done::Compiled)
     }
 
-    pub(super) fn run(&self, module: &Module, stage: &Stage) -> Result<Done> {
+    pub(super) fn run(&self, module: &PlannedModule, stage: &Stage) -> Result<Done> {
         let (job, facts) = (label(module, stage), self.facts(module, stage));
         let blob = |digest| self.memo.cache.blob(digest);
         let product = match stage {
@@ -90,7 +90,7 @@ impl Stages<'_> {
 
     fn compile(
         &self,
-        module: &Module,
+        module: &PlannedModule,
         arch: Option<Arch>,
         job: &str,
         facts: &Facts,
@@ -127,10 +127,10 @@ impl Stages<'_> {
         reason: String,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        events::send(&Event::Started { job: job.to_owned(), reason });
+        events::send(&BuildEvent::Started { job: job.to_owned(), reason });
         let start = Instant::now();
         let result = work().inspect(|_| self.history.record(job, facts, start.elapsed()));
-        events::send(&Event::Finished { job: job.to_owned() });
+        events::send(&BuildEvent::Finished { job: job.to_owned() });
         result
     }
 
@@ -143,7 +143,7 @@ impl Stages<'_> {
     }
 
     /// How long the job and those that wait for it may take, to start the longest first.
-    pub(super) fn estimate(&self, module: &Module, stage: &Stage) -> Duration {
+    pub(super) fn estimate(&self, module: &PlannedModule, stage: &Stage) -> Duration {
         let past = |stage: &Stage| self.history.duration(&label(module, stage));
         // Typical of kernels that need no heavy templates.
         let by_size = || {
@@ -163,7 +163,7 @@ impl Stages<'_> {
     }
 
     /// What decides the stage's product, apart from what the preprocessor reads.
-    fn facts(&self, module: &Module, stage: &Stage) -> Facts {
+    fn facts(&self, module: &PlannedModule, stage: &Stage) -> Facts {
         let mut facts = vec![
             ("gpu-build", env!("CARGO_PKG_VERSION").to_owned()),
             ("the toolkit", self.setup.toolkit.facts.identity.clone()),
@@ -190,7 +190,7 @@ impl Stages<'_> {
         facts
     }
 
-    fn source(&self, module: &Module, arch: Option<Arch>, facts: &Facts) -> Source {
+    fn source(&self, module: &PlannedModule, arch: Option<Arch>, facts: &Facts) -> Source {
         let from_variables = vars::INCLUDE_PATHS.into_iter().flat_map(env::paths);
         let mut search_path = module.flags.search_path.clone();
         search_path.extend(from_variables.map(|it| it.to_string_lossy().into_owned()));
@@ -212,7 +212,7 @@ fn key(facts: &Facts) -> Digest {
     Digest::of_all(facts.iter().flat_map(|(name, value)| [*name, value]))
 }
 
-fn label(module: &Module, stage: &Stage) -> String {
+fn label(module: &PlannedModule, stage: &Stage) -> String {
     let product = match stage {
         Stage::Compile(Some(arch)) => Image::ptx(*arch).to_string(),
         Stage::Assemble(arch, _) => arch.to_string(),

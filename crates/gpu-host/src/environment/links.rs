@@ -7,7 +7,7 @@ use std::{
 
 use gpu_core::{
     catalog::KnownLibrary,
-    lock::{self, Libraries, LockedToolkit},
+    lock::{self, LibraryRequirements, LockedToolkit},
 };
 use serde::Deserialize;
 
@@ -47,7 +47,7 @@ pub struct Contents<'a> {
     /// If set, the toolkit's libraries that are not among its packages are left out.
     pub(crate) limit: Option<&'a LockedToolkit>,
     pub(crate) libraries: Option<&'a Prefix>,
-    pub(crate) requested: Option<&'a Libraries>,
+    pub(crate) requested: Option<&'a LibraryRequirements>,
     pub(crate) host_compiler: Option<&'a Prefix>,
 }
 

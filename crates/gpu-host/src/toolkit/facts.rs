@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::files;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Facts {
+pub struct ToolkitFacts {
     pub nvcc: String,
     pub ptxas: String,
     pub nvvm: String,
@@ -19,7 +19,7 @@ pub struct Facts {
     pub identity: String,
 }
 
-impl Facts {
+impl ToolkitFacts {
     pub(super) fn probe(
         root: &Path,
         nvvm: &Path,

@@ -8,13 +8,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use facts::Facts;
+pub use facts::ToolkitFacts;
 use gpu_core::{
     catalog::KNOWN_LIBRARIES,
     lock::{self, LockedToolkit, PartVersions},
     version::Version,
 };
-pub use search::{Candidate, Request, Search};
+pub use search::{ToolkitCandidate, ToolkitRequest, ToolkitSearch};
 
 use crate::{env, store::Store};
 
@@ -27,7 +27,7 @@ pub struct Toolkit {
     pub include: PathBuf,
     /// Holds cudart. In a conda prefix this is not the folder with conda's libstdc++.
     pub lib: PathBuf,
-    pub facts: Facts,
+    pub facts: ToolkitFacts,
 }
 
 impl Toolkit {
@@ -51,7 +51,8 @@ impl Toolkit {
         let mut files = programs.to_vec();
         files.extend([nvvm.join("cicc"), lib.join("libcudart_static.a")]);
         files.extend([include.join("cuda_runtime_api.h"), include.join("crt/host_config.h")]);
-        let facts = store.remembered(&files, || Facts::probe(&root, &nvvm, &include, &lib))?;
+        let facts =
+            store.remembered(&files, || ToolkitFacts::probe(&root, &nvvm, &include, &lib))?;
         Ok(Self { root, include, lib, facts })
     }
 
@@ -60,7 +61,7 @@ impl Toolkit {
     }
 
     pub fn part_versions(&self) -> PartVersions {
-        let Facts { ptxas, nvvm, cudart, .. } = self.facts.clone();
+        let ToolkitFacts { ptxas, nvvm, cudart, .. } = self.facts.clone();
         PartVersions { ptxas, nvvm, cudart }
     }
 
@@ -71,7 +72,7 @@ impl Toolkit {
     /// Why this is not the locked toolkit, or with no lock not one release. `None` if it is.
     /// pip can mix the parts of several releases, so each is compared.
     pub fn mismatch(&self, locked: Option<&LockedToolkit>) -> Option<String> {
-        let Facts { nvcc, ptxas, nvvm, cudart, .. } = &self.facts;
+        let ToolkitFacts { nvcc, ptxas, nvvm, cudart, .. } = &self.facts;
         let Some(locked) = locked else {
             let mut parts = [("ptxas", ptxas), ("nvvm", nvvm), ("cudart", cudart)].into_iter();
             let (part, found) = parts.find(|it| Version::leading(it.1) != Some(self.release()))?;

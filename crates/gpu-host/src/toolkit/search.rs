@@ -16,14 +16,14 @@ const STORE: &str = "the store";
 
 /// What `--toolkit` or `CARGO_GPU_TOOLKIT` asks for.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Request {
+pub enum ToolkitRequest {
     #[default]
     Default,
     Release(Version),
     Folder(PathBuf),
 }
 
-impl Request {
+impl ToolkitRequest {
     /// `flag` wins over the variable.
     pub fn new(flag: Option<&str>) -> Result<Self> {
         match flag.map(str::to_owned).or_else(|| env::text(vars::TOOLKIT)) {
@@ -49,7 +49,7 @@ impl Request {
 
 /// A folder that might hold a toolkit.
 #[derive(Debug, Clone)]
-pub struct Candidate {
+pub struct ToolkitCandidate {
     pub folder: PathBuf,
     /// Where it was heard of, such as `CUDA_HOME`.
     pub origin: &'static str,
@@ -58,15 +58,15 @@ pub struct Candidate {
     pub objection: Option<String>,
 }
 
-pub struct Search<'a> {
+pub struct ToolkitSearch<'a> {
     pub store: &'a Store,
-    pub request: &'a Request,
+    pub request: &'a ToolkitRequest,
     pub locked: Option<&'a LockedToolkit>,
 }
 
-impl Search<'_> {
+impl ToolkitSearch<'_> {
     /// Every candidate in the order of preference, each examined when it is reached.
-    pub fn candidates(&self) -> impl Iterator<Item = Candidate> {
+    pub fn candidates(&self) -> impl Iterator<Item = ToolkitCandidate> {
         let mut seen = Vec::new();
         let places = self.places().into_iter().filter(move |(_, folder)| {
             let nvcc = folder.join("bin/nvcc").canonicalize().unwrap_or_else(|_| folder.clone());
@@ -80,7 +80,7 @@ impl Search<'_> {
     /// The first that will do.
     pub fn find(&self) -> Result<Toolkit> {
         let mut notes = Vec::new();
-        for Candidate { folder, origin, toolkit, objection } in self.candidates() {
+        for ToolkitCandidate { folder, origin, toolkit, objection } in self.candidates() {
             match (toolkit, objection) {
                 (Some(toolkit), None) => return Ok(toolkit),
                 (_, why) => {
@@ -93,7 +93,7 @@ impl Search<'_> {
             }
         }
         let (message, hint) = match (self.request, self.locked) {
-            (Request::Folder(_), _) => (
+            (ToolkitRequest::Folder(_), _) => (
                 "the toolkit that was asked for cannot be used".to_owned(),
                 "name a locked version in place of the folder, or change the lock",
             ),
@@ -122,20 +122,20 @@ impl Search<'_> {
         Some(format!("passing over {name} ({}): {why}", named.folder.display()))
     }
 
-    fn examine(&self, origin: &'static str, folder: PathBuf) -> Candidate {
+    fn examine(&self, origin: &'static str, folder: PathBuf) -> ToolkitCandidate {
         let opened = Toolkit::open(&folder, self.store);
         let objection = match (&opened, self.request) {
             (Err(why), _) => Some(why.clone()),
-            (Ok(toolkit), Request::Release(wanted)) if toolkit.release() != *wanted => {
+            (Ok(toolkit), ToolkitRequest::Release(wanted)) if toolkit.release() != *wanted => {
                 Some(format!("it is CUDA {}, and {wanted} was asked for", toolkit.release()))
             }
             (Ok(toolkit), _) => toolkit.mismatch(self.locked),
         };
-        Candidate { folder, origin, toolkit: opened.ok(), objection }
+        ToolkitCandidate { folder, origin, toolkit: opened.ok(), objection }
     }
 
     fn places(&self) -> Vec<(&'static str, PathBuf)> {
-        if let Request::Folder(folder) = self.request {
+        if let ToolkitRequest::Folder(folder) = self.request {
             return vec![(vars::TOOLKIT, folder.clone())];
         }
         let mut places = Vec::new();

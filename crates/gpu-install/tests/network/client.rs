@@ -8,7 +8,7 @@ use std::{
 
 use gpu_core::{Result, config::Platform, lock::Package, vars};
 use gpu_host::store::{Prefix, Store};
-use gpu_install::{Installer, Progress};
+use gpu_install::{DownloadProgress, Installer};
 use tempfile::TempDir;
 
 use crate::server::{self, INDEX, Server};
@@ -40,7 +40,7 @@ fn solve_and_install() -> Result<()> {
 
 fn install(installer: &Installer, prefix: &Prefix, packages: &[Package]) -> Result<()> {
     struct Silent;
-    impl Progress for Silent {
+    impl DownloadProgress for Silent {
         fn waiting(&self) {}
         fn downloaded(&self, _: u64) {}
     }

@@ -6,9 +6,9 @@ use gpu_core::{
     Error, Result,
     arch::Arch,
     config::Output,
-    dump::{self, Held},
+    dump::{self, DumpedImage},
     image::{Code, Image},
-    plan::Module,
+    plan::PlannedModule,
 };
 
 use super::{Made, Nvcc, PRODUCT, Scratch, cannot_start, gencodes};
@@ -16,7 +16,7 @@ use super::{Made, Nvcc, PRODUCT, Scratch, cannot_start, gencodes};
 impl Nvcc<'_> {
     pub(in crate::compile) fn assemble(
         &self,
-        module: &Module,
+        module: &PlannedModule,
         arch: Arch,
         ptx: &[u8],
     ) -> Result<Made> {
@@ -29,7 +29,11 @@ impl Nvcc<'_> {
     }
 
     /// Packs the module's images, which come in its own order, into a fatbin.
-    pub(in crate::compile) fn pack(&self, module: &Module, images: &[Vec<u8>]) -> Result<Vec<u8>> {
+    pub(in crate::compile) fn pack(
+        &self,
+        module: &PlannedModule,
+        images: &[Vec<u8>],
+    ) -> Result<Vec<u8>> {
         let folder = self.scratch.child()?;
         let mut arguments = self.packing(module, &folder)?;
         for (image, content) in module.images.iter().zip(images) {
@@ -54,7 +58,7 @@ impl Nvcc<'_> {
     }
 
     /// Asks nvcc how it would call fatbinary, which records some flags for the JIT compiler.
-    fn packing(&self, module: &Module, folder: &Scratch) -> Result<Vec<String>> {
+    fn packing(&self, module: &PlannedModule, folder: &Scratch) -> Result<Vec<String>> {
         let key = [module.flags.nvcc.clone(), gencodes(&module.images)].concat();
         let mut known = self.packings.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(arguments) = known.get(&key) {
@@ -74,7 +78,11 @@ impl Nvcc<'_> {
     }
 
     /// What cuobjdump finds in a fatbin or an object.
-    pub(in crate::compile) fn judge(&self, module: &Module, artifact: &[u8]) -> Result<Vec<Held>> {
+    pub(in crate::compile) fn judge(
+        &self,
+        module: &PlannedModule,
+        artifact: &[u8],
+    ) -> Result<Vec<DumpedImage>> {
         let folder = self.scratch.child()?;
         let file = folder.file(if module.output == Output::Static { "a.o" } else { "a.fatbin" });
         fs_err::write(&file, artifact)?;

@@ -14,7 +14,7 @@ use std::{
     sync::Mutex,
 };
 
-use gpu_core::{Error, Result, failure, image::Image, join, plan::Module, vars};
+use gpu_core::{Error, Result, failure, image::Image, join, plan::PlannedModule, vars};
 use gpu_host::{env, scratch::Scratch, setup::Setup};
 
 pub(super) use self::source::{Preview, preprocessor_options};
@@ -58,7 +58,7 @@ impl<'a> Nvcc<'a> {
         })
     }
 
-    fn nvcc(&self, module: &Module, folder: &Scratch) -> Command {
+    fn nvcc(&self, module: &PlannedModule, folder: &Scratch) -> Command {
         let mut command = self.program("nvcc", folder);
         command.arg("-ccbin").arg(&self.host_compiler).arg("-Wno-deprecated-gpu-targets");
         command.args(&module.flags.nvcc);
@@ -80,14 +80,19 @@ impl<'a> Nvcc<'a> {
         command
     }
 
-    fn make(&self, mut command: Command, module: &Module, folder: &Scratch) -> Result<Made> {
+    fn make(&self, mut command: Command, module: &PlannedModule, folder: &Scratch) -> Result<Made> {
         let product = folder.file(PRODUCT);
         command.arg("-o").arg(&product);
         let diagnostics = self.run(command, module, folder)?;
         Ok(Made { product: fs_err::read(product)?, diagnostics })
     }
 
-    fn run(&self, mut command: Command, module: &Module, folder: &Scratch) -> Result<String> {
+    fn run(
+        &self,
+        mut command: Command,
+        module: &PlannedModule,
+        folder: &Scratch,
+    ) -> Result<String> {
         let output = command.output().map_err(|error| cannot_start(&command, &error))?;
         let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         let said =

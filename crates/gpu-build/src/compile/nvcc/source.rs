@@ -13,7 +13,7 @@ use gpu_core::{
     flags::{self, is_plain_path},
     image::Image,
     join,
-    plan::Module,
+    plan::PlannedModule,
     preprocessed::Preprocessed,
 };
 use gpu_host::{cache, env, files};
@@ -35,7 +35,7 @@ impl Nvcc<'_> {
     /// What a `preview` of it has done is not done again, where that can be helped.
     pub(in crate::compile) fn compile(
         &self,
-        module: &Module,
+        module: &PlannedModule,
         arch: Option<Arch>,
         preview: Option<Preview>,
     ) -> Result<(Made, Preprocessed)> {
@@ -70,7 +70,7 @@ impl Nvcc<'_> {
 
     fn compile_directly(
         &self,
-        module: &Module,
+        module: &PlannedModule,
         arch: Option<Arch>,
         preview: Option<Preview>,
     ) -> Result<(Made, Preprocessed)> {
@@ -87,7 +87,7 @@ impl Nvcc<'_> {
     /// Runs only the preprocessor passes of [`Self::compile`].
     pub(in crate::compile) fn preview(
         &self,
-        module: &Module,
+        module: &PlannedModule,
         arch: Option<Arch>,
     ) -> Result<Preview> {
         // `-E` is one device pass. `-M` runs them all, the host's too, and keeps each text.
@@ -102,7 +102,12 @@ impl Nvcc<'_> {
     /// Makes PTX from the preview's text, by the step that nvcc would take after preprocessing.
     /// nvcc has no option for this: it names a kernel without linkage after its input file.
     /// `None` unless it would take just that step, after just the preview's own.
-    fn resume(&self, module: &Module, arch: Arch, preview: &Preview) -> Result<Option<Made>> {
+    fn resume(
+        &self,
+        module: &PlannedModule,
+        arch: Arch,
+        preview: &Preview,
+    ) -> Result<Option<Made>> {
         let Preview { folder, diagnostics, .. } = preview;
         let steps = |mode, product| {
             let mut command = self.on_source(module, Some(arch), mode, folder).ok()?;
@@ -126,7 +131,7 @@ impl Nvcc<'_> {
     /// An nvcc call, short of its `-o`, that keeps the preprocessed texts in `folder`.
     fn on_source(
         &self,
-        module: &Module,
+        module: &PlannedModule,
         arch: Option<Arch>,
         mode: &str,
         folder: &Scratch,
@@ -151,7 +156,7 @@ impl Nvcc<'_> {
     }
 
     /// What the preprocessor left in `folder`.
-    fn text(&self, module: &Module, folder: &Scratch) -> Result<Preprocessed> {
+    fn text(&self, module: &PlannedModule, folder: &Scratch) -> Result<Preprocessed> {
         let mut texts = files::children(folder.path(), "");
         texts.retain(|file| file.extension().is_some_and(|ending| ending == "ii"));
         let texts: Vec<_> = texts.iter().map(fs_err::read).collect::<Result<_, _>>()?;
@@ -180,7 +185,7 @@ impl Nvcc<'_> {
     }
 
     /// Whether nvcc may be given the source's own path.
-    fn may_see(&self, module: &Module) -> bool {
+    fn may_see(&self, module: &PlannedModule) -> bool {
         let real = self.root.join(&module.source).canonicalize();
         is_plain_path(module.source.as_ref())
             && is_plain_path(self.root)
@@ -190,7 +195,7 @@ impl Nvcc<'_> {
     /// The source itself if nvcc may see its path, and else a file that includes it.
     fn plain_source(
         &self,
-        module: &Module,
+        module: &PlannedModule,
         folder: &Scratch,
         options: &mut Vec<String>,
     ) -> Result<PathBuf> {
@@ -215,7 +220,10 @@ impl Nvcc<'_> {
 }
 
 /// What the preprocessor is told besides nvcc's own options.
-pub(in crate::compile) fn preprocessor_options(module: &Module, arch: Option<Arch>) -> Vec<String> {
+pub(in crate::compile) fn preprocessor_options(
+    module: &PlannedModule,
+    arch: Option<Arch>,
+) -> Vec<String> {
     let mut options = Vec::new();
     let all: BTreeSet<_> = module.images.iter().map(|image| image.arch.sm.0 * 10).collect();
     // CUB names its symbols after this list, so each arch must see that of one plain call.
@@ -227,7 +235,7 @@ pub(in crate::compile) fn preprocessor_options(module: &Module, arch: Option<Arc
     options
 }
 
-fn mode(module: &Module, arch: Option<Arch>) -> &'static str {
+fn mode(module: &PlannedModule, arch: Option<Arch>) -> &'static str {
     match (arch, module.output) {
         (Some(_), _) => "-ptx",
         (None, Output::Static) => "-c",
@@ -235,7 +243,7 @@ fn mode(module: &Module, arch: Option<Arch>) -> &'static str {
     }
 }
 
-fn product_options(module: &Module, arch: Option<Arch>) -> Vec<String> {
+fn product_options(module: &PlannedModule, arch: Option<Arch>) -> Vec<String> {
     let mut options = gencodes(&arch.map_or(module.images.clone(), |arch| vec![Image::ptx(arch)]));
     options.extend((module.output == Output::Static).then(|| "-Xcompiler=-fPIC".to_owned()));
     options
