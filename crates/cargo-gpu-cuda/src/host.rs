@@ -13,10 +13,10 @@ use gpu_core::{
     Error,
     arch::Sm,
     digest::Digest,
-    flags, join,
+    join,
     lock::{self, Lock, LockedToolkit},
     machine::{Driver, DriverState, Gpu},
-    target, vars,
+    plain, target, vars,
 };
 use gpu_host::{
     driver, env,
@@ -41,7 +41,7 @@ impl FromStr for Variable {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match text.split_once('=') {
-            Some((name, value)) if flags::is_identifier(name) => {
+            Some((name, value)) if plain::is_identifier(name) => {
                 Ok(Self(name.into(), value.into()))
             }
             _ => Err(Error::input("it is not NAME=VALUE").hint("write it as NCCL_DEBUG=info")),

@@ -5,14 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpu_core::{Error, Result, receipt::BuildEvent};
-use gpu_host::{env, files, inputs};
+use gpu_cache::listing;
+use gpu_core::{Error, Result, build_event::BuildEvent};
+use gpu_host::{env, files};
 
 use crate::events;
 
 /// The package whose build script this is.
 #[derive(Debug)]
-pub(crate) struct Package {
+pub(crate) struct CargoPackage {
     pub(crate) name: String,
     /// Has no links in it, like the paths that compilers report.
     pub(crate) root: PathBuf,
@@ -21,7 +22,7 @@ pub(crate) struct Package {
     pub(crate) out_dir_as_given: PathBuf,
 }
 
-impl Package {
+impl CargoPackage {
     pub(crate) fn from_environment() -> Result<Self> {
         let variable = |name| {
             env::path(name).ok_or_else(|| {
@@ -43,7 +44,9 @@ impl Package {
         let Ok(real) = path.canonicalize() else { return };
         if self.out_dir.starts_with(&real) {
             let children = files::children(&path, "").into_iter();
-            children.filter(|it| inputs::is_searched(it)).for_each(|child| self.watch(child));
+            children
+                .filter(|child| listing::is_searched(child))
+                .for_each(|child| self.watch(child));
         } else if !real.starts_with(&self.out_dir) {
             tell("rerun-if-changed", path.display());
         }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Write};
 
-use gpu_core::{receipt::BuildEvent, vars};
+use gpu_core::{build_event::BuildEvent, vars};
 use gpu_host::env;
 
 /// Whether anyone listens. Under plain cargo nobody does.

@@ -15,22 +15,31 @@
 //! does those.
 #![warn(missing_docs)]
 
-mod archive;
+// A source passes these in order: plan, nvcc (run by schedule), verify, emit.
 mod cargo;
-mod compile;
+mod emit;
 mod events;
-mod link;
+mod nvcc;
+mod plan;
+mod schedule;
 mod script;
 mod situation;
+mod verify;
 
 use std::{
     path::Path,
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use gpu_core::{Error, Result, flags, flags::Flags};
+use gpu_core::{Error, Result};
 
-use crate::{cargo::Package, situation::Situation};
+use crate::{
+    plan::{
+        flags::{self, Flags},
+        modules,
+    },
+    situation::Situation,
+};
 
 /// Builds the kernels as the manifest describes them.
 ///
@@ -53,10 +62,9 @@ pub fn build() {
 /// ```
 #[derive(Debug)]
 pub struct Build {
-    package: Package,
     situation: Situation,
-    flags: Flags,
-    bindings: String,
+    /// From `flag`, and not read yet, since a flag's value may come in the next call.
+    waiting_flags: Vec<String>,
 }
 
 impl Build {
@@ -65,17 +73,16 @@ impl Build {
     /// Like every method here, it reports a failure as [`build`] does.
     #[expect(clippy::new_without_default, reason = "it reads the machine, and may end the process")]
     pub fn new() -> Self {
-        let package = or_fail(Package::from_environment());
-        let situation = or_fail(Situation::read(&package));
-        Self { package, situation, flags: Flags::default(), bindings: "gpu.rs".to_owned() }
+        Self { situation: or_fail(Situation::read()), waiting_flags: Vec::new() }
     }
 
     /// The compute capabilities that are built for, oldest first: 8.6 is 86, and `90a` is 90.
     ///
     /// Empty in a build without kernels.
     pub fn archs(&self) -> Vec<u32> {
-        let targets = self.situation.setup.iter().flat_map(|setup| &setup.selection.targets);
-        let mut archs: Vec<_> = targets.map(|target| target.arch.sm.0).collect();
+        let Some(setup) = self.situation.setup() else { return Vec::new() };
+        let targets = or_fail(modules::targets_of_crate(&self.situation.config, &setup.selection));
+        let mut archs: Vec<_> = targets.iter().map(|target| target.arch.sm.0).collect();
         archs.dedup();
         archs
     }
@@ -84,8 +91,19 @@ impl Build {
     ///
     /// `None` in a build without kernels.
     pub fn toolkit(&self) -> Option<(u32, u32)> {
-        let release = self.situation.setup.as_ref().ok()?.toolkit.release();
+        let release = self.situation.setup()?.toolkit.release();
         Some((release.major, release.minor))
+    }
+
+    /// Compiles this file too, with the crate's own flags and `output`.
+    ///
+    /// It is for a source that the script generates, and may be in `OUT_DIR`. A relative path
+    /// starts at the package's folder.
+    pub fn source(&mut self, file: impl AsRef<Path>) -> &mut Self {
+        let (file, root) = (file.as_ref(), &self.situation.package.root);
+        let spelled = file.strip_prefix(root).or_else(|_| file.strip_prefix(".")).unwrap_or(file);
+        self.situation.added_sources.push(spelled.to_string_lossy().into_owned());
+        self
     }
 
     /// Leaves out the sources that match, as the manifest's `exclude` does.
@@ -96,20 +114,22 @@ impl Build {
 
     /// Searches this folder for headers, after those of the manifest.
     pub fn include(&mut self, folder: impl AsRef<Path>) -> &mut Self {
-        or_fail(self.flags.preprocess("-I", &folder.as_ref().to_string_lossy()));
+        or_fail(self.flags().preprocess("-I", &folder.as_ref().to_string_lossy()));
         self
     }
 
     /// Defines a macro in every source. The value may be any one line of text.
     pub fn define(&mut self, name: &str, value: impl std::fmt::Display) -> &mut Self {
         or_fail(flags::check_macro_name(name));
-        or_fail(self.flags.preprocess("-D", &format!("{name}={value}")));
+        or_fail(self.flags().preprocess("-D", &format!("{name}={value}")));
         self
     }
 
     /// Passes a flag to nvcc for every source, under the rules of the manifest's `flags`.
+    ///
+    /// A flag and its value may come in one call, or in two.
     pub fn flag(&mut self, flag: &str) -> &mut Self {
-        self.flags.extend(&or_fail(Flags::of_crate([flag])));
+        self.waiting_flags.push(flag.to_owned());
         self
     }
 
@@ -121,7 +141,7 @@ impl Build {
                     .hint("name a file with no folder, such as \"ptx.rs\""),
             );
         }
-        file_name.clone_into(&mut self.bindings);
+        file_name.clone_into(&mut self.situation.bindings_file);
         self
     }
 
@@ -132,7 +152,19 @@ impl Build {
             cargo::fail(&Error::input("build.rs builds the kernels twice, and the second would replace the first")
                 .hint("build once, and give the sources that differ a group in [package.metadata.gpu.groups]"));
         }
-        or_fail(script::run(self));
+        or_fail(script::run(&self.situation, &self.read_waiting_flags()));
+    }
+
+    /// All flags so far, so that the next one comes after them.
+    fn flags(&mut self) -> &mut Flags {
+        let waiting = self.read_waiting_flags();
+        self.waiting_flags.clear();
+        self.situation.added_flags.extend(&waiting);
+        &mut self.situation.added_flags
+    }
+
+    fn read_waiting_flags(&self) -> Flags {
+        or_fail(Flags::of_crate(self.waiting_flags.iter().map(String::as_str)))
     }
 }
 

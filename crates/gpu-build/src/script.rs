@@ -1,232 +1,248 @@
 //! One run of the build script: plan, compile, verify, and hand the result to cargo.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
 
+use gpu_cache::{
+    input::{Input, Subject, Watch},
+    listing::{self, Listing},
+    machine::MachineInputs,
+    observer::Observer,
+    receipt::{self, Receipt},
+};
 use gpu_core::{
     Error, ErrorKind, Result,
-    bindings::{self, Item},
+    built::{BuildOutcome, BuiltKernels, BuiltModule},
     config::Output,
-    crate_groups::CrateGroups,
-    plan::{self, Context, Plan, PlannedModule},
-    receipt::{self, BuildOutcome, BuiltKernels, BuiltModule, Input, InputKind, Receipt},
-    vars, verify,
-    version::Version,
+    vars,
 };
 use gpu_host::{
-    cache, env, files,
-    inputs::Inputs,
-    setup::Setup,
+    env, files,
+    setup::{self, Setup},
     trial::{self, VersionCheck},
 };
 
 use crate::{
-    Build, archive, cargo,
-    cargo::Package,
-    compile::{self, Compiled},
-    link,
+    cargo,
+    emit::{
+        archive, artifacts,
+        bindings::{self, Binding},
+        cfgs, link,
+    },
+    plan::{
+        flags::{Effect, Flags},
+        modules::{self, BuildPlan, PlanInputs, PlannedModule},
+        names::{item_name, stem},
+        sources::{self, SourceFiles},
+    },
+    schedule::session::Session,
+    situation::{BuildMode, Situation},
+    verify,
 };
-
-/// The oldest driver that reads what `--compress-mode` makes.
-const COMPRESS_MODE_DRIVER: Version = Version::new(12, 4);
 
 /// The flag with which nvcc accepts any version of the host compiler.
 const WAIVER: &str = "allow-unsupported-compiler";
 
-pub(crate) fn run(build: &Build) -> Result<()> {
-    let Build { package, situation, .. } = build;
-    let receipt_path = package.out_dir.join(receipt::FILE_NAME);
-    files::remove(&receipt_path)?;
+/// `last_flags` come after the situation's own.
+pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
+    let Situation { package, config, .. } = situation;
+    Receipt::remove(&package.out_dir)?;
 
-    let seen = Inputs::new(&package.root);
-    let roots = plan::source_roots(&situation.config);
-    let sources: Vec<_> = roots.iter().flat_map(|root| seen.sources(root)).collect();
-    let mut inputs: BTreeSet<_> =
-        roots.iter().map(|it| seen.observe(InputKind::Sources, it)).collect();
-    inputs.insert(seen.observe(InputKind::File, "Cargo.toml"));
+    // Each input is looked at before it is used, so that a change in between shows later.
+    let observer = Observer::new(&package.root);
+    let mut inputs = BTreeSet::from([observer.observe(Subject::File("Cargo.toml".to_owned()))]);
+    let mut found = Listing::default();
+    for root in sources::roots(config) {
+        inputs.insert(observer.observe(Subject::SourcesUnder(root.clone())));
+        let listing = listing::sources(&package.root, &root);
+        found.files.extend(listing.files);
+        found.unreadable.extend(listing.unreadable);
+    }
 
-    let (outcome, code) = match &situation.setup {
-        Ok(setup) => {
-            let built = with_kernels(build, setup, &sources, &seen, &mut inputs)?;
-            let code = bindings::render(built.modules.iter().map(|module| Item {
-                module: &module.name,
-                output: module.output,
-                size: Some(module.size),
-            }));
-            (BuildOutcome::Built(Box::new(built)), code)
+    let outcome = match &situation.mode {
+        BuildMode::Compile { setup, store } => {
+            let machine = MachineInputs::of(setup);
+            inputs.extend(machine.all().cloned());
+            let plan = plan(situation, setup, &found, last_flags)?;
+            let session =
+                Session { situation, setup, store, machine: &machine, observer: &observer };
+            BuildOutcome::Built(Box::new(build(&session, plan, &mut inputs)?))
         }
-        Err(reason) => {
-            let modules = plan::ungrouped_modules(&situation.config, &sources)?;
-            let items =
-                modules.iter().map(|(module, output)| Item { module, output: *output, size: None });
-            (BuildOutcome::NoKernels(reason.clone()), bindings::render(items))
+        BuildMode::NoKernels { reason } => {
+            write_empty_bindings(situation, &found.files)?;
+            BuildOutcome::NoKernels(reason.clone())
         }
     };
-    files::write_if_changed(&package.out_dir.join(&build.bindings), code.as_bytes())?;
-    announce(build, &outcome);
+    cfgs::announce(config, &outcome);
 
-    inputs.iter().for_each(|input| package.watch(&input.path));
-    watch_stamp(&package.out_dir)?;
-    let (root, inputs) = (package.root.clone(), inputs.into_iter().collect());
-    let receipt = Receipt { format: receipt::FORMAT, root, inputs, outcome };
-    Ok(files::write_atomically(&receipt_path, cache::to_json(&receipt)?.as_bytes())?)
-}
-
-fn with_kernels(
-    build: &Build,
-    setup: &Setup,
-    sources: &[String],
-    seen: &Inputs,
-    inputs: &mut BTreeSet<Input>,
-) -> Result<BuiltKernels> {
-    let plan = plan(build, setup, sources)?;
-    let libraries = link::find_libraries(&plan.link, setup)?;
-    let results = compile::all(build, setup, &plan.modules, seen).map_err(|error| {
-        if error.kind != ErrorKind::Compile {
-            return error;
+    for watch in inputs.iter().filter_map(Input::watch) {
+        match watch {
+            Watch::Path(path) => package.watch(path),
+            Watch::Variable(name) => cargo::watch_variables([name]),
         }
-        let is_waived = plan.modules.iter().any(|module| module.flags.has(WAIVER));
-        trial::explain(
-            error,
-            setup,
-            if is_waived { VersionCheck::Waived } else { VersionCheck::Enforced },
-        )
-    })?;
-    inputs.extend(results.inputs);
-
-    let mut warnings = Vec::from_iter(setup.selection.warning());
-    warnings.extend_from_slice(&setup.off_lock);
-    warnings.extend(libraries.iter().filter_map(|library| library.warning.clone()));
-    warnings.extend(plan::idle_excludes(&build.situation.config, sources));
-    let mut modules = Vec::new();
-    for (module, compiled) in plan.modules.iter().zip(results.modules) {
-        verify::images(&module.name, &module.images, &compiled.held)?;
-        let built = place(&build.package, setup, module, &compiled)?;
-        warnings.extend(compiled.diagnostics.into_iter().chain(verify::empty_targets(&built)));
-        let path = built.artifact.to_string_lossy().into_owned();
-        inputs.insert(Input {
-            kind: InputKind::File,
-            path,
-            digest: Some(compiled.digest),
-            stamp: None,
-        });
-        modules.push(built);
     }
-    plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
-    let archive = archive::make(&build.package, &modules)?;
-    link::instruct_cargo(&build.package, setup, archive.as_ref(), &libraries)?;
-    let symbols = archive.map(|archive| archive.functions).unwrap_or_default();
-
-    let mut said = BTreeSet::new();
-    warnings.retain(|warning| said.insert(warning.clone()));
-    Ok(BuiltKernels {
-        conditions: setup.conditions.clone(),
-        modules,
-        skipped: plan.skipped,
-        symbols,
-        warnings,
-    })
+    cargo::tell("rerun-if-changed", receipt::stamp_path(&package.out_dir).display());
+    Receipt::new(package.root.clone(), inputs.into_iter().collect(), outcome)
+        .write(&package.out_dir)
 }
 
 /// The plan, once it is known that this machine can carry it out.
-fn plan(build: &Build, setup: &Setup, sources: &[String]) -> Result<Plan> {
-    let mut append = build.flags.clone();
-    append.extend(&setup.append);
-    let context = Context {
-        files: sources,
-        targets: &setup.selection.targets,
+fn plan(
+    situation: &Situation,
+    setup: &Setup,
+    found: &Listing,
+    last_flags: &Flags,
+) -> Result<BuildPlan> {
+    let in_variable = |name| {
+        Flags::of_variable(&setup::nvcc_flags_in(name)?)
+            .map_err(|error| error.note(format!("in {name}")))
+    };
+    let mut append = situation.added_flags.clone();
+    append.extend(last_flags);
+    append.extend(&in_variable(vars::APPEND_FLAGS)?);
+    if setup.has_lineinfo {
+        append.pass("-lineinfo".to_owned(), Effect::Positional)?;
+    }
+    let has_libraries = setup.locked.as_ref().is_some_and(|locked| !locked.libraries.is_empty());
+    if has_libraries && !setup.environment.is_seen_by_nvcc {
+        append.preprocess("-isystem", &setup.environment.include().to_string_lossy())?;
+    }
+    let inputs = PlanInputs {
+        package: &situation.package.name,
+        files: SourceFiles { found: &found.files, added: &situation.added_sources },
+        selection: &setup.selection,
         support: &setup.toolkit.facts.support,
         has_feature: &cargo::has_feature,
-        prepend: &setup.prepend,
+        prepend: &in_variable(vars::PREPEND_FLAGS)?,
         append: &append,
     };
-    let plan = Plan::new(&build.situation.config, &context)?;
-    for module in &plan.modules {
-        if !module.flags.has(WAIVER) {
-            setup.host_compiler.check(&setup.toolkit)?;
-        }
-        let mut folders = module.flags.search_path.iter();
-        if let Some(folder) = folders.find(|it| !build.package.root.join(it).is_dir()) {
-            return Err(Error::input(format!("the include folder `{folder}` does not exist"))
-                .hint("`include` is relative to the package's folder"));
-        }
-        if module.output == Output::Static && env::text("TARGET") != env::text("HOST") {
-            return Err(Error::input("a static library cannot be cross-compiled")
-                .hint("build on the target's platform, or use `output = \"fatbin\"`"));
-        }
+    let mut plan = BuildPlan::new(&situation.config, &inputs)?;
+    for module in plan.compiled_modules() {
+        check_can_compile(module, situation, setup)?;
     }
+    let unreadable = found.unreadable.iter();
+    plan.warnings.extend(
+        unreadable.map(|path| format!("{path} cannot be read, so any source in it is left out")),
+    );
     Ok(plan)
 }
 
-fn place(
-    package: &Package,
-    setup: &Setup,
-    module: &PlannedModule,
-    compiled: &Compiled,
-) -> Result<BuiltModule> {
-    let name = bindings::file_name(&module.name, module.output);
-    let artifact = package.out_dir.join(bindings::FOLDER).join(name);
-    files::write_if_changed(&artifact, &compiled.artifact)?;
-    let toolkit = setup.toolkit.release();
-    let compression = module.flags.has("compress-mode").then_some(COMPRESS_MODE_DRIVER);
-    Ok(BuiltModule {
-        name: module.name.clone(),
-        source: module.source.clone(),
-        group: module.group.clone(),
-        gate: module.gate.clone(),
-        output: module.output,
-        artifact,
-        size: compiled.artifact.len() as u64,
-        toolkit,
-        min_driver: compression.into_iter().fold(toolkit.first_of_major(), Version::max),
-        held: compiled.held.clone(),
-        clang_options: module.flags.for_clang(),
-    })
-}
-
-fn announce(build: &Build, outcome: &BuildOutcome) {
-    let groups = build.situation.config.groups.keys().map(|name| format!("{name:?}"));
-    cargo::tell("rustc-check-cfg", "cfg(gpu_kernels)");
-    cargo::tell(
-        "rustc-check-cfg",
-        format!("cfg(gpu_group, values({}))", gpu_core::join(groups, ", ")),
-    );
-    cargo::tell("rustc-env", format!("{}={}", vars::GROUPS, CrateGroups::from(outcome)));
-    match outcome {
-        BuildOutcome::NoKernels(reason) => cargo::tell(
-            "warning",
-            format!(
-                "built without its CUDA kernels, since {reason}; `cargo gpu build` builds them"
-            ),
-        ),
-        BuildOutcome::Built(built) => {
-            if !built.modules.is_empty() {
-                cargo::tell("rustc-cfg", "gpu_kernels");
-            }
-            for group in BTreeSet::from_iter(built.modules.iter().flat_map(|it| &it.group)) {
-                cargo::tell("rustc-cfg", format!("gpu_group={group:?}"));
-            }
-            built.warnings.iter().for_each(|warning| cargo::tell("warning", abridged(warning)));
-        }
+fn check_can_compile(module: &PlannedModule, situation: &Situation, setup: &Setup) -> Result<()> {
+    let root = &situation.package.root;
+    if !root.join(&module.source).is_file() {
+        let target = std::fs::read_link(root.join(&module.source)).ok();
+        return Err(Error::input(format!(
+            "the source {} is not a file that can be read",
+            module.source
+        ))
+        .notes(target.map(|target| format!("it is a link to {}", target.display())))
+        .hint("restore it, or remove or exclude it"));
     }
-}
-
-/// Cargo repeats warnings at every build, and one deprecated template can fill a thousand lines.
-fn abridged(warning: &str) -> String {
-    const MOST_LINES: usize = 40;
-    match warning.lines().count().saturating_sub(MOST_LINES) {
-        0 => warning.to_owned(),
-        more => format!(
-            "{}\n... and {more} more lines, which `cargo gpu build --json` has",
-            gpu_core::join(warning.lines().take(MOST_LINES), "\n")
-        ),
+    if !module.flags.has(WAIVER) {
+        setup.host_compiler.check(&setup.toolkit)?;
     }
-}
-
-/// The command deletes the stamp to have cargo run this script again.
-fn watch_stamp(out_dir: &Path) -> Result<()> {
-    let stamp = out_dir.join(receipt::STAMP_NAME);
-    fs_err::write(&stamp, "")?;
-    files::back_date(&stamp)?;
-    cargo::tell("rerun-if-changed", stamp.display());
+    if let Some(folder) = module.flags.search_path.iter().find(|folder| !root.join(folder).is_dir())
+    {
+        return Err(Error::input(format!("the include folder `{folder}` does not exist"))
+            .hint("`include` is relative to the package's folder"));
+    }
+    if module.output == Output::Static && env::text("TARGET") != env::text("HOST") {
+        return Err(Error::input("a static library cannot be cross-compiled")
+            .hint("build on the target's platform, or use `output = \"fatbin\"`"));
+    }
     Ok(())
+}
+
+fn build(
+    session: &Session<'_>,
+    plan: BuildPlan,
+    inputs: &mut BTreeSet<Input>,
+) -> Result<BuiltKernels> {
+    let Session { situation, setup, .. } = *session;
+    let package = &situation.package;
+    let libraries = link::find_libraries(&plan.link, setup)?;
+    let compiled = session.compile(&plan).map_err(|error| explain(error, &plan, setup))?;
+    inputs.extend(compiled.inputs);
+
+    let mut warnings = [&plan.warnings[..], &setup.off_lock, &compiled.warnings].concat();
+    warnings.extend(libraries.iter().filter_map(|library| library.warning.clone()));
+    let mut modules = Vec::new();
+    for (planned, compiled) in plan.modules.iter().zip(compiled.modules) {
+        verify::images(&planned.name, &planned.images, &compiled.images)?;
+        let module = artifacts::write(package, setup.toolkit.release(), planned, &compiled)?;
+        warnings.extend(compiled.diagnostics);
+        if !is_host_code(&module, situation) {
+            warnings.extend(verify::empty_targets(&module));
+        }
+        inputs.insert(Input::new(
+            Subject::File(module.artifact.to_string_lossy().into_owned()),
+            compiled.digest,
+        ));
+        modules.push(module);
+    }
+    plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
+    verify::some_kernel(&modules)?;
+
+    let archive = archive::make(package, &setup.host_compiler, &modules)?;
+    link::instruct_cargo(package, setup, &plan, archive.as_ref(), &libraries)?;
+    let bindings = plan.modules.iter().zip(&modules).map(|(planned, module)| Binding {
+        module: &module.name,
+        output: module.output,
+        size: Some(module.size),
+        aliases: planned.parts.iter().map(|part| part.name.as_str()).collect(),
+    });
+    write_bindings(situation, &bindings.collect::<Vec<_>>())?;
+
+    let mut said = BTreeSet::new();
+    warnings.retain(|warning| said.insert(warning.clone()));
+    Ok(BuiltKernels { modules, skipped: plan.skipped, warnings })
+}
+
+fn explain(error: Error, plan: &BuildPlan, setup: &Setup) -> Error {
+    if error.kind != ErrorKind::Compile {
+        return error;
+    }
+    let is_waived = plan.modules.iter().any(|module| module.flags.has(WAIVER));
+    trial::explain(
+        error,
+        setup,
+        if is_waived { VersionCheck::Waived } else { VersionCheck::Enforced },
+    )
+}
+
+/// Whether it is an object that was never meant to have a kernel.
+fn is_host_code(module: &BuiltModule, situation: &Situation) -> bool {
+    let mentions_kernel = |source: &String| {
+        let text = std::fs::read(situation.package.root.join(source)).unwrap_or_default();
+        String::from_utf8_lossy(&text).contains("__global__")
+    };
+    module.output == Output::Static
+        && module.kernels().is_empty()
+        && ![&module.source].into_iter().chain(&module.linked_sources).any(mentions_kernel)
+}
+
+/// Without kernels, every item that any build could have is there, and is empty.
+fn write_empty_bindings(situation: &Situation, found: &[String]) -> Result<()> {
+    let Situation { package, config, added_sources, .. } = situation;
+    let mut bindings = Vec::new();
+    for set in sources::assign(config, &SourceFiles { found, added: added_sources })? {
+        let output = modules::output_of(&set, config);
+        let names = set.sources.iter().map(|source| stem(source));
+        let names = names.chain(modules::linked_name(&set, config, &package.name));
+        bindings.extend(names.map(|module| Binding {
+            module,
+            output,
+            size: None,
+            aliases: Vec::new(),
+        }));
+    }
+    let mut seen = BTreeSet::new();
+    bindings.retain(|binding| {
+        binding.output != Output::Static && seen.insert(item_name(binding.module))
+    });
+    write_bindings(situation, &bindings)
+}
+
+fn write_bindings(situation: &Situation, bindings: &[Binding<'_>]) -> Result<()> {
+    let file = situation.package.out_dir.join(&situation.bindings_file);
+    Ok(files::write_if_changed(&file, bindings::render(bindings).as_bytes())?)
 }

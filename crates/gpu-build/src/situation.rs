@@ -1,4 +1,4 @@
-//! What a build starts from: the manifest, the lock and this machine.
+//! What a build starts from: the manifest, the lock, this machine, and what build.rs adds.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,6 @@ use gpu_core::{
     Error, ErrorKind, Result,
     config::{Kernels, Platform, Policy},
     lock,
-    selection::TargetOrigin,
     target::Target,
     vars,
 };
@@ -18,19 +17,33 @@ use gpu_host::{
     toolkit::ToolkitRequest,
 };
 
-use crate::cargo::{self, Package};
+use crate::{
+    cargo::{self, CargoPackage},
+    plan::flags::Flags,
+};
 
 #[derive(Debug)]
 pub(crate) struct Situation {
+    pub(crate) package: CargoPackage,
     pub(crate) config: Kernels,
-    pub(crate) store: Option<Store>,
-    /// The error is the reason for a build without kernels.
-    pub(crate) setup: Result<Setup, String>,
+    pub(crate) mode: BuildMode,
+    /// From `Build::source`.
+    pub(crate) added_sources: Vec<String>,
+    /// From `Build::include`, `Build::define` and `Build::flag`.
+    pub(crate) added_flags: Flags,
+    pub(crate) bindings_file: String,
+}
+
+#[derive(Debug)]
+pub(crate) enum BuildMode {
+    Compile { setup: Box<Setup>, store: Store },
+    NoKernels { reason: String },
 }
 
 impl Situation {
-    /// Also has cargo watch all that it reads.
-    pub(crate) fn read(package: &Package) -> Result<Self> {
+    /// Also has cargo watch what decides the mode.
+    pub(crate) fn read() -> Result<Self> {
+        let package = CargoPackage::from_environment()?;
         let manifest = package.root.join("Cargo.toml");
         let text = lockfile::read_text(&manifest)?;
         let config =
@@ -38,30 +51,68 @@ impl Situation {
                 Error::input(format!("{} does not mark a kernel crate", manifest.display()))
                     .hint("add a `[package.metadata.gpu]` table, even an empty one")
             })?;
+        Ok(Self {
+            mode: choose_mode(&package, &config)?,
+            package,
+            config,
+            added_sources: Vec::new(),
+            added_flags: Flags::default(),
+            bindings_file: "gpu.rs".to_owned(),
+        })
+    }
 
-        cargo::watch_variables(["DOCS_RS"]);
-        if std::env::var_os("DOCS_RS").is_some() {
-            return Ok(Self { config, store: None, setup: Err("DOCS_RS is set".to_owned()) });
+    pub(crate) fn setup(&self) -> Option<&Setup> {
+        match &self.mode {
+            BuildMode::Compile { setup, .. } => Some(setup),
+            BuildMode::NoKernels { .. } => None,
         }
-        cargo::watch_variables([vars::TOOLKIT, vars::HOME, vars::UNLOCKED]);
-        let (lock, archs) = read_project(package)?;
-        let fixed = lock.as_ref().map_or(Fixed::Archs(&archs), Fixed::Lock);
-        let store = Store::locate();
-        if config.optional
-            && let Some(reason) = reason_to_skip(&store, fixed, package)?
-        {
-            return Ok(Self { config, store: None, setup: Err(reason) });
-        }
-
-        let store = store?;
-        let setup = Setup::resolve(&store, fixed, &Overrides::default(), &package.out_dir)?;
-        watch(&setup, package);
-        Ok(Self { config, store: Some(store), setup: Ok(setup) })
     }
 }
 
+fn choose_mode(package: &CargoPackage, config: &Kernels) -> Result<BuildMode> {
+    let no_kernels = |reason: &str| Ok(BuildMode::NoKernels { reason: reason.to_owned() });
+    cargo::watch_variables(["DOCS_RS", vars::KERNELS]);
+    if std::env::var_os("DOCS_RS").is_some() {
+        return no_kernels("DOCS_RS is set");
+    }
+    if env::are_kernels_off()? {
+        cargo::watch_variables([vars::REQUIRE]);
+        if env::is_on(vars::REQUIRE) {
+            return Err(Error::input(format!(
+                "{} is off, and {} is set",
+                vars::KERNELS,
+                vars::REQUIRE
+            ))
+            .hint("unset one of them"));
+        }
+        return no_kernels(&format!("{} is off", vars::KERNELS));
+    }
+    if let Err(unsupported) = Platform::host() {
+        cargo::watch_variables([vars::REQUIRE]);
+        if config.optional && !env::is_on(vars::REQUIRE) {
+            return no_kernels(&unsupported.message);
+        }
+        return Err(
+            unsupported.hint("build on Linux, or set `optional = true` in [package.metadata.gpu]")
+        );
+    }
+
+    cargo::watch_variables([vars::TOOLKIT, vars::HOME, vars::UNLOCKED]);
+    let (lock, archs) = read_project(package)?;
+    let fixed = lock.as_ref().map_or(Fixed::Archs(&archs), Fixed::Lock);
+    let store = Store::locate();
+    if config.optional
+        && let Some(reason) = reason_to_skip(&store, fixed, package)?
+    {
+        return no_kernels(&reason);
+    }
+    let store = store?;
+    let setup = Setup::resolve(&store, fixed, &Overrides::default(), &package.out_dir)?;
+    Ok(BuildMode::Compile { setup: Box::new(setup), store })
+}
+
 /// The lock of the workspace that is building, and for want of one the `archs` of its manifest.
-fn read_project(package: &Package) -> Result<(Option<LockFile>, Vec<Target>)> {
+fn read_project(package: &CargoPackage) -> Result<(Option<LockFile>, Vec<Target>)> {
     let from_command = env::path(vars::LOCK);
     let root = match &from_command {
         Some(lock) => lock.parent().map(Path::to_owned),
@@ -83,7 +134,7 @@ fn read_project(package: &Package) -> Result<(Option<LockFile>, Vec<Target>)> {
     Ok((lock, policy.archs()))
 }
 
-fn find_workspace(package: &Package) -> Option<PathBuf> {
+fn find_workspace(package: &CargoPackage) -> Option<PathBuf> {
     // A published crate may have a Cargo.lock of its own, which is not the one that is building.
     let is_packaged = package.root.join("Cargo.toml.orig").exists();
     let own = (!is_packaged).then(|| package.root.clone());
@@ -93,8 +144,7 @@ fn find_workspace(package: &Package) -> Option<PathBuf> {
 
 /// Plain cargo cannot update the lock, so it says when the policy has moved on.
 fn check_current(file: &LockFile, policy: &Policy) -> Result<()> {
-    let Ok(platform) = Platform::host() else { return Ok(()) };
-    let differences = file.lock.differences(policy, platform);
+    let differences = file.lock.differences(policy, Platform::host()?);
     if differences.is_empty() {
         return Ok(());
     }
@@ -113,16 +163,17 @@ fn check_current(file: &LockFile, policy: &Policy) -> Result<()> {
 fn reason_to_skip(
     store: &Result<Store>,
     fixed: Fixed<'_>,
-    package: &Package,
+    package: &CargoPackage,
 ) -> Result<Option<String>> {
     let request = ToolkitRequest::new(None)?;
     if env::is_on(vars::REQUIRE) || request != ToolkitRequest::Default {
         return Ok(None);
     }
-    let missing = match store.clone().and_then(|it| setup::find_installed(&it, fixed, &request)) {
-        Err(error) if error.kind == ErrorKind::Machine => error,
-        _ => return Ok(None),
-    };
+    let missing =
+        match store.clone().and_then(|store| setup::find_installed(&store, fixed, &request)) {
+            Err(error) if error.kind == ErrorKind::Machine => error,
+            _ => return Ok(None),
+        };
     cargo::watch_variables([vars::REQUIRE, "PATH"].into_iter().chain(vars::TOOLKIT_ROOTS));
     if let Ok(store) = store {
         // Where this fails no toolkit can be installed either.
@@ -134,19 +185,4 @@ fn reason_to_skip(
         }
     }
     Ok(Some(missing.message))
-}
-
-fn watch(setup: &Setup, package: &Package) {
-    cargo::watch_variables(vars::TARGET_LISTS.into_iter().chain(vars::HOST_COMPILERS));
-    cargo::watch_variables(setup::compiler_variables().chain([vars::LINEINFO]));
-    if setup.locked.is_none() || setup::is_unlocked() {
-        cargo::watch_variables(vars::TOOLKIT_ROOTS);
-    }
-    if setup.selection.is_local || !matches!(setup.selection.origin, TargetOrigin::Named(_)) {
-        cargo::watch_variables(["CUDA_VISIBLE_DEVICES"]);
-    }
-    package.watch(setup.toolkit.program("nvcc"));
-    // Cargo runs the script again if this is gone, as it is when the store was deleted.
-    package.watch(setup.environment.anchor());
-    package.watch(&setup.host_compiler.path);
 }

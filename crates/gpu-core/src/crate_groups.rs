@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use crate::{Error, Result, gate::Gate, join, receipt, vars};
+use crate::{Error, Result, built, gate::Gate, join, vars};
 
 /// How a crate was built: the value of [`vars::GROUPS`].
 ///
@@ -40,11 +40,11 @@ impl GroupState {
     }
 }
 
-impl From<&receipt::BuildOutcome> for CrateGroups {
-    fn from(outcome: &receipt::BuildOutcome) -> Self {
+impl From<&built::BuildOutcome> for CrateGroups {
+    fn from(outcome: &built::BuildOutcome) -> Self {
         let built = match outcome {
-            receipt::BuildOutcome::Built(built) => built,
-            receipt::BuildOutcome::NoKernels(why) => return Self::NoKernels(why.clone()),
+            built::BuildOutcome::Built(built) => built,
+            built::BuildOutcome::NoKernels(why) => return Self::NoKernels(why.clone()),
         };
         let compiled = built.modules.iter().filter_map(|module| {
             let group = CrateGroup { state: GroupState::Built, gate: module.gate.clone() };
@@ -108,9 +108,8 @@ mod tests {
     use super::*;
     use crate::{
         arch::Sm,
+        built::{BuiltKernels, BuiltModule, SkippedGroup},
         config::Output,
-        plan::SkippedGroup,
-        receipt::{BuiltKernels, BuiltModule, Conditions},
         version::Version,
     };
 
@@ -125,6 +124,7 @@ mod tests {
         BuiltModule {
             name: "a".into(),
             source: "a.cu".into(),
+            linked_sources: Vec::new(),
             group: group.map(Into::into),
             gate,
             output: Output::Fatbin,
@@ -146,13 +146,6 @@ mod tests {
             missing_features,
         };
         let built = BuiltKernels {
-            conditions: Conditions {
-                lock: None,
-                toolkit: String::new(),
-                host_compiler: String::new(),
-                targets: Vec::new(),
-                environment: BTreeMap::new(),
-            },
             modules: vec![
                 module(None, Gate::default()),
                 module(Some("ampere"), range(80, Some(89))),
@@ -161,17 +154,16 @@ mod tests {
                 skipped("hopper", range(90, None), Vec::new()),
                 skipped("flash", Gate { only, ..Gate::default() }, vec!["flash".into()]),
             ],
-            symbols: Vec::new(),
             warnings: Vec::new(),
         };
-        let groups = CrateGroups::from(&receipt::BuildOutcome::Built(Box::new(built)));
+        let groups = CrateGroups::from(&built::BuildOutcome::Built(Box::new(built)));
         assert_eq!(groups.to_string(), LINE);
         assert_eq!(LINE.parse(), Ok(groups));
     }
 
     #[test]
     fn a_reason_of_several_lines_becomes_one() {
-        let outcome = receipt::BuildOutcome::NoKernels("no nvcc\n  hint: a; b".into());
+        let outcome = built::BuildOutcome::NoKernels("no nvcc\n  hint: a; b".into());
         let line = CrateGroups::from(&outcome).to_string();
         assert_eq!(line.parse(), Ok(CrateGroups::NoKernels("no nvcc hint: a; b".into())));
     }

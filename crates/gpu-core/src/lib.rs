@@ -8,7 +8,8 @@
 mod text;
 
 pub mod arch;
-pub mod bindings;
+pub mod build_event;
+pub mod built;
 pub mod case_needs;
 pub mod catalog;
 pub mod config;
@@ -17,22 +18,17 @@ pub mod digest;
 pub mod dump;
 pub mod ending;
 pub mod error;
-pub mod failure;
-pub mod flags;
 pub mod gate;
 pub mod image;
 pub mod library;
 pub mod lock;
 pub mod machine;
 pub mod missing;
-pub mod plan;
-pub mod preprocessed;
-pub mod receipt;
+pub mod plain;
 pub mod selection;
 pub mod smoke_protocol;
 pub mod target;
 pub mod vars;
-pub mod verify;
 pub mod version;
 
 pub use error::{Error, ErrorKind, Result};

@@ -113,8 +113,9 @@ impl Selection {
     pub fn warning(&self) -> Option<String> {
         (self.origin == TargetOrigin::Fallback).then(|| {
             format!(
-                "no GPU is visible and no arch is named, so kernels are built for {FALLBACK}; \
+                "no GPU is visible and no arch is named, so kernels are built for {}; \
                  set `archs` in [workspace.metadata.gpu], or {}",
+                join(&self.targets, " "),
                 vars::ARCH
             )
         })

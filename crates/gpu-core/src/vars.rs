@@ -9,6 +9,8 @@ pub const CACHE_SIZE: &str = "CARGO_GPU_CACHE_SIZE";
 /// A program to put in front of nvcc, such as sccache.
 pub const LAUNCHER: &str = "CARGO_GPU_LAUNCHER";
 pub const REQUIRE: &str = "CARGO_GPU_REQUIRE";
+/// `off` compiles no kernel under plain cargo, so that an editor never waits for nvcc.
+pub const KERNELS: &str = "CARGO_GPU_KERNELS";
 /// `1` builds with this machine's toolkit, although it is not the locked one.
 pub const UNLOCKED: &str = "CARGO_GPU_UNLOCKED";
 /// The URL that conda channels are found under.

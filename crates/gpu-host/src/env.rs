@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use gpu_core::vars;
+use gpu_core::{Error, Result, vars};
 
 use crate::files;
 
@@ -28,6 +28,16 @@ pub fn paths(name: &str) -> Vec<PathBuf> {
 
 pub fn is_on(name: &str) -> bool {
     text(name).is_some_and(|value| !["0", "false", "no", "off"].contains(&&*value.to_lowercase()))
+}
+
+/// Whether `CARGO_GPU_KERNELS` asks for a build without kernels.
+pub fn are_kernels_off() -> Result<bool> {
+    match text(vars::KERNELS).map(|value| value.to_lowercase()).as_deref() {
+        None | Some("on" | "1" | "true" | "yes") => Ok(false),
+        Some(_) if !is_on(vars::KERNELS) => Ok(true),
+        Some(other) => Err(Error::input(format!("{} is `{other}`", vars::KERNELS))
+            .hint("set it to `off`, or unset it")),
+    }
 }
 
 /// How long a foreign library may take to answer. Starting eight cold GPUs takes many seconds.

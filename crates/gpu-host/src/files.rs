@@ -6,7 +6,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 /// Replaces `path` in one step, creating its folder. Readers see the old file or the new.
@@ -94,6 +94,11 @@ pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
 pub fn stamp(metadata: &std::fs::Metadata) -> String {
     let (inode, size) = (metadata.ino(), metadata.size());
     format!("{inode}-{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec())
+}
+
+/// When the file's content, name or permissions last changed.
+pub fn change_time(metadata: &std::fs::Metadata) -> SystemTime {
+    UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
 }
 
 #[cfg(test)]

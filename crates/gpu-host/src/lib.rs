@@ -4,13 +4,13 @@
 //! its caller says. It serves the sibling crates only, and promises nothing to others.
 #![doc(hidden)]
 
-pub mod cache;
 pub mod compiler;
+pub mod compiler_behaviour;
 pub mod driver;
 pub mod env;
 pub mod environment;
+pub mod file_lock;
 pub mod files;
-pub mod inputs;
 mod isolate;
 pub mod lockfile;
 pub mod memory;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use gpu_core::{Error, Result, digest::Digest, flags::is_plain_path};
+use gpu_core::{Error, Result, digest::Digest, plain::is_plain_path};
 use tempfile::TempDir;
 
 pub struct Scratch(TempDir);

@@ -2,13 +2,12 @@
 //!
 //! The command and each build script resolve them with this one function, so that they agree.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use gpu_core::{
     Error, Result,
-    flags::Flags,
+    digest::Digest,
     lock::LockedToolkit,
-    receipt::Conditions,
     selection::{Selection, Sources, Support, TargetOrigin},
     target::Target,
     vars,
@@ -72,14 +71,14 @@ pub struct Setup {
     pub host_compiler: HostCompiler,
     pub environment: Environment,
     pub selection: Selection,
-    /// Flags from nvcc's own variables, to go before and after a crate's.
-    pub prepend: Flags,
-    pub append: Flags,
+    /// Whether every kernel gets `-lineinfo`.
+    pub has_lineinfo: bool,
     /// A line if `CUDA_HOME` or its kin names a toolkit that is not used.
     pub passed_over: Option<String>,
     /// A line for each part that the user chose in place of the locked one.
     pub off_lock: Vec<String>,
-    pub conditions: Conditions,
+    /// The lock's own digest.
+    pub lock: Option<Digest>,
 }
 
 impl Setup {
@@ -96,13 +95,13 @@ impl Setup {
         let toolkit = search.find()?;
         let selection = select(overrides, fixed, &toolkit.facts.support)?;
 
-        let (prepend, mut append) = (flags_in(vars::PREPEND_FLAGS)?, flags_in(vars::APPEND_FLAGS)?);
-        let named = append.host_compiler.as_ref().or(prepend.host_compiler.as_ref());
+        let flags =
+            [nvcc_flags_in(vars::PREPEND_FLAGS)?, nvcc_flags_in(vars::APPEND_FLAGS)?].concat();
         let locked_compiler = locked.and_then(|locked| store.host_compiler(locked));
         let wanted_compiler =
             locked_compiler.as_ref().filter(|prefix| prefix.is_complete() || !is_unlocked());
         let host_compiler =
-            HostCompiler::find(&toolkit, named.map(String::as_str), wanted_compiler)?;
+            HostCompiler::find(&toolkit, host_compiler_among(&flags), wanted_compiler)?;
 
         let libraries = locked.and_then(|locked| store.libraries(locked));
         if libraries.as_ref().is_some_and(|prefix| !prefix.is_complete()) {
@@ -122,15 +121,7 @@ impl Setup {
         };
         let environment = Environment::make(&contents, store.root())
             .or_else(|_| Environment::make(&contents, spare_folder))?;
-        if libraries.is_some() && !environment.is_seen_by_nvcc {
-            append.preprocess("-isystem", &environment.include().to_string_lossy())?;
-        }
 
-        let mut variables = compiler_settings();
-        if overrides.lineinfo || env::is_on(vars::LINEINFO) {
-            variables.insert(vars::LINEINFO.to_owned(), "1".to_owned());
-            append.extend(&Flags::parse(["-lineinfo"])?);
-        }
         let mut off_lock = Vec::new();
         if let Some(why) = mismatch {
             off_lock.push(format!("{} is set, so {toolkit} is used: {why}", vars::UNLOCKED));
@@ -138,13 +129,6 @@ impl Setup {
         if locked_compiler.is_some() && host_compiler.locked.is_none() {
             off_lock.push(format!("{host_compiler} is used in place of the locked host compiler"));
         }
-        let conditions = Conditions {
-            lock: fixed.lock().map(|file| file.digest.clone()),
-            toolkit: format!("{toolkit} ({}) as {}", toolkit.facts.identity, environment.name()),
-            host_compiler: host_compiler.to_string(),
-            targets: selection.targets.clone(),
-            environment: variables,
-        };
         Ok(Self {
             passed_over: search.passed_over(&toolkit),
             locked: locked.cloned(),
@@ -152,10 +136,9 @@ impl Setup {
             host_compiler,
             environment,
             selection,
-            prepend,
-            append,
+            has_lineinfo: overrides.lineinfo || env::is_on(vars::LINEINFO),
             off_lock,
-            conditions,
+            lock: fixed.lock().map(|file| file.digest.clone()),
         })
     }
 }
@@ -209,28 +192,32 @@ pub fn select(overrides: &Overrides, fixed: Fixed<'_>, support: &Support) -> Res
     Selection::choose(&sources, support)
 }
 
-/// The variables that change what nvcc makes.
-pub fn compiler_variables() -> impl Iterator<Item = &'static str> {
-    let flags = [vars::PREPEND_FLAGS, vars::APPEND_FLAGS];
-    flags.into_iter().chain(vars::INCLUDE_PATHS).chain(vars::HOST_COMPILER_INPUTS)
-}
-
-fn compiler_settings() -> BTreeMap<String, String> {
-    compiler_variables().filter_map(|name| Some((name.to_owned(), env::text(name)?))).collect()
-}
-
-fn flags_in(variable: &str) -> Result<Flags> {
-    let text = env::text(variable).unwrap_or_default();
-    let words = shlex::split(&text).ok_or_else(|| {
+/// The words of `NVCC_PREPEND_FLAGS` or `NVCC_APPEND_FLAGS`.
+pub fn nvcc_flags_in(variable: &str) -> Result<Vec<String>> {
+    shlex::split(&env::text(variable).unwrap_or_default()).ok_or_else(|| {
         Error::input(format!("{variable} has an unclosed quote"))
             .hint("close it, or unset the variable")
-    })?;
-    // These are written for nvcc, which reads `-DA,B` as two macros.
-    let split = |word: String| match ["-D", "-U", "-I"].into_iter().find(|it| word.starts_with(it))
-    {
-        Some(option) => word[2..].split(',').map(|value| format!("{option}{value}")).collect(),
-        None => vec![word],
-    };
-    let words: Vec<_> = words.into_iter().flat_map(split).collect();
-    Flags::parse(words.iter().map(String::as_str)).map_err(|it| it.note(format!("in {variable}")))
+    })
+}
+
+/// The value of the last `-ccbin`, which is how conda's activation names its compiler.
+fn host_compiler_among(flags: &[String]) -> Option<&str> {
+    let is_option = |word: &str| word == "-ccbin" || word == "--compiler-bindir";
+    flags.iter().enumerate().rev().find_map(|(index, word)| match word.split_once('=') {
+        Some((option, value)) => is_option(option).then_some(value),
+        None => flags.get(index + 1).map(String::as_str).filter(|_| is_option(word)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_ccbin_names_the_host_compiler() {
+        let named = |line| host_compiler_among(&shlex::split(line).unwrap()).map(str::to_owned);
+        assert_eq!(named("-ccbin=/a/g++ -O3 --compiler-bindir /b").unwrap(), "/b");
+        assert_eq!(named("-ccbin /b -ccbin=/a/g++").unwrap(), "/a/g++");
+        assert_eq!(named("-DCC=-ccbin -O3"), None);
+    }
 }

@@ -86,9 +86,16 @@ impl Installer {
         })?;
         let mut packages = solution.packages();
         // Not every release has each of these, and the rest is still of use.
+        extras.retain(|(name, _)| index.has(name));
+        let core = packages.clone();
+        let solve_with = |extras: &[(&str, Included)]| {
+            let names = extras.iter().map(|(name, _)| (*name).to_owned());
+            index.solve(&required.iter().cloned().chain(names).collect::<Vec<_>>(), &core).ok()
+        };
+        let with_all = solve_with(&extras)
+            .filter(|all| core.iter().all(|package| all.packages().contains(package)));
         for (name, included) in extras {
-            let specs = [required.clone(), vec![name.to_owned()]].concat();
-            if let Ok(solution) = index.solve(&specs, &packages) {
+            if let Some(solution) = with_all.clone().or_else(|| solve_with(&[(name, included)])) {
                 let more = match included {
                     Included::Headers => solution.headers(name),
                     _ => solution.whole(name),

@@ -9,7 +9,8 @@ use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, process::Command}
 
 use anyhow::{Context, Result};
 use cargo_metadata::Artifact;
-use gpu_core::{Error, bindings, join, lock::LockedToolkit, vars};
+use gpu_cache::machine::MachineInputs;
+use gpu_core::{Error, built, join, lock::LockedToolkit, vars};
 use gpu_host::{
     env, files,
     lockfile::LockFile,
@@ -81,6 +82,7 @@ impl<'a> Builder<'a> {
         more: &[OsString],
     ) -> Result<Built> {
         self.announce(flags);
+        let machine = MachineInputs::of(&self.setup);
         let mut jobs = Vec::new();
         let mut is_last_try = false;
         loop {
@@ -91,7 +93,7 @@ impl<'a> Builder<'a> {
             jobs.append(&mut outputs.jobs);
 
             let (mut crates, mut is_current) = (Vec::new(), true);
-            for finding in receipts::examine(self.workspace, &outputs, &self.setup.conditions)? {
+            for finding in receipts::examine(self.workspace, &outputs, &machine)? {
                 match finding {
                     Finding::Current(found) => crates.push(found),
                     Finding::Stale { error, .. } if is_last_try => return Err(error.into()),
@@ -105,9 +107,8 @@ impl<'a> Builder<'a> {
             if is_current {
                 outputs.failure.take().map_or(Ok(()), Err)?;
                 crates.iter().for_each(|found| self.repeat_warnings(found));
-                shared_symbols(&crates).iter().for_each(|warning| self.ui.warn(warning));
                 let mut library_folders = outputs.library_folders();
-                library_folders.retain(|folder| !folder.ends_with(bindings::LIBRARY_FOLDER));
+                library_folders.retain(|folder| !folder.ends_with(built::LIBRARY_FOLDER));
                 library_folders.push(self.setup.environment.lib());
                 return Ok(Built { crates, artifacts: outputs.artifacts, library_folders, jobs });
             }
@@ -154,26 +155,6 @@ impl<'a> Builder<'a> {
                 .for_each(|it| self.ui.warn(format!("{}: {it}", found.name)));
         }
     }
-}
-
-/// Only a warning, since the two crates need not be in one program.
-fn shared_symbols(crates: &[KernelCrate]) -> Vec<String> {
-    let pairs = crates
-        .iter()
-        .enumerate()
-        .flat_map(|(index, a)| crates[..index].iter().map(move |b| (a, b)));
-    let warning = |(a, b): (&KernelCrate, &KernelCrate)| {
-        let symbol = a
-            .built
-            .symbols
-            .iter()
-            .rfind(|it| a.id != b.id && b.built.symbols.binary_search(it).is_ok())?;
-        Some(format!(
-            "`{}` and `{}` both define `{symbol}`: a program that links both runs one's code for either",
-            b.name, a.name
-        ))
-    };
-    pairs.filter_map(warning).collect()
 }
 
 /// Scripts run in their package's folder, where a relative path would mean another place.

@@ -4,12 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cargo_metadata::{BuildScript, PackageId};
+use gpu_cache::{
+    machine::MachineInputs,
+    receipt::{self, Receipt},
+};
 use gpu_core::{
     Error,
-    receipt::{self, BuildOutcome, BuiltKernels, Conditions, Receipt},
+    built::{BuildOutcome, BuiltKernels},
     vars,
 };
-use gpu_host::inputs::Inputs;
 
 use crate::{cargo::Outputs, workspace::Workspace};
 
@@ -34,7 +37,7 @@ pub(super) enum Finding {
 pub(super) fn examine(
     workspace: &Workspace,
     outputs: &Outputs,
-    now: &Conditions,
+    now: &MachineInputs,
 ) -> Result<Vec<Finding>> {
     // A receipt alone could be left from a time when the script still called gpu-build.
     let is_ours = |script: &&BuildScript| script.env.iter().any(|(name, _)| name == vars::GROUPS);
@@ -50,24 +53,23 @@ pub(super) fn examine(
     Ok(scripts.into_iter().map(|script| examine_one(script, now)).collect())
 }
 
-fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
+fn examine_one(script: &BuildScript, now: &MachineInputs) -> Finding {
     let package = package_name(&script.package_id).to_owned();
     let stale = |why: String, hint: &str| Finding::Stale {
         error: Error::check(format!("the kernels of `{package}` are not current: {why}"))
             .hint(hint),
-        stamp: script.out_dir.join(receipt::STAMP_NAME).into(),
+        stamp: receipt::stamp_path(script.out_dir.as_ref()),
         package: package.clone(),
         why,
     };
-    let json = std::fs::read(script.out_dir.join(receipt::FILE_NAME)).unwrap_or_default();
-    let receipt =
-        serde_json::from_slice::<Receipt>(&json).ok().filter(|it| it.format == receipt::FORMAT);
-    let Some(Receipt { root, inputs, outcome, .. }) = receipt else {
+    let Some(receipt) = Receipt::read(script.out_dir.as_ref()) else {
         return stale(
             "its receipt cannot be read".into(),
             "give gpu-build and cargo gpu the same version",
         );
     };
+    let changed = receipt.changed_input(now).cloned();
+    let Receipt { root, outcome, .. } = receipt;
     let built = match outcome {
         BuildOutcome::Built(built) => *built,
         BuildOutcome::NoKernels(why) => {
@@ -77,13 +79,11 @@ fn examine_one(script: &BuildScript, now: &Conditions) -> Finding {
             );
         }
     };
-    if let Some(what) = built.conditions.difference(now) {
-        let hint = "look in cargo's `[env]` for a variable with `force = true`, which wins over this command's flags";
-        return stale(format!("{what} changed"), hint);
-    }
-    let seen = Inputs::new(&root);
-    match inputs.iter().find(|input| !seen.is_current(input)) {
-        Some(input) => stale(input.describe_change(), "build again once nothing is writing to it"),
+    match changed {
+        Some(input) => stale(
+            input.describe_change(),
+            "build again once nothing is writing to the sources, and no `force = true` in cargo's `[env]` overrides a flag",
+        ),
         None => Finding::Current(KernelCrate {
             name: package,
             id: script.package_id.clone(),

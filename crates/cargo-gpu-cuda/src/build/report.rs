@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, fmt, path::PathBuf};
 use anyhow::Result;
 use gpu_core::{
     arch::Arch,
+    built::BuiltModule,
     config::{ByteSize, Output},
     image::Code,
     join,
-    receipt::BuiltModule,
     target::Target,
     version::Version,
 };

@@ -7,8 +7,12 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::Result;
 use cargo_metadata::Artifact;
 use gpu_core::{
-    config::Output, gate::Gate, image::Shipped, plan::SkippedGroup, receipt::BuiltModule,
-    target::Target, version::Version,
+    built::{BuiltModule, SkippedGroup},
+    config::Output,
+    gate::Gate,
+    image::Shipped,
+    target::Target,
+    version::Version,
 };
 use gpu_sanitizer::Suppressions;
 use serde::{Deserialize, Serialize};

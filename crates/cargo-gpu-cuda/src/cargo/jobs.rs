@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::{Error, receipt::BuildEvent};
+use gpu_core::{Error, build_event::BuildEvent};
 use serde::Serialize;
 
 use crate::ui::{Bar, Ui};

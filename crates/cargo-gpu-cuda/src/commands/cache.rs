@@ -3,9 +3,12 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use gpu_cache::{
+    disk::Cache,
+    prune::{CacheLimits, DiskUsage},
+};
 use gpu_core::{config::ByteSize, count};
 use gpu_host::{
-    cache::{Cache, Limits, Usage},
     files,
     store::{Prefix, Store},
 };
@@ -31,7 +34,7 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Report {
     parts: Vec<Part>,
-    removed: Usage,
+    removed: DiskUsage,
 }
 
 #[derive(Serialize)]
@@ -39,23 +42,24 @@ struct Part {
     name: String,
     path: PathBuf,
     #[serde(flatten)]
-    usage: Usage,
+    usage: DiskUsage,
 }
 
 pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let store = Store::locate()?;
     let cache = Cache::locate(&store).filter(|cache| cache.root().exists());
     let spinner = ui.spinner("Reading", "the store");
-    let limits = Limits { size: args.max_size, age: args.max_age.map(Into::into) };
-    let mut removed = Usage::default();
+    let limits = CacheLimits { size: args.max_size, age: args.max_age.map(Into::into) };
+    let mut removed = DiskUsage::default();
     if let Some(cache) = cache.as_ref().filter(|_| limits.size.is_some() || limits.age.is_some()) {
         removed = cache.prune(&limits, || ui.status("Waiting", "for a running build"))?;
     }
     for prefix in installs(&store).into_iter().filter(|it| is_old(it, limits.age)) {
-        let usage = Usage::of(&prefix.0);
+        let usage = DiskUsage::of(&prefix.0);
         files::remove(&prefix.marker())?;
         files::remove(&prefix.0)?;
-        removed = Usage { files: removed.files + usage.files, bytes: removed.bytes + usage.bytes };
+        removed =
+            DiskUsage { files: removed.files + usage.files, bytes: removed.bytes + usage.bytes };
     }
 
     let kernels = cache.map(|cache| ("compiled kernels".to_owned(), cache.root().to_owned()));
@@ -68,7 +72,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         .map(|path| (path.strip_prefix(store.root()).unwrap_or(&path).display().to_string(), path));
     let parts = kernels.into_iter().chain(others).map(|(name, path)| Part {
         name,
-        usage: Usage::of(&path),
+        usage: DiskUsage::of(&path),
         path,
     });
     let report = Report { parts: parts.collect(), removed };

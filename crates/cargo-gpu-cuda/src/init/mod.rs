@@ -10,8 +10,9 @@ use std::{
 
 use anyhow::Result;
 use cargo_metadata::Package;
+use gpu_cache::listing;
 use gpu_core::Error;
-use gpu_host::{driver, inputs::Inputs};
+use gpu_host::driver;
 use gpu_install::{Installer, NewLock};
 use toml_edit::{Array, Table, Value, value};
 
@@ -50,7 +51,7 @@ impl Plan {
             files: Vec::new(),
             steps: Vec::new(),
         };
-        let mut sources = Inputs::new(folder).sources("");
+        let mut sources = listing::sources(folder, "").files;
         let is_own = |file: &String| {
             Path::new(file)
                 .ancestors()

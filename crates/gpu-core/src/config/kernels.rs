@@ -81,6 +81,9 @@ pub struct Kernels {
     pub output: Output,
     pub link: List<LinkedLibrary>,
     pub require: List<String>,
+    pub min_arch: Option<Sm>,
+    /// Whether device code may call across sources.
+    pub rdc: bool,
     pub optional: bool,
     /// What one compiler process may need, for deciding how many run at once.
     pub job_memory: Option<ByteSize>,
@@ -108,6 +111,7 @@ pub struct Group {
     pub only: List<Arch>,
     pub min_arch: Option<Sm>,
     pub max_arch: Option<Sm>,
+    pub rdc: Option<bool>,
     #[serde(default)]
     pub features: List<String>,
 }

@@ -96,7 +96,7 @@ impl Policy {
     fn read(text: &str, file: &str, table: &str) -> Result<Self> {
         let policy: Self = read_key(text, file, table)?.unwrap_or_default();
         for (name, value) in &policy.env {
-            if !crate::flags::is_identifier(name) || value.contains('\0') {
+            if !crate::plain::is_identifier(name) || value.contains('\0') {
                 return Err(Error::input(format!("{name:?} = {value:?} cannot be a variable"))
                     .note(format!("in `env` of {file}"))
                     .hint("use letters, digits and `_` in the name, and no NUL in the value"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpu_core::{Error, Result, flags::is_identifier, vars};
+use gpu_core::{Error, Result, plain::is_identifier, vars};
 use serde::{Deserialize, Serialize};
 
 /// Declares a string type that is checked by its `TryFrom<String>` when it is read.

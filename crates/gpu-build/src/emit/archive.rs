@@ -1,0 +1,76 @@
+//! Gathers the objects of a crate into one static library.
+
+use std::{path::Path, process::Command};
+
+use gpu_core::{
+    Error, Result,
+    built::{BuiltModule, FUNCTION_MARK},
+    config::Output,
+};
+use gpu_host::{compiler::HostCompiler, files};
+
+use super::artifacts;
+use crate::{cargo::CargoPackage, verify};
+
+/// Each file is `lib{name}.a` in `OUT_DIR`.
+pub(crate) struct Archive {
+    pub(crate) name: String,
+    /// Holds a mark for each function of the first: see [`FUNCTION_MARK`].
+    pub(crate) marks_name: String,
+}
+
+/// `None` if no module is an object.
+pub(crate) fn make(
+    package: &CargoPackage,
+    compiler: &HostCompiler,
+    modules: &[BuiltModule],
+) -> Result<Option<Archive>> {
+    let objects: Vec<_> = modules.iter().filter(|module| module.output == Output::Static).collect();
+    if objects.is_empty() {
+        return Ok(None);
+    }
+    let folder = package.out_dir.join(artifacts::FOLDER);
+    let files: Vec<_> = objects.iter().filter_map(|module| module.artifact.file_name()).collect();
+    let listing = run(Command::new("nm").arg("-APg").args(&files), &folder)?;
+    let functions = verify::distinct_symbols(&listing, &objects)?;
+    fs_err::write(folder.join("marks.s"), marks(&functions))?;
+    run(Command::new(&compiler.path).args(["-c", "marks.s", "-o", "marks.o"]), &folder)?;
+
+    let name = format!("{}_kernels", package.name.replace('-', "_"));
+    let archive = Archive { marks_name: format!("{name}_marks"), name };
+    for (name, members) in [(&archive.name, files), (&archive.marks_name, vec!["marks.o".as_ref()])]
+    {
+        let file = package.out_dir.join(format!("lib{name}.a"));
+        // `ar` adds to an archive, and would keep the object of a source that is gone.
+        files::remove(&file)?;
+        run(Command::new("ar").arg("crsD").arg(file).args(members), &folder)?;
+    }
+    Ok(Some(archive))
+}
+
+/// Assembler text that defines the marks. They are hidden, so a shared library exports none.
+fn marks(functions: &[String]) -> String {
+    let mut text =
+        ".section .note.GNU-stack,\"\",%progbits\n.section .rodata.gpu_marks,\"a\"\n".to_owned();
+    for function in functions.iter().filter(|name| !name.contains(['"', '\\', '@'])) {
+        let mark = format!("\"{FUNCTION_MARK}{function}\"");
+        text += &format!(".globl {mark}\n.hidden {mark}\n{mark}: .byte 0\n");
+    }
+    text
+}
+
+fn run(command: &mut Command, folder: &Path) -> Result<String> {
+    let why = match command.current_dir(folder).output() {
+        Ok(output) if output.status.success() => {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
+        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(Error::machine(format!(
+        "`{}` failed on the static library",
+        command.get_program().display()
+    ))
+    .note(why)
+    .hint("check that binutils is installed, and that the disk has room"))
+}

@@ -1,0 +1,116 @@
+//! Tells cargo what to link, and where the linker and the loader find the environment's libraries.
+
+use std::path::Path;
+
+use gpu_core::{
+    Error, Result,
+    catalog::{Included, KnownLibrary},
+    config::LinkedLibrary,
+    did_you_mean, missing,
+};
+use gpu_host::{files, setup::Setup};
+
+use super::archive::Archive;
+use crate::{
+    cargo::{self, CargoPackage},
+    plan::modules::BuildPlan,
+};
+
+/// An item of `link`, as the environment has it.
+pub(crate) struct FoundLibrary {
+    /// For `rustc-link-lib`.
+    instruction: String,
+    pub(crate) warning: Option<String>,
+}
+
+/// Looks for each item of `link`, so that a missing one fails before anything is compiled.
+pub(crate) fn find_libraries(wanted: &[LinkedLibrary], setup: &Setup) -> Result<Vec<FoundLibrary>> {
+    wanted.iter().map(|LinkedLibrary(name)| find_library(name, setup)).collect()
+}
+
+fn find_library(name: &str, setup: &Setup) -> Result<FoundLibrary> {
+    let environment = &setup.environment;
+    let mut folders = environment.run_folders();
+    folders.extend(setup.toolkit.is_among_system_files().then(|| setup.toolkit.lib.clone()));
+    let is_in = |folder: &Path, ending| folder.join(format!("lib{name}.{ending}")).exists();
+    let is_real = |ending| folders.iter().any(|folder| is_in(folder, ending));
+    let (shared, file) = (format!("dylib={name}"), format!("lib{name}.so"));
+
+    if is_real("so") {
+        return Ok(FoundLibrary { instruction: shared, warning: None });
+    }
+    if is_in(&environment.stubs(), "so") {
+        // The driver's own libraries are never pinned.
+        let owner = KnownLibrary::owner_of(&file).filter(|owner| owner.included != Included::Whole);
+        let has_runtime = !files::children(&environment.lib(), &format!("{file}.")).is_empty();
+        let warning = owner.filter(|_| !has_runtime).map(|owner| {
+            format!(
+                "`{name}` is not pinned, so programs start only on a machine that has it; {}",
+                owner.how_to_pin()
+            )
+        });
+        return Ok(FoundLibrary { instruction: shared, warning });
+    }
+    if is_real("a") {
+        return Ok(FoundLibrary { instruction: format!("static:-bundle={name}"), warning: None });
+    }
+
+    let all =
+        environment.link_folders().into_iter().flat_map(|folder| files::children(&folder, "lib"));
+    let stem = |file: std::path::PathBuf| {
+        Some(file.file_name()?.to_str()?[3..].strip_suffix(".so")?.to_owned())
+    };
+    let known: Vec<_> = all.filter_map(stem).collect();
+    let is_miscased = known.iter().any(|other| other.eq_ignore_ascii_case(name));
+    let hint = missing::how_to_build_with(&file, setup.locked.as_ref())
+        .filter(|_| !is_miscased)
+        .unwrap_or_else(|| did_you_mean(name, known.iter().map(String::as_str)));
+    Err(Error::input(format!("`link` names `{name}`, and the environment has no {file}"))
+        .hint(hint))
+}
+
+pub(crate) fn instruct_cargo(
+    package: &CargoPackage,
+    setup: &Setup,
+    plan: &BuildPlan,
+    archive: Option<&Archive>,
+    libraries: &[FoundLibrary],
+) -> Result<()> {
+    let search =
+        |folder: &Path| cargo::tell("rustc-link-search", format!("native={}", folder.display()));
+    let link = |library: &str| cargo::tell("rustc-link-lib", library);
+
+    // `cargo run` and `cargo test` give the loader only those search folders that are inside the
+    // target folder, as cargo spells it. Dependencies such as cudarc link through these too.
+    let for_loader = package.out_dir_as_given.join(gpu_core::built::LIBRARY_FOLDER);
+    files::link(&for_loader, &setup.environment.lib())?;
+    search(&for_loader);
+    setup.environment.link_folders().iter().skip(1).for_each(|folder| search(folder));
+
+    if let Some(archive) = archive {
+        search(&package.out_dir);
+        link(&format!("static={}", archive.name));
+        link(&format!("static:+whole-archive={}", archive.marks_name));
+        if plan.modules.iter().any(|module| !module.parts.is_empty()) {
+            link("static:-bundle=cudadevrt");
+        }
+    }
+    libraries.iter().for_each(|library| link(&library.instruction));
+    if archive.is_none() {
+        return Ok(());
+    }
+    // Unbundled, cudart is linked once however many kernel crates a program has.
+    link("static:-bundle=cudart_static");
+    match setup.environment.locked_libstdcxx() {
+        // A machine without g++ has no libstdc++.so, only the file that programs load. If that is
+        // older than the locked gcc, the archive after it supplies what it lacks.
+        Some(locked) => {
+            search(locked.parent().unwrap_or(&locked));
+            link("dylib:+verbatim=libstdc++.so.6");
+            link("static:-bundle=stdc++-locked");
+        }
+        None => link("stdc++"),
+    }
+    ["dl", "rt", "pthread"].into_iter().for_each(link);
+    Ok(())
+}

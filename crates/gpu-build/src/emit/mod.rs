@@ -1,0 +1,7 @@
+//! Hands the verified modules to cargo: as files, as Rust items, as a library to link, and as cfgs.
+
+pub(crate) mod archive;
+pub(crate) mod artifacts;
+pub(crate) mod bindings;
+pub(crate) mod cfgs;
+pub(crate) mod link;

@@ -1,0 +1,8 @@
+//! Turns a kernel crate's config, its files and the targets into the modules to compile.
+//!
+//! Nothing here does IO.
+
+pub(crate) mod flags;
+pub(crate) mod modules;
+pub(crate) mod names;
+pub(crate) mod sources;

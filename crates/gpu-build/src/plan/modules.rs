@@ -1,0 +1,390 @@
+//! Gives each source its images and flags.
+
+use std::collections::BTreeMap;
+
+use gpu_core::{
+    Error, Result,
+    arch::Arch,
+    built::SkippedGroup,
+    config::{Define, Group, Kernels, LinkedLibrary, Output},
+    gate::Gate,
+    image::{Code, Image},
+    selection::{Selection, Support, TargetOrigin},
+    target::{self, Form, Target},
+};
+
+use super::{
+    flags::{self, Effect, Flags},
+    names::{item_name, stem},
+    sources::{self, SourceFiles, SourceSet},
+};
+
+/// One artifact, and everything that decides what it holds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct PlannedModule {
+    /// Unique in its crate.
+    pub(crate) name: String,
+    /// Relative to the package, as its pattern was. With `rdc`, that of the first part.
+    pub(crate) source: String,
+    pub(crate) group: Option<String>,
+    pub(crate) gate: Gate,
+    pub(crate) output: Output,
+    pub(crate) images: Vec<Image>,
+    pub(crate) flags: Flags,
+    /// With `rdc`, a relocatable module for each source. This one is what linking them gives.
+    pub(crate) parts: Vec<PlannedModule>,
+}
+
+/// Kernels that must exist for each of some targets.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct RequiredKernels {
+    pub(crate) kernels: Vec<String>,
+    /// Only this group's modules count. With `None`, all do.
+    pub(crate) group: Option<String>,
+    pub(crate) targets: Vec<Target>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct BuildPlan {
+    pub(crate) modules: Vec<PlannedModule>,
+    pub(crate) skipped: Vec<SkippedGroup>,
+    pub(crate) required: Vec<RequiredKernels>,
+    /// The `link` lists of the crate and of the groups that are built, in that order.
+    pub(crate) link: Vec<LinkedLibrary>,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// What a plan depends on besides the crate's own config.
+pub(crate) struct PlanInputs<'a> {
+    pub(crate) package: &'a str,
+    pub(crate) files: SourceFiles<'a>,
+    pub(crate) selection: &'a Selection,
+    pub(crate) support: &'a Support,
+    pub(crate) has_feature: &'a dyn Fn(&str) -> bool,
+    /// Flags from outside the manifest, to go before and after its own.
+    pub(crate) prepend: &'a Flags,
+    pub(crate) append: &'a Flags,
+}
+
+/// The build's targets, less those below the crate's `min-arch`.
+pub(crate) fn targets_of_crate(config: &Kernels, selection: &Selection) -> Result<Vec<Target>> {
+    let Some(min) = config.min_arch else { return Ok(selection.targets.clone()) };
+    let targets = Gate { min: Some(min), ..Gate::default() }.narrow(&selection.targets);
+    if !targets.is_empty() {
+        Ok(targets)
+    } else if selection.origin == TargetOrigin::Fallback {
+        Ok(vec![Arch::from(min).into()])
+    } else {
+        Err(Error::input(format!("the crate needs {min} or newer, and no target is"))
+            .note(format!("targets: {selection}"))
+            .hint(format!(
+                "add \"{}\" to `archs` in Cargo.toml, or pass `--arch {}`",
+                min.0, min.0
+            )))
+    }
+}
+
+impl BuildPlan {
+    pub(crate) fn new(config: &Kernels, inputs: &PlanInputs<'_>) -> Result<Self> {
+        let targets = targets_of_crate(config, inputs.selection)?;
+        let mut plan =
+            Self { warnings: target_warnings(inputs.selection, &targets), ..Self::default() };
+        plan.warnings.extend(sources::warnings(config, inputs.files.found));
+        for set in sources::assign(config, &inputs.files)? {
+            plan.add(&set, config, &targets, inputs)?;
+        }
+        name_uniquely(&mut plan.modules)?;
+        Ok(plan)
+    }
+
+    fn add(
+        &mut self,
+        set: &SourceSet<'_>,
+        config: &Kernels,
+        targets: &[Target],
+        inputs: &PlanInputs<'_>,
+    ) -> Result<()> {
+        let (name, group) = set.group.unzip();
+        let mut gate = group.map(Group::gate).unwrap_or_default();
+        gate.min = gate.min.max(config.min_arch);
+        let targets = gate.narrow(targets);
+        let flags = flags_of(config, group, inputs)?;
+        let features = group.iter().flat_map(|group| group.features.iter());
+        let missing_features: Vec<_> =
+            features.filter(|feature| !(inputs.has_feature)(feature)).cloned().collect();
+        if let Some(name) = name.filter(|_| targets.is_empty() || !missing_features.is_empty()) {
+            self.skipped.push(SkippedGroup { name: name.clone(), gate, missing_features });
+            return Ok(());
+        }
+        inputs.support.check(&targets)?;
+
+        let output = output_of(set, config);
+        let images = match output {
+            Output::Ptx => Vec::from_iter(only_ptx(&targets)?),
+            Output::Fatbin | Output::Static => target::images(&targets),
+        };
+        let modules = set.sources.iter().map(|source| PlannedModule {
+            name: stem(source).to_owned(),
+            source: (*source).to_owned(),
+            group: name.cloned(),
+            gate: gate.clone(),
+            output,
+            images: images.clone(),
+            flags: flags.clone(),
+            parts: Vec::new(),
+        });
+        match linked_name(set, config, inputs.package) {
+            Some(name) => self.modules.extend(linked(name, modules.collect(), &targets)?),
+            None => self.modules.extend(modules),
+        }
+        self.link.extend_from_slice(group.map_or(&config.link, |group| &group.link));
+        let kernels = group.map_or(&config.require, |group| &group.require).to_vec();
+        self.required.push(RequiredKernels { kernels, group: name.cloned(), targets });
+        Ok(())
+    }
+
+    /// The modules that are compiled from one source each.
+    pub(crate) fn compiled_modules(&self) -> Vec<&PlannedModule> {
+        self.modules.iter().flat_map(PlannedModule::compiled_modules).collect()
+    }
+}
+
+impl PlannedModule {
+    /// Its parts, or itself if it has none.
+    pub(crate) fn compiled_modules(&self) -> &[Self] {
+        if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }
+    }
+}
+
+pub(crate) fn output_of(set: &SourceSet<'_>, config: &Kernels) -> Output {
+    set.group.and_then(|(_, group)| group.output).unwrap_or(config.output)
+}
+
+/// With `rdc`, the whole set is one module, which is named after its group or its package.
+pub(crate) fn linked_name<'a>(
+    set: &SourceSet<'a>,
+    config: &Kernels,
+    package: &'a str,
+) -> Option<&'a str> {
+    let has_rdc = set.group.and_then(|(_, group)| group.rdc).unwrap_or(config.rdc);
+    has_rdc.then(|| set.group.map_or(package, |(name, _)| name))
+}
+
+/// The device linker keeps only SASS.
+fn linked(
+    name: &str,
+    mut parts: Vec<PlannedModule>,
+    targets: &[Target],
+) -> Result<Option<PlannedModule>> {
+    let wants_ptx =
+        targets.iter().any(|target| matches!(target.form, Form::Virtual | Form::WithPtx));
+    for part in &mut parts {
+        if part.output == Output::Ptx || wants_ptx {
+            return Err(Error::input(format!(
+                "`{name}` has `rdc = true`, and linked device code has no PTX"
+            ))
+            .hint("use a fatbin or a static library, and targets with no `+PTX` or `-virtual`"));
+        }
+        part.images.retain(|image| image.code == Code::Sass);
+        part.flags.pass("-rdc=true".to_owned(), Effect::Unknown)?;
+    }
+    Ok(parts.first().cloned().map(|first| PlannedModule { name: name.to_owned(), parts, ..first }))
+}
+
+fn target_warnings(selection: &Selection, targets: &[Target]) -> Vec<String> {
+    if selection.origin == TargetOrigin::Fallback {
+        return Vec::from_iter(
+            Selection { targets: targets.to_vec(), ..selection.clone() }.warning(),
+        );
+    }
+    let dropped = selection.targets.iter().filter(|target| !targets.contains(target));
+    dropped
+        .map(|target| {
+            format!("{target} is below the crate's `min-arch`, and gets none of its kernels")
+        })
+        .collect()
+}
+
+/// The oldest target's PTX, which then has to serve the others too.
+fn only_ptx(targets: &[Target]) -> Result<Option<Image>> {
+    let Some(ptx) = targets.iter().min().map(|oldest| Image::ptx(oldest.arch)) else {
+        return Ok(None);
+    };
+    match targets.iter().find(|target| !ptx.suits(target.arch.sm)) {
+        Some(other) => Err(Error::input(format!(
+            "`output = \"ptx\"` holds only {ptx}, which does not run on {}",
+            other.arch.sm
+        ))
+        .hint("use `output = \"fatbin\"`, or drop the oldest target's suffix")),
+        None => Ok(Some(ptx)),
+    }
+}
+
+/// Objects of a static library have no item, so those may share a stem and go by their path.
+fn name_uniquely(modules: &mut [PlannedModule]) -> Result<()> {
+    let mut uses = BTreeMap::<_, usize>::new();
+    for module in modules.iter() {
+        *uses.entry(item_name(&module.name)).or_default() += 1;
+    }
+    let mut owners = BTreeMap::new();
+    for module in modules {
+        if module.output == Output::Static && uses[&item_name(&module.name)] > 1 {
+            module.name.clone_from(&module.source);
+        }
+        let own_item = item_name(&module.name);
+        let parts = module.parts.iter().filter(|part| part.output != Output::Static);
+        let mut items: Vec<_> = parts.map(|part| (item_name(&part.name), &part.source)).collect();
+        if !items.iter().any(|(item, _)| *item == own_item) {
+            items.push((own_item, &module.source));
+        }
+        for (item, source) in items {
+            match owners.insert(item.clone(), source.clone()) {
+                Some(first) if first == *source => {
+                    return Err(Error::input(format!(
+                        "{first} is in two groups that are both built"
+                    ))
+                    .hint("exclude it from one, or gate the groups so that only one applies"));
+                }
+                Some(first) => {
+                    return Err(Error::input(format!(
+                        "two sources would both be `{item}` in gpu.rs"
+                    ))
+                    .notes([&first, source])
+                    .hint("rename one, or exclude it"));
+                }
+                None => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+fn flags_of(config: &Kernels, group: Option<&Group>, inputs: &PlanInputs<'_>) -> Result<Flags> {
+    let listed = config.flags.iter().chain(group.iter().flat_map(|group| group.flags.iter()));
+    let listed = Flags::of_crate(listed.map(String::as_str))?;
+    let mut flags = inputs.prepend.clone();
+    for folder in group.iter().flat_map(|group| group.include.iter()).chain(config.include.iter()) {
+        flags.preprocess("-I", folder)?;
+    }
+    let mut defines: BTreeMap<_, _> = config.defines.iter().collect();
+    defines.extend(group.iter().flat_map(|group| &group.defines));
+    for (name, value) in defines {
+        flags::check_macro_name(name)?;
+        match value {
+            Define::Switch(false) => {}
+            Define::Switch(true) => flags.preprocess("-D", name)?,
+            Define::Text(text) => flags.preprocess("-D", &format!("{name}={text}"))?,
+        }
+    }
+    flags.extend(&listed);
+    flags.extend(inputs.append);
+    Ok(flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::{join, version::Version};
+
+    use super::*;
+
+    /// With no `archs`, the targets are the fallback.
+    fn plan(table: &str, files: &str, archs: &str) -> Result<BuildPlan> {
+        let manifest = format!("[features]\nflash = []\n[package.metadata.gpu]\n{table}");
+        let config = Kernels::from_manifest(&manifest, "Cargo.toml")?.unwrap();
+        let found: Vec<_> = files.split(' ').map(|name| format!("src/{name}.cu")).collect();
+        let (origin, archs) = if archs.is_empty() {
+            (TargetOrigin::Fallback, "75")
+        } else {
+            (TargetOrigin::Lock, archs)
+        };
+        let targets = target::parse_fixed(archs)?;
+        let inputs = PlanInputs {
+            package: "demo",
+            files: SourceFiles { found: &found, added: &[] },
+            selection: &Selection { targets, origin, expansions: Vec::new(), is_local: false },
+            support: &Support::on_record(Version::new(12, 9)),
+            has_feature: &|_| false,
+            prepend: &Flags::default(),
+            append: &Flags::default(),
+        };
+        BuildPlan::new(&config, &inputs)
+    }
+
+    fn modules(table: &str, files: &str, archs: &str) -> String {
+        let describe =
+            |module: &PlannedModule| format!("{}: {}", module.name, join(&module.images, " "));
+        join(plan(table, files, archs).unwrap().modules.iter().map(describe), "; ")
+    }
+
+    #[test]
+    fn a_group_gets_only_the_targets_and_features_that_it_asks_for() {
+        let table = "groups.h = { sources = 'src/h.cu', only = '90a' }\n\
+            groups.f = { sources = 'src/f.cu', features = 'flash', link = 'cublas' }";
+        assert_eq!(
+            modules(table, "a f h", "80 90"),
+            "a: sm_80 sm_90 compute_90; h: sm_90a compute_90a"
+        );
+        let plan = plan(table, "a f h", "80").unwrap();
+        assert_eq!(join(plan.skipped.iter().map(|group| &group.name), " "), "f h");
+        assert!(plan.link.is_empty());
+    }
+
+    #[test]
+    fn a_groups_defines_replace_the_crates_and_its_folders_come_first() {
+        let table = "include = 'a'\ndefines = { N = 1, ON = true }\n\
+            groups.g = { sources = 'src/g.cu', include = 'b', defines = { N = 2, ON = false } }";
+        assert_eq!(
+            plan(table, "g", "80").unwrap().modules[0].flags.preprocessor,
+            ["-Ib", "-Ia", "-DN=2"]
+        );
+    }
+
+    #[test]
+    fn ptx_is_the_oldest_targets_and_has_to_serve_the_others() {
+        assert_eq!(modules("output = 'ptx'", "a", "90 80"), "a: compute_80");
+        assert!(
+            plan("output = 'ptx'", "a", "90a 100")
+                .unwrap_err()
+                .message
+                .contains("does not run on sm_100")
+        );
+    }
+
+    #[test]
+    fn a_crates_min_arch_drops_older_targets_and_never_all_of_them() {
+        assert_eq!(modules("min-arch = 80", "a", "75 86"), "a: sm_86 compute_86");
+        assert!(
+            plan("min-arch = 80", "a", "75 86").unwrap().warnings[0].starts_with("sm_75 is below")
+        );
+        assert_eq!(modules("min-arch = 80", "a", ""), "a: sm_80 compute_80");
+        assert_eq!(
+            plan("min-arch = 80", "a", "75").unwrap_err().message,
+            "the crate needs sm_80 or newer, and no target is"
+        );
+    }
+
+    #[test]
+    fn rdc_makes_one_module_of_a_set_with_sass_alone() {
+        let table = "rdc = true\ngroups.g = { sources = 'src/g.cu', rdc = false }";
+        assert_eq!(modules(table, "a b g", "80"), "demo: sm_80; g: sm_80 compute_80");
+        assert_eq!(plan(table, "a b g", "80").unwrap().compiled_modules().len(), 3);
+        assert!(
+            plan("rdc = true", "a", "80+PTX").is_err()
+                && plan("rdc = true\noutput = 'ptx'", "a", "80").is_err()
+        );
+    }
+
+    #[test]
+    fn only_objects_may_share_a_stem() {
+        assert_eq!(
+            modules("output = 'static'", "a x/a", "80-real"),
+            "src/a.cu: sm_80; src/x/a.cu: sm_80"
+        );
+        for table in ["", "rdc = true"] {
+            assert_eq!(
+                plan(table, "a x/A", "80").unwrap_err().message,
+                "two sources would both be `A` in gpu.rs"
+            );
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Judges what was built against what was planned.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_core::{
+    Error, Result,
+    built::BuiltModule,
+    config::Output,
+    did_you_mean,
+    dump::DumpedImage,
+    image::{self, Image},
+    join,
+    target::Target,
+};
+
+use crate::plan::modules::RequiredKernels;
+
+/// An artifact must hold the planned images, each once, and no other.
+pub(crate) fn images(module: &str, planned: &[Image], held: &[DumpedImage]) -> Result<()> {
+    let found: Vec<_> = held.iter().map(|held| held.image).collect();
+    if found == planned {
+        return Ok(());
+    }
+    let missing: Vec<_> = planned.iter().filter(|image| !found.contains(image)).collect();
+    let message = match missing.as_slice() {
+        [] => format!("`{module}` holds code that was not planned"),
+        _ => format!("`{module}` lacks {}", join(missing, " and ")),
+    };
+    Err(Error::check(message)
+        .note(format!("planned: {}", image::describe(planned.iter().copied())))
+        .note(format!("it holds: {}", image::describe(found)))
+        .hint("look for a flag, or a wrapper around nvcc, that changes the targets"))
+}
+
+/// Each required kernel must be in every image that serves each target.
+pub(crate) fn required(required: &RequiredKernels, modules: &[BuiltModule]) -> Result<()> {
+    let counts = |module: &&BuiltModule| required.group.is_none() || module.group == required.group;
+    let modules: Vec<_> = modules.iter().filter(counts).collect();
+    for kernel in &required.kernels {
+        let kernel = kernel.trim();
+        let lacks =
+            |target: &&Target| !modules.iter().any(|module| provides(module, kernel, **target));
+        let lacking: Vec<_> = required.targets.iter().filter(lacks).collect();
+        if lacking.is_empty() {
+            continue;
+        }
+        let known: BTreeSet<_> =
+            modules.iter().flat_map(|module| module.kernels()).flat_map(source_names).collect();
+        let hint = if known.is_empty() || known.contains(kernel) {
+            "check the `#if`s around it, or require it in a group for the archs that have it"
+                .to_owned()
+        } else {
+            did_you_mean(kernel, known.iter().map(String::as_str))
+        };
+        let message =
+            format!("the required kernel `{kernel}` is missing for {}", join(lacking, " "));
+        return Err(Error::check(message).hint(hint));
+    }
+    Ok(())
+}
+
+fn provides(module: &BuiltModule, kernel: &str, target: Target) -> bool {
+    let images = || module.held.iter();
+    let mut serving: Vec<_> =
+        images().filter(|held| held.image.arch.sm == target.arch.sm).collect();
+    if serving.is_empty() && module.gate.admits(target.arch.sm) {
+        serving.extend(images().filter(|held| held.image.suits(target.arch.sm)));
+    }
+    let names = |symbol: &String| {
+        symbol == kernel || source_names(symbol).iter().any(|name| name == kernel)
+    };
+    !serving.is_empty() && serving.iter().all(|held| held.kernels.iter().any(names))
+}
+
+/// What the source calls a symbol: `_ZN2ns4axpyIfEEvPT_` is `axpy` and `ns::axpy`.
+pub(crate) fn source_names(symbol: &str) -> Vec<String> {
+    let Some(rest) = symbol.strip_prefix("_Z") else { return vec![symbol.to_owned()] };
+    let is_nested = rest.starts_with('N');
+    let mut rest = rest.trim_start_matches('N');
+    let mut path = Vec::new();
+    while path.is_empty() || is_nested {
+        rest = rest.trim_start_matches('L');
+        let name = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        let length = rest[..rest.len() - name.len()].parse().ok();
+        let Some((part, after)) = length.and_then(|length| name.split_at_checked(length)) else {
+            break;
+        };
+        path.push(part);
+        rest = after;
+    }
+    match path.as_slice() {
+        [] => vec![symbol.to_owned()],
+        [name] => vec![(*name).to_owned()],
+        [.., name] => vec![(*name).to_owned(), path.join("::")],
+    }
+}
+
+/// The linker takes a symbol from the first object that has it and says nothing, so two
+/// sources that both define one would ship either's code. `listing` is that of `nm -APg`.
+pub(crate) fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Result<Vec<String>> {
+    let mut owners = BTreeMap::new();
+    for (file, rest) in listing.lines().filter_map(|line| line.rsplit_once(": ")) {
+        if let [symbol, "T", ..] = rest.split(' ').collect::<Vec<_>>()[..]
+            && let Some(first) = owners.insert(symbol, file)
+        {
+            let owns = |module: &&&BuiltModule| {
+                [first, file].iter().any(|name| module.artifact.ends_with(name))
+            };
+            return Err(Error::input(format!(
+                "two sources of the static library define `{symbol}`"
+            ))
+            .notes(modules.iter().filter(owns).map(|module| &module.source))
+            .hint(
+                "exclude one; to choose by the targets, use `Build::archs` and `Build::exclude`",
+            ));
+        }
+    }
+    Ok(owners.into_keys().map(str::to_owned).collect())
+}
+
+/// Fatbins and PTX exist only to hold kernels, so a crate's cannot all be empty.
+pub(crate) fn some_kernel(modules: &[BuiltModule]) -> Result<()> {
+    let embedded: Vec<_> =
+        modules.iter().filter(|module| module.output != Output::Static).collect();
+    if embedded.is_empty() || modules.iter().any(|module| !module.kernels().is_empty()) {
+        return Ok(());
+    }
+    Err(Error::check("the crate's sources compiled, and hold no kernel")
+        .notes(embedded.iter().map(|module| &module.source))
+        .hint("check the `#if`s around each `__global__` function"))
+}
+
+/// A warning if some of the module's targets got no kernel at all.
+pub(crate) fn empty_targets(module: &BuiltModule) -> Option<String> {
+    let empty = module.held.iter().filter(|held| held.kernels.is_empty());
+    let archs: BTreeSet<_> = empty.map(|held| held.image.arch).collect();
+    (!archs.is_empty()).then(|| format!("{} has no kernel for {}", module.source, join(archs, " ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A module whose images each hold the kernels that are named beside them.
+    fn module(output: Output, images: &[(&str, &[&str])]) -> BuiltModule {
+        let held = images.iter().map(|(arch, kernels)| DumpedImage {
+            image: Image::sass(arch.parse().unwrap()),
+            kernels: kernels.iter().map(ToString::to_string).collect(),
+            registers: 0,
+            stack: 0,
+        });
+        BuiltModule {
+            name: "a".into(),
+            source: "a.cu".into(),
+            linked_sources: Vec::new(),
+            group: None,
+            gate: gpu_core::gate::Gate::default(),
+            output,
+            artifact: "A.o".into(),
+            size: 1,
+            toolkit: "12.9".parse().unwrap(),
+            min_driver: "12.0".parse().unwrap(),
+            held: held.collect(),
+            clang_options: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn an_artifact_holds_the_planned_images_and_no_other() {
+        let held = module(Output::Fatbin, &[("80", &[]), ("90", &[])]).held;
+        let check = |archs: &[u32]| {
+            let planned = Vec::from_iter(
+                archs.iter().map(|sm| Image::sass(gpu_core::arch::Arch::plain(*sm))),
+            );
+            images("a", &planned, &held).map_err(|error| error.message)
+        };
+        assert_eq!(check(&[80, 90]), Ok(()));
+        assert_eq!(check(&[80, 86, 90]).unwrap_err(), "`a` lacks sm_86");
+        assert_eq!(check(&[80]).unwrap_err(), "`a` holds code that was not planned");
+    }
+
+    #[test]
+    fn a_required_kernel_is_in_every_target() {
+        let modules =
+            [module(Output::Fatbin, &[("80", &["_Z4axpyPf"]), ("90", &["_Z4axpyPf", "tma"])])];
+        let check = |kernel: &str| {
+            let targets = gpu_core::target::parse_fixed("80 90").unwrap();
+            required(
+                &RequiredKernels { kernels: vec![kernel.into()], group: None, targets },
+                &modules,
+            )
+        };
+        assert_eq!(check("axpy"), Ok(()));
+        assert_eq!(
+            check("tma").unwrap_err().message,
+            "the required kernel `tma` is missing for sm_80"
+        );
+        assert_eq!(check("axpi").unwrap_err().hint.unwrap(), "did you mean `axpy`?");
+    }
+
+    #[test]
+    fn only_a_static_library_may_have_no_kernel_at_all() {
+        let empty = |output| module(output, &[("80", &[])]);
+        assert!(some_kernel(&[empty(Output::Fatbin), empty(Output::Static)]).is_err());
+        assert!(some_kernel(&[empty(Output::Static)]).is_ok());
+        assert!(some_kernel(&[empty(Output::Ptx), module(Output::Ptx, &[("80", &["a"])])]).is_ok());
+    }
+
+    #[test]
+    fn two_objects_may_share_a_template_and_not_a_function() {
+        let listing =
+            "A.o: launch T 0 1\nA.o: _Z1fIiEvv W 0 1\nB.o: _Z1fIiEvv W 0 1\nB.o: launch U\n";
+        assert_eq!(distinct_symbols(listing, &[]).unwrap(), ["launch"]);
+        assert!(distinct_symbols(&listing.replace("launch U", "launch T 0 1"), &[]).is_err());
+    }
+
+    #[test]
+    fn mangled_kernels_go_by_their_source_names() {
+        assert_eq!(source_names("axpy"), ["axpy"]);
+        assert_eq!(source_names("_Z4axpy5Other"), ["axpy"]);
+        assert_eq!(source_names("_ZL4axpyPf"), ["axpy"]);
+        assert_eq!(source_names("_ZN2ns4axpyIfEEvPT_"), ["axpy", "ns::axpy"]);
+        assert_eq!(source_names("_Z99é"), ["_Z99é"]);
+    }
+}

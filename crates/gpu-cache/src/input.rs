@@ -1,0 +1,112 @@
+//! One thing that a result depends on, as it was when the result was made.
+
+use gpu_core::digest::Digest;
+use serde::{Deserialize, Serialize};
+
+/// Goes up whenever a stored result would mean something else to this code.
+const CACHE_FORMAT: &str = "2";
+
+/// A relative path starts at the package's folder.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    /// A value that the build worked out, by its name for people, such as "the toolkit".
+    Setting(String),
+    /// An environment variable that the compilers read.
+    Variable(String),
+    /// A file's content, or its absence.
+    File(String),
+    /// The names of the headers under a folder. A new one can shadow an old one.
+    HeadersUnder(String),
+    /// The names of the sources under a folder.
+    SourcesUnder(String),
+    /// The names directly in a folder that the host compiler searches by itself.
+    NamesIn(String),
+    /// Cargo has to watch it, but its effect is in another input.
+    WatchedVariable(String),
+    /// Cargo has to watch it, but its effect is in another input.
+    WatchedPath(String),
+}
+
+/// What cargo has to watch for an input.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Watch<'a> {
+    Path(&'a str),
+    Variable(&'a str),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Input {
+    pub subject: Subject,
+    /// `None` if it may have changed while it was in use, so that it never counts as current.
+    pub digest: Option<Digest>,
+    /// File metadata that, while it stays the same, spares reading the file again.
+    pub stamp: Option<String>,
+}
+
+impl Input {
+    pub fn new(subject: Subject, digest: Digest) -> Self {
+        Self { subject, digest: Some(digest), stamp: None }
+    }
+
+    pub fn setting(name: &str, value: impl AsRef<[u8]>) -> Self {
+        Self::new(Subject::Setting(name.to_owned()), Digest::of(value))
+    }
+
+    pub fn variable(name: &str) -> Self {
+        let value = gpu_host::env::text(name).unwrap_or_default();
+        Self::new(Subject::Variable(name.to_owned()), Digest::of(value))
+    }
+
+    pub fn watched(subject: Subject) -> Self {
+        Self::new(subject, Digest::of(""))
+    }
+
+    /// `None` where cargo cannot help. It would read all of a system folder at every build.
+    pub fn watch(&self) -> Option<Watch<'_>> {
+        match &self.subject {
+            Subject::Setting(_) | Subject::NamesIn(_) => None,
+            Subject::Variable(name) | Subject::WatchedVariable(name) => Some(Watch::Variable(name)),
+            Subject::File(path)
+            | Subject::HeadersUnder(path)
+            | Subject::SourcesUnder(path)
+            | Subject::WatchedPath(path) => Some(Watch::Path(path)),
+        }
+    }
+
+    /// What to tell people when it is no longer as it was.
+    pub fn describe_change(&self) -> String {
+        let folder = |path: &str| if path.is_empty() { "." } else { path }.to_owned();
+        match &self.subject {
+            Subject::HeadersUnder(path) | Subject::NamesIn(path) => {
+                format!("a header came or went under {}", folder(path))
+            }
+            Subject::SourcesUnder(path) => format!("a source came or went under {}", folder(path)),
+            Subject::Setting(name)
+            | Subject::Variable(name)
+            | Subject::File(name)
+            | Subject::WatchedVariable(name)
+            | Subject::WatchedPath(name) => format!("{name} changed"),
+        }
+    }
+}
+
+/// The name under which the cache keeps the result of these inputs.
+pub fn key(inputs: &[Input]) -> Digest {
+    let parts = inputs.iter().map(|input| format!("{:?} {:?}", input.subject, input.digest));
+    Digest::of_all(parts.chain([CACHE_FORMAT, env!("CARGO_PKG_VERSION")].map(str::to_owned)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_key_follows_each_name_and_value_and_not_the_stamp() {
+        let toolkit = Input::setting("the toolkit", "12.9");
+        let key_of = |input: &Input| key(std::slice::from_ref(input));
+        assert_ne!(key_of(&toolkit), key_of(&Input::setting("the toolkit", "13.1")));
+        assert_ne!(key_of(&toolkit), key_of(&Input::setting("a flag", "12.9")));
+        assert_eq!(key_of(&toolkit), key_of(&Input { stamp: Some("1".into()), ..toolkit.clone() }));
+    }
+}

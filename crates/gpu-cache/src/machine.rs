@@ -1,0 +1,80 @@
+//! The inputs that come from the machine and the lock. The build script and the command each list
+//! them here, so the two cannot disagree.
+
+use std::path::Path;
+
+use gpu_core::{join, selection::TargetOrigin, vars};
+use gpu_host::{
+    compiler_behaviour::CompilerBehaviour,
+    setup::{self, Setup},
+};
+
+use crate::input::{Input, Subject};
+
+#[derive(Debug)]
+pub struct MachineInputs {
+    /// Decides what every job makes.
+    pub toolkit: Input,
+    /// Decide what a source compiles to, even when its preprocessed text is the same.
+    pub compiling: Vec<Input>,
+    /// Decide only what the preprocessor reads.
+    pub preprocessing: Vec<Input>,
+    /// Decide which jobs there are, and their flags.
+    planning: Vec<Input>,
+    /// Where the host compiler looks for headers by itself.
+    pub compilers_folders: Vec<String>,
+}
+
+impl MachineInputs {
+    pub fn of(setup: &Setup) -> Self {
+        let behaviour = CompilerBehaviour::of(&setup.host_compiler);
+        let mut compiling = vec![Input::setting("the host compiler", behaviour.digest.as_str())];
+        compiling.extend(vars::HOST_COMPILER_INPUTS.map(Input::variable));
+        let mut preprocessing = vec![Input::setting("the environment", setup.environment.name())];
+        preprocessing.extend(vars::INCLUDE_PATHS.map(Input::variable));
+        Self {
+            toolkit: Input::setting("the toolkit", &setup.toolkit.facts.identity),
+            compiling,
+            preprocessing,
+            planning: planning_inputs(setup),
+            compilers_folders: behaviour.header_folders,
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Input> {
+        [&self.toolkit]
+            .into_iter()
+            .chain(&self.planning)
+            .chain(&self.compiling)
+            .chain(&self.preprocessing)
+    }
+}
+
+fn planning_inputs(setup: &Setup) -> Vec<Input> {
+    let mut inputs = vec![
+        Input::setting("gpu.lock", join(&setup.lock, "")),
+        Input::setting("the target list", join(&setup.selection.targets, " ")),
+        Input::setting("the need for line numbers", setup.has_lineinfo.to_string()),
+        Input::variable(vars::PREPEND_FLAGS),
+        Input::variable(vars::APPEND_FLAGS),
+    ];
+
+    let mut variables =
+        [&vars::TARGET_LISTS[..], &vars::HOST_COMPILERS, &[vars::LINEINFO]].concat();
+    if setup.locked.is_none() || setup::is_unlocked() {
+        variables.extend(vars::TOOLKIT_ROOTS);
+    }
+    if setup.selection.is_local || !matches!(setup.selection.origin, TargetOrigin::Named(_)) {
+        variables.push("CUDA_VISIBLE_DEVICES");
+    }
+    let variable = |name: &str| Input::watched(Subject::WatchedVariable(name.to_owned()));
+    inputs.extend(variables.into_iter().map(variable));
+
+    // Cargo also runs the script again if one of these is gone, as when the store was deleted.
+    let path =
+        |path: &Path| Input::watched(Subject::WatchedPath(path.to_string_lossy().into_owned()));
+    inputs.push(path(&setup.toolkit.program("nvcc")));
+    inputs.push(path(&setup.host_compiler.path));
+    inputs.push(path(&setup.environment.anchor()));
+    inputs
+}

@@ -1,0 +1,240 @@
+//! Remembers what each step made from which inputs.
+//!
+//! Which headers a source includes is known only after compiling it. So a source's entry holds
+//! several attempts, each with the files that it read, and the one whose files match is the hit.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use gpu_core::{Result, digest::Digest, dump::DumpedImage};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    disk,
+    input::{self, Input, Subject},
+    observer::Observer,
+    preprocessed::Preprocessed,
+    shadowing::{self, SearchPath},
+    stillness::Stillness,
+    storage::Storage,
+};
+
+/// Enough to move among a few branches and sets of defines.
+const MOST_ATTEMPTS: usize = 12;
+
+const LOST: &str = "the cache lost it";
+
+/// What a step made.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Product {
+    /// Names the blob. `None` for a step that only reads an artifact.
+    pub content: Option<Digest>,
+    pub diagnostics: String,
+    /// What cuobjdump found, for a step that runs it.
+    pub images: Vec<DumpedImage>,
+}
+
+/// One compile of a source.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The key of [`SourceJob::preprocessing`].
+    preprocessing: Digest,
+    package_inputs: Vec<Input>,
+    /// Names a blob with the inputs outside the package, which most sources have in common.
+    outside_inputs: Digest,
+    code: Digest,
+    pub product: Product,
+}
+
+/// A source to compile, and all that is known to decide the result before it is read.
+pub struct SourceJob {
+    pub inputs: Vec<Input>,
+    /// The inputs that reach the result only through the preprocessed text.
+    pub preprocessing: Vec<Input>,
+    pub search_path: SearchPath,
+    /// Whether the same tokens give the same result, wherever their lines are.
+    pub depends_on_tokens_only: bool,
+}
+
+/// A source that has been through the preprocessor, and no further.
+pub struct Preview<State> {
+    pub text: Preprocessed,
+    pub diagnostics: String,
+    /// What lets the compiler go on from here.
+    pub state: State,
+}
+
+pub trait SourceCompiler {
+    type State;
+
+    fn preprocess(&self) -> Result<Preview<Self::State>>;
+
+    /// `why` is the reason against the latest attempt, if there was one.
+    fn compile(
+        &self,
+        preview: Option<Preview<Self::State>>,
+        why: Option<String>,
+    ) -> Result<(Product, Preprocessed)>;
+}
+
+/// How sure the memo has to be of a blob before it calls that a hit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BlobCheck {
+    Exists,
+    HasItsDigest,
+}
+
+/// The inputs outside the package. They are judged once, since most sources share one list.
+#[derive(Default)]
+struct OutsideList {
+    inputs: Vec<Input>,
+    change: Option<String>,
+}
+
+pub struct Memo<'a> {
+    pub storage: &'a Storage,
+    observer: &'a Observer,
+    blob_check: BlobCheck,
+    outside_lists: Mutex<HashMap<Digest, Option<Arc<OutsideList>>>>,
+}
+
+impl<'a> Memo<'a> {
+    pub fn new(storage: &'a Storage, observer: &'a Observer, blob_check: BlobCheck) -> Self {
+        Self { storage, observer, blob_check, outside_lists: Mutex::default() }
+    }
+
+    /// The product of a step that reads nothing but `inputs`.
+    pub fn product(&self, inputs: &[Input]) -> Option<Product> {
+        self.storage.entry(&input::key(inputs)).filter(|product| self.has(product))
+    }
+
+    pub fn put_product(&self, inputs: &[Input], product: &Product) -> Result<()> {
+        self.storage.put_entry(&input::key(inputs), product)
+    }
+
+    /// An attempt whose every input is as it was.
+    pub fn current_attempt(&self, job: &SourceJob) -> Option<Attempt> {
+        self.attempts(job).into_iter().find(|attempt| self.why_stale(job, attempt).is_none())
+    }
+
+    /// Makes a new attempt. It stops after the preprocessor if an earlier one had the same code.
+    pub fn compile(&self, job: &SourceJob, compiler: &impl SourceCompiler) -> Result<Attempt> {
+        let attempts = self.attempts(job);
+        let stillness = Stillness::from_now();
+        let may_stop_early = job.depends_on_tokens_only && !attempts.is_empty();
+        let preview = if may_stop_early { Some(compiler.preprocess()?) } else { None };
+        if let Some(preview) = &preview
+            && let Some(same) = attempts.iter().find(|attempt| self.has_same_code(attempt, preview))
+        {
+            return self.record(job, &preview.text, same.product.clone(), stillness);
+        }
+        let why = attempts.first().and_then(|latest| self.why_stale(job, latest));
+        let (product, text) = compiler.compile(preview, why)?;
+        self.record(job, &text, product, stillness)
+    }
+
+    /// Every input of these attempts, for the receipt. `None` if the cache has lost some.
+    pub fn inputs_of(&self, attempts: &[Attempt]) -> Option<Vec<Input>> {
+        let lists: BTreeSet<_> = attempts.iter().map(|attempt| &attempt.outside_inputs).collect();
+        let lists: Vec<_> =
+            lists.into_iter().map(|list| self.outside_list(list)).collect::<Option<_>>()?;
+        let in_package = attempts.iter().flat_map(|attempt| &attempt.package_inputs);
+        let all: BTreeSet<_> =
+            in_package.chain(lists.iter().flat_map(|list| &list.inputs)).collect();
+        Some(all.into_iter().map(|input| self.observer.restamped(input)).collect())
+    }
+
+    fn attempts(&self, job: &SourceJob) -> Vec<Attempt> {
+        self.storage.entry(&input::key(&job.inputs)).unwrap_or_default()
+    }
+
+    fn why_stale(&self, job: &SourceJob, attempt: &Attempt) -> Option<String> {
+        if attempt.preprocessing != input::key(&job.preprocessing) {
+            return Some("the defines, include folders or target list changed".to_owned());
+        }
+        if let Some(changed) = self.observer.first_changed(&attempt.package_inputs) {
+            return Some(changed.describe_change());
+        }
+        match self.outside_list(&attempt.outside_inputs) {
+            Some(list) if self.has(&attempt.product) => list.change.clone(),
+            _ => Some(LOST.to_owned()),
+        }
+    }
+
+    /// Whether the attempt's product is right for this text, although an input changed.
+    fn has_same_code<State>(&self, attempt: &Attempt, preview: &Preview<State>) -> bool {
+        let warnings = &attempt.product.diagnostics;
+        // A new `#warning` leaves the code as it was.
+        let has_no_new_warning = preview.diagnostics.lines().all(|line| warnings.contains(line));
+        // A warning names a line, which may have moved if its file changed.
+        let is_named = |input: &&Input| matches!(&input.subject, Subject::File(path) if warnings.contains(path));
+        let outside = self.outside_list(&attempt.outside_inputs).unwrap_or_default();
+        let mut named = attempt.package_inputs.iter().chain(&outside.inputs).filter(is_named);
+        attempt.code == preview.text.code
+            && has_no_new_warning
+            && named.all(|input| self.observer.is_current(input))
+            && self.has(&attempt.product)
+    }
+
+    /// Keeps the attempt, unless something that it depends on may have changed under the compiler.
+    fn record(
+        &self,
+        job: &SourceJob,
+        text: &Preprocessed,
+        product: Product,
+        mut stillness: Stillness,
+    ) -> Result<Attempt> {
+        let mut subjects = shadowing::subjects(self.observer.root(), text, &job.search_path);
+        subjects.extend(text.files.keys().cloned().map(Subject::File));
+        let inputs = subjects
+            .into_iter()
+            .map(|subject| self.observer.observe_after_use(subject, &mut stillness));
+        let (outside, package_inputs): (Vec<_>, Vec<_>) = inputs.partition(is_outside_package);
+        let was_still = outside.iter().chain(&package_inputs).all(|input| input.digest.is_some());
+
+        let outside_inputs = self.storage.put_blob(disk::to_json(&outside)?.as_bytes())?;
+        self.outside_lists().insert(outside_inputs.clone(), Some(self.judged(outside)));
+        let preprocessing = input::key(&job.preprocessing);
+        let attempt = Attempt {
+            preprocessing,
+            package_inputs,
+            outside_inputs,
+            code: text.code.clone(),
+            product,
+        };
+        if was_still {
+            let mut attempts = self.attempts(job);
+            attempts.insert(0, attempt.clone());
+            attempts.truncate(MOST_ATTEMPTS);
+            self.storage.put_entry(&input::key(&job.inputs), &attempts)?;
+        }
+        Ok(attempt)
+    }
+
+    fn has(&self, product: &Product) -> bool {
+        product.content.as_ref().is_none_or(|digest| match self.blob_check {
+            BlobCheck::Exists => self.storage.has_blob(digest),
+            BlobCheck::HasItsDigest => self.storage.blob(digest).is_some(),
+        })
+    }
+
+    fn outside_list(&self, digest: &Digest) -> Option<Arc<OutsideList>> {
+        let read = || Some(self.judged(serde_json::from_slice(&self.storage.blob(digest)?).ok()?));
+        self.outside_lists().entry(digest.clone()).or_insert_with(read).clone()
+    }
+
+    fn judged(&self, inputs: Vec<Input>) -> Arc<OutsideList> {
+        let change = self.observer.first_changed(&inputs).map(Input::describe_change);
+        Arc::new(OutsideList { inputs, change })
+    }
+
+    fn outside_lists(&self) -> MutexGuard<'_, HashMap<Digest, Option<Arc<OutsideList>>>> {
+        self.outside_lists.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn is_outside_package(input: &Input) -> bool {
+    matches!(&input.subject, Subject::File(path) | Subject::NamesIn(path) if path.starts_with('/'))
+}

@@ -1,0 +1,153 @@
+//! Reads the preprocessor's output: which files went into it, and what code it holds.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use gpu_core::digest::Digest;
+
+use crate::hashing;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HeaderKind {
+    User,
+    /// It belongs to the compiler, the toolkit or a folder that is searched with `-isystem`.
+    System,
+}
+
+/// What the passes of one compile came to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Preprocessed {
+    /// Every file that was included, as the preprocessor spelled it.
+    pub files: BTreeMap<String, HeaderKind>,
+    /// Whether it has the assembler read a file, which no line marker names.
+    pub has_incbin: bool,
+    /// Equal for two texts that compile to the same code, wherever their lines are.
+    pub code: Digest,
+}
+
+/// After `__builtin_`: with these, a token's position reaches the compiled code.
+const POSITIONAL: [&str; 4] = ["LINE", "COLUMN", "FILE", "source_location"];
+
+impl Preprocessed {
+    pub fn read(passes: &[Vec<u8>]) -> Self {
+        let mut files = BTreeMap::new();
+        let codes: Vec<_> = passes.iter().map(|pass| read_pass(pass, &mut files)).collect();
+        let has_incbin = codes.iter().any(|code| {
+            let code = String::from_utf8_lossy(code);
+            code.match_indices('.').any(|(at, _)| code[at..].starts_with(".incbin"))
+        });
+        let codes: Vec<_> = codes.iter().map(|code| hashing::digest(code)).collect();
+        Self { files, has_incbin, code: Digest::of_all(codes.iter().map(Digest::as_str)) }
+    }
+}
+
+/// The files that a source asks about with `__has_include`, which leaves no trace if they are absent.
+pub fn probed_names(source: &str) -> impl Iterator<Item = &str> {
+    let arguments = source
+        .match_indices('(')
+        .filter(|(at, _)| source[..*at].trim_ascii_end().ends_with("__has_include"));
+    arguments.filter_map(|(at, _)| {
+        source[at + 1..].trim_ascii_start().strip_prefix(['"', '<'])?.split(['"', '>']).next()
+    })
+}
+
+/// The text without its layout, unless the code can see that.
+///
+/// It searches for single characters: those searches come optimised with the standard library,
+/// where one for a string would be compiled along with the build script.
+fn read_pass<'a>(bytes: &'a [u8], files: &mut BTreeMap<String, HeaderKind>) -> Cow<'a, [u8]> {
+    let text = String::from_utf8_lossy(bytes);
+    let mut code = String::with_capacity(text.len());
+    for line in text.split('\n').map(str::trim_ascii).filter(|line| !line.is_empty()) {
+        match marker(line) {
+            Some((name, flags)) if flags.starts_with(" 1") && !name.starts_with('<') => {
+                let kind = if flags.contains('3') { HeaderKind::System } else { HeaderKind::User };
+                files.insert(unescape(name), kind);
+            }
+            Some(_) => {}
+            None => {
+                code.push_str(line);
+                code.push('\n');
+            }
+        }
+    }
+    let mut builtins =
+        code.match_indices('b').filter_map(|(at, _)| code[at..].strip_prefix("builtin_"));
+    let is_positional = builtins.any(|name| POSITIONAL.iter().any(|start| name.starts_with(start)));
+    // Inside a raw string, blank lines and indentation are content.
+    let is_not_utf8 = matches!(text, Cow::Owned(_));
+    if is_not_utf8 || is_positional || has_raw_string(&code) {
+        bytes.into()
+    } else {
+        code.into_bytes().into()
+    }
+}
+
+/// Splits `# 12 "file" 1 3` into the name and the flags. Flag 1 says that the file is
+/// entered, and 3 that it is a system header.
+fn marker(line: &str) -> Option<(&str, &str)> {
+    let (number, rest) = line.strip_prefix("# ")?.split_once('"')?;
+    number.trim_ascii().parse::<u64>().ok().and(rest.rsplit_once('"'))
+}
+
+fn has_raw_string(code: &str) -> bool {
+    code.match_indices('"').filter_map(|(at, _)| code[..at].strip_suffix('R')).any(|before| {
+        let word = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
+        matches!(word, Some("" | "L" | "u" | "U" | "u8"))
+    })
+}
+
+/// gcc puts a backslash before `"` and `\`; clang also writes other bytes in octal.
+fn unescape(name: &str) -> String {
+    let mut bytes = Vec::new();
+    let mut rest = name.as_bytes();
+    loop {
+        let (byte, after) = match rest {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..] => {
+                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), after)
+            }
+            [b'\\', b'n', after @ ..] => (b'\n', after),
+            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
+            [] => return String::from_utf8_lossy(&bytes).into_owned(),
+        };
+        bytes.push(byte);
+        rest = after;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Preprocessed {
+        Preprocessed::read(&[text.into()])
+    }
+
+    #[test]
+    fn lists_the_files_that_were_entered() {
+        let text = "# 0 \"a.cu\"\n# 1 \"<built-in>\" 1\n# 1 \"in \\\"q\\\".h\" 1\n\
+                    # 9 \"renamed\"\n# 1 \"/s/\\303\\251.h\" 1 3 4\n# 2 \"a.cu\" 2\n";
+        assert_eq!(
+            Vec::from_iter(read(text).files),
+            [("/s/é.h".into(), HeaderKind::System), ("in \"q\".h".into(), HeaderKind::User)]
+        );
+    }
+
+    #[test]
+    fn moved_lines_are_the_same_code_and_other_tokens_are_not() {
+        let code = read("# 1 \"a.cu\"\nint x = 1;\nputs(\"ERROR\");\n").code;
+        assert_eq!(code, read("# 7 \"a.cu\"\n\n  int x = 1; \n\nputs(\"ERROR\");\n").code);
+        assert_ne!(code, read("# 1 \"a.cu\"\nint x = 2;\nputs(\"ERROR\");\n").code);
+    }
+
+    #[test]
+    fn lines_count_where_the_code_can_see_them() {
+        for line in ["int x = __builtin_LINE();", "auto s = u8R\"(a"] {
+            assert_ne!(
+                read(&format!("{line}\nb)\";")).code,
+                read(&format!("\n{line}\n\nb)\";")).code
+            );
+        }
+        let latin = |byte: u8| Preprocessed::read(&[vec![b'"', byte, b'"']]).code;
+        assert_ne!(latin(0xe8), latin(0xe9));
+    }
+}

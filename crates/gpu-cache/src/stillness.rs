@@ -1,0 +1,99 @@
+//! Shows from change times that a path stayed as it is while a compiler ran.
+//!
+//! Nothing can set a change time back, and writing, linking and renaming all set it.
+
+use std::{
+    collections::HashMap,
+    fs::Metadata,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use gpu_host::files;
+
+/// Change times come from a clock that moves in steps of up to 10 ms.
+const CLOCK_STEP: Duration = Duration::from_millis(11);
+
+pub(crate) struct Stillness {
+    start: SystemTime,
+    /// Whether each folder that was looked at is still the same folder.
+    folders: HashMap<PathBuf, bool>,
+}
+
+impl Stillness {
+    /// Call it before starting the compiler. It returns once any later change will show.
+    pub(crate) fn from_now() -> Self {
+        let start = SystemTime::now();
+        std::thread::sleep(CLOCK_STEP);
+        Self { start, folders: HashMap::new() }
+    }
+
+    /// Whether the file has had the same content all along, or has been absent all along.
+    pub(crate) fn of_content(&mut self, path: &Path) -> bool {
+        let is_unwritten = path.metadata().map_or(true, |metadata| !self.is_changed(&metadata));
+        let real = path.canonicalize().ok().filter(|real| real != path);
+        is_unwritten && self.of_name(path) && real.is_none_or(|real| self.of_name(&real))
+    }
+
+    /// Whether the path has named the same file or folder all along, or nothing all along.
+    pub(crate) fn of_name(&mut self, path: &Path) -> bool {
+        let Some(folder) = path.parent() else { return true };
+        if !self.folders.contains_key(folder) {
+            let is_still = self.of_name(folder);
+            self.folders.insert(folder.to_owned(), is_still);
+        }
+        // An entry comes, goes or is replaced only if its folder changes, and a new entry is new itself.
+        let has_folder_changed = folder.metadata().is_ok_and(|metadata| self.is_changed(&metadata));
+        let may_be_another =
+            || path.symlink_metadata().map_or(true, |metadata| self.is_changed(&metadata));
+        self.folders[folder]
+            && !(has_folder_changed && path.file_name().is_some() && may_be_another())
+    }
+
+    /// A time in the future is from a server with another clock, and says nothing.
+    fn is_changed(&self, metadata: &Metadata) -> bool {
+        (self.start..=SystemTime::now()).contains(&files::change_time(metadata))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// Whether `path` counts as still when `change` happens during the compile.
+    fn is_still(path: &str, change: impl FnOnce(&Path) -> std::io::Result<()>) -> bool {
+        let folder = tempfile::tempdir().unwrap();
+        let root = &folder.path().join("outer/package");
+        for file in ["inc/v.h", "other/v.h"] {
+            files::write_atomically(&root.join(file), b"1").unwrap();
+        }
+        files::link(&root.join("current"), "inc".as_ref()).unwrap();
+        let mut stillness = Stillness::from_now();
+        change(root).unwrap();
+        stillness.of_content(&root.join(path))
+    }
+
+    #[test]
+    fn a_neighbours_change_leaves_a_file_still() {
+        assert!(is_still("inc/v.h", |root| fs::write(root.join("inc/.v.h.swp"), "")));
+        assert!(is_still("current/v.h", |root| fs::write(root.join("log"), "")));
+        assert!(is_still("inc/absent.h", |root| fs::write(root.join("other/v.h"), "2")));
+    }
+
+    #[test]
+    fn each_way_to_replace_a_file_is_seen() {
+        assert!(!is_still("inc/v.h", |root| fs::write(root.join("inc/v.h"), "1")));
+        assert!(!is_still("inc/v.h", |root| fs::remove_file(root.join("inc/v.h"))));
+        assert!(!is_still("inc/v.h", |root| fs::remove_dir_all(root.join("inc"))));
+        assert!(!is_still("current/v.h", |root| files::link(
+            &root.join("current"),
+            "other".as_ref()
+        )));
+        assert!(!is_still("current/v.h", |root| {
+            fs::rename(root.join("inc"), root.join("old"))?;
+            fs::rename(root.join("other"), root.join("inc"))
+        }));
+    }
+}

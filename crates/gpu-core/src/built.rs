@@ -1,0 +1,80 @@
+//! What a kernel crate's build script made.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::Output, dump::DumpedImage, gate::Gate, image::Shipped, join, version::Version,
+};
+
+/// A static library defines a symbol with this in front for each of its functions. The linker takes
+/// a function from the first library that has it and says nothing, but it reports these.
+pub const FUNCTION_MARK: &str = "two_kernel_crates_define.";
+
+/// Under `OUT_DIR`: a link to the environment's libraries.
+pub const LIBRARY_FOLDER: &str = ".gpu-libraries";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BuildOutcome {
+    Built(Box<BuiltKernels>),
+    /// The crate was built without kernels, for this reason.
+    NoKernels(String),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BuiltKernels {
+    pub modules: Vec<BuiltModule>,
+    pub skipped: Vec<SkippedGroup>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BuiltModule {
+    pub name: String,
+    pub source: String,
+    /// With `rdc`, the other sources whose device code is linked with that one's.
+    pub linked_sources: Vec<String>,
+    pub group: Option<String>,
+    pub gate: Gate,
+    pub output: Output,
+    pub artifact: PathBuf,
+    pub size: u64,
+    pub toolkit: Version,
+    /// No image loads on a driver older than this, whatever it is.
+    pub min_driver: Version,
+    pub held: Vec<DumpedImage>,
+    /// For an editor, relative to the package.
+    pub clang_options: Vec<String>,
+}
+
+impl BuiltModule {
+    /// The symbols of the kernels in any of its images.
+    pub fn kernels(&self) -> BTreeSet<&str> {
+        self.held.iter().flat_map(|held| &held.kernels).map(String::as_str).collect()
+    }
+
+    pub fn shipped(&self) -> impl Iterator<Item = Shipped> {
+        let shipped = self.held.iter().map(|held| Shipped::by(self.toolkit, held.image));
+        shipped.map(|it| Shipped { driver: it.driver.max(self.min_driver), ..it })
+    }
+}
+
+/// A group that this build leaves out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SkippedGroup {
+    pub name: String,
+    pub gate: Gate,
+    /// The cargo features that it needs and that are off. If none, no target suited it.
+    pub missing_features: Vec<String>,
+}
+
+impl SkippedGroup {
+    pub fn reason(&self) -> String {
+        match self.missing_features.as_slice() {
+            [] => format!("it needs {}, and no target is", self.gate),
+            features => format!("it needs the feature {}", join(features, " and ")),
+        }
+    }
+}

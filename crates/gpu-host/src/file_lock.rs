@@ -1,0 +1,62 @@
+//! Locks on files, which end with the process however that ends.
+
+use std::{fs::File, io, path::Path};
+
+/// An open file that can be locked. Dropping it releases the lock.
+#[derive(Debug)]
+pub struct FileLock(File);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Shared,
+    Exclusive,
+}
+
+#[derive(Clone, Copy)]
+enum IfTaken {
+    Wait,
+    GiveUp,
+}
+
+impl FileLock {
+    /// Creates the file and its folder if need be, and takes no lock yet.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+        Ok(Self(fs_err::OpenOptions::new().create(true).append(true).open(path)?.into()))
+    }
+
+    /// Calls `waiting` if another process has to let go first.
+    pub fn take(&self, access: Access, waiting: impl FnOnce()) -> io::Result<()> {
+        if !self.try_take(access)? {
+            waiting();
+            flock(&self.0, access, IfTaken::Wait)?;
+        }
+        Ok(())
+    }
+
+    /// Whether it got the lock.
+    pub fn try_take(&self, access: Access) -> io::Result<bool> {
+        match flock(&self.0, access, IfTaken::GiveUp) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+}
+
+// `File::lock` would raise the Rust version that every kernel crate needs.
+#[cfg(unix)]
+fn flock(file: &File, access: Access, if_taken: IfTaken) -> io::Result<()> {
+    use rustix::fs::FlockOperation;
+    let operation = match (access, if_taken) {
+        (Access::Shared, IfTaken::Wait) => FlockOperation::LockShared,
+        (Access::Shared, IfTaken::GiveUp) => FlockOperation::NonBlockingLockShared,
+        (Access::Exclusive, IfTaken::Wait) => FlockOperation::LockExclusive,
+        (Access::Exclusive, IfTaken::GiveUp) => FlockOperation::NonBlockingLockExclusive,
+    };
+    Ok(rustix::fs::flock(file, operation)?)
+}
+
+#[cfg(not(unix))]
+fn flock(_: &File, _: Access, _: IfTaken) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
