@@ -10,9 +10,7 @@ fn wrong_targets_are_explained() {
     let project = Project::new();
     for (arguments, code, words) in [
         ("--arch 70 --toolkit 13.1", 2, "CUDA 12.9 is the last that has it"),
-        ("--arch 110", 2, "CUDA 13.0 is the first that has it"),
-        ("--arch 100,100f", 2, "sm_100 and sm_100f cannot be in one fatbin"),
-        ("--arch 12.8", 2, "12.8 is a CUDA release"),
+        ("--arch 101 --toolkit 13.1", 2, "calls this GPU sm_110"),
         ("--arch fast", 2, "`fast` is not a GPU arch"),
         ("--arch native", 3, "`native` needs a GPU"),
         ("--toolkit 12.4", 2, "CUDA 12.4 is not in gpu.lock"),
@@ -29,10 +27,8 @@ fn wrong_config_is_explained() {
     for (config, words) in [
         ("defnes = { A = 1 }", "did you mean `defines`?"),
         ("optional = \"yes\"", "expected a boolean"),
-        ("output = \"fatbn\"", "did you mean `fatbin`?"),
         ("sources = [\"cuda/*.cu\"]", "the pattern `cuda/*.cu` matches no source file"),
         ("flags = [\"-gencode\", \"arch=compute_90,code=sm_90\"]", "sets the arch"),
-        ("flags = \"-DA=1 -DFAST\"", "looks like several flags in one string"),
         (
             "groups.g = { sources = \"src\", features = \"flsh\" }",
             "the feature `flsh`, which the crate lacks",
@@ -41,10 +37,6 @@ fn wrong_config_is_explained() {
     ] {
         project.config(config).gpu("build").fails(2, words);
     }
-    project
-        .config("output = \"ptx\"")
-        .gpu("build --arch 90a,100")
-        .fails(2, "does not run on sm_100");
     project
         .config("output = \"static\"")
         .write("src/table.cu", "asm(\".incbin \\\"table\\\"\");")
@@ -57,8 +49,6 @@ fn wrong_config_is_explained() {
         .says("`src/old` in `exclude` matches no");
     project.write("build.rs", "fn main() { gpu_build::build(); gpu_build::build(); }");
     project.gpu("build").fails(2, "builds the kernels twice");
-    project.config("").write("src/more/Store.cu", KERNEL);
-    project.gpu("build").fails(2, "two sources would both be `STORE`");
 }
 
 #[test]

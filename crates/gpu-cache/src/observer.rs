@@ -50,7 +50,7 @@ impl Observer {
         input.digest.is_some() && self.remembered(input).digest == input.digest
     }
 
-    pub(crate) fn first_changed<'a>(&self, inputs: &'a [Input]) -> Option<&'a Input> {
+    pub fn first_changed<'a>(&self, inputs: &'a [Input]) -> Option<&'a Input> {
         inputs.iter().find(|input| !self.is_current(input))
     }
 

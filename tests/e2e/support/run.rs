@@ -30,6 +30,7 @@ impl Run {
         let own = [
             vars::TOOLKIT,
             vars::UNLOCKED,
+            vars::KERNELS,
             vars::REQUIRE,
             vars::LINEINFO,
             vars::PREPEND_FLAGS,

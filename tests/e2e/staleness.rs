@@ -1,0 +1,156 @@
+//! Ways for a kernel to go stale behind the cache's back, none of which may last.
+
+#[path = "../../crates/gpu-cache/tests/random_edits/steps.rs"]
+mod steps;
+
+use std::{fs, path::PathBuf};
+
+use gpu_core::vars;
+
+use self::steps::{COMPILERS_FOLDERS, PREPARATION, UserStep, UserSteps};
+use crate::support::{Project, Run, script, tools, write};
+
+/// A host compiler with these flags. Once it has read the source, it runs the file `pending`.
+fn compiler(project: &Project, flags: &str) -> PathBuf {
+    let (real, pending) = (tools::locked_compiler(), project.beside("pending"));
+    let body = format!(
+        "{real:?} {flags} \"$@\" || exit\n\
+         [[ $* == *store.cu* && -e {pending:?} ]] && {{ sh {pending:?}; rm {pending:?}; }}\ntrue"
+    );
+    script(&project.beside("bin/g++"), &body)
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_header_that_comes_or_goes_during_the_compile_is_seen_by_the_next_build() {
+    let project = Project::new();
+    let compiler = compiler(&project, "");
+    let cargo = || project.cargo("build").env("NVCC_CCBIN", &compiler);
+
+    write(&project.beside("pending"), "echo '#define VALUE 2002' > src/value.h");
+    cargo().ok();
+    project.assert_stores(1001);
+    cargo().ok();
+    project.assert_stores(2002);
+
+    project.write("src/value.h", "#define VALUE 3003");
+    write(&project.beside("pending"), "rm src/value.h");
+    cargo().ok();
+    project.assert_stores(3003);
+    project.clean();
+    cargo().ok();
+    project.assert_stores(1001);
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_compiler_script_is_an_input_and_so_are_the_folders_that_it_searches() {
+    let project = Project::new();
+    let stores = |compiler: &PathBuf, value| {
+        project.cargo("build").env("NVCC_CCBIN", compiler).ok();
+        project.assert_stores(value);
+    };
+    stores(&compiler(&project, "-DVALUE=11"), 11);
+    stores(&compiler(&project, "-DVALUE=12"), 12);
+
+    let own = project.beside("own");
+    fs::create_dir(&own).unwrap();
+    let compiler = compiler(&project, &format!("-idirafter {own:?}"));
+    project.write(
+        "include/value.h",
+        "#if __has_include(<x.h>)\n#define VALUE 14\n#else\n#define VALUE 13\n#endif",
+    );
+    stores(&compiler, 13);
+    write(&own.join("x.h"), "");
+    stores(&compiler, 14);
+}
+
+fn artifact(run: Run) -> Vec<u8> {
+    fs::read(run.report()["modules"][0]["artifact"].as_str().unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn forwarded_flags_and_a_file_of_options_act_as_on_nvccs_command_line() {
+    let project = Project::new();
+    let plain = |flags: &str| {
+        let nvcc = project.run(tools::program("nvcc")).arg("-ccbin").arg(tools::locked_compiler());
+        let targets =
+            "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80";
+        nvcc.line("-fatbin -Iinclude src/store.cu -o ../plain.fatbin")
+            .line(targets)
+            .line(flags)
+            .ok();
+        fs::read(project.beside("plain.fatbin")).unwrap()
+    };
+    let unoptimised = plain("-Xptxas '-v -O0'");
+    assert!(unoptimised != plain("-Xptxas -v"));
+    assert!(
+        artifact(project.gpu("build").env(vars::APPEND_FLAGS, "-Xptxas '-v -O0'")) == unoptimised
+    );
+    project.config(r#"flags = ["-Xptxas", "-v -O0", "-Xcompiler", "-O2 -Wall"]"#);
+    assert!(artifact(project.gpu("build")) == unoptimised);
+
+    project.config("flags = \"-Xptxas=--options-file,F\"");
+    for options in ["-O0", "-O3"] {
+        project.write("F", options).cargo("build").ok().says("the cache is off");
+        assert!(artifact(project.gpu("build")) == plain("-Xptxas=--options-file,F"), "{options}");
+    }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn plain_cargo_notices_an_edit_to_the_root_of_a_virtual_workspace() {
+    let project = Project::new();
+    let manifest = project.read("Cargo.toml");
+    let (package, workspace) = manifest.split_once("[workspace.metadata.gpu]").unwrap();
+    let root = format!(
+        "[workspace]\nmembers = [\"member\"]\nresolver = \"3\"\n[workspace.metadata.gpu]{workspace}"
+    );
+    project.write("member/Cargo.toml", package).write("Cargo.toml", root);
+    project.run("mv").line("src include build.rs member").ok();
+    let cargo = || project.cargo("build").env(vars::REQUIRE, "1");
+    cargo().ok();
+    project.edit("Cargo.toml", "[\"80\"]", "[\"86\"]");
+    cargo().exits(101).says("gpu.lock is out of date");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn after_random_edits_and_builds_the_artifact_is_that_of_a_clean_build() {
+    let project = Project::new();
+    let shell = |command: &str| project.run("sh").args(["-c", command]).succeeds();
+    assert!(shell(PREPARATION));
+    project.edit("src/store.cu", "value.h", "a.h");
+    let own = COMPILERS_FOLDERS.map(|folder| {
+        format!("-idirafter {:?}", project.root.join(folder).canonicalize().unwrap())
+    });
+    let compiler = compiler(&project, &own.join(" "));
+
+    let mut flags = UserSteps::first_flags();
+    project.config(&format!("flags = {flags:?}"));
+    let steps = UserSteps::take(30);
+    for (index, step) in steps.iter().enumerate() {
+        match step {
+            UserStep::Edit(command) => _ = shell(command),
+            UserStep::Flags(new) => {
+                flags.clone_from(new);
+                project.config(&format!("flags = {flags:?}"));
+            }
+            UserStep::Build { during } => {
+                write(&project.beside("pending"), during.clone().unwrap_or_default());
+                let built =
+                    artifact(project.gpu("build --arch 80-real").env("NVCC_CCBIN", &compiler));
+                write(&project.beside("pending"), "");
+                let nvcc =
+                    project.run(tools::program("nvcc")).arg("-ccbin").arg(&compiler).args(&flags);
+                nvcc.line(
+                    "-fatbin -gencode=arch=compute_80,code=sm_80 src/store.cu -o ../clean.fatbin",
+                )
+                .ok();
+                let is_same = built == fs::read(project.beside("clean.fatbin")).unwrap();
+                assert!(is_same, "step {index}: {:#?}", &steps[index.saturating_sub(8)..=index]);
+            }
+        }
+    }
+}
