@@ -122,7 +122,9 @@ impl<'a> Memo<'a> {
     /// Makes a new attempt. It stops after the preprocessor if an earlier one had the same code.
     pub fn compile(&self, job: &SourceJob, compiler: &impl SourceCompiler) -> Result<Attempt> {
         let attempts = self.attempts(job);
-        let stillness = Stillness::from_now();
+        let folders = job.search_path.named.iter().map(String::as_str).chain([""]);
+        let likely: Vec<_> = folders.map(|folder| self.observer.root().join(folder)).collect();
+        let stillness = Stillness::from_now(&likely);
         let may_stop_early = job.depends_on_tokens_only && !attempts.is_empty();
         let preview = if may_stop_early { Some(compiler.preprocess()?) } else { None };
         if let Some(preview) = &preview

@@ -16,16 +16,25 @@ const CLOCK_STEP: Duration = Duration::from_millis(11);
 
 pub(crate) struct Stillness {
     start: SystemTime,
+    /// Which folder each of these paths led to at the start.
+    identities: HashMap<PathBuf, (u64, u64)>,
     /// Whether each folder that was looked at is still the same folder.
     folders: HashMap<PathBuf, bool>,
 }
 
 impl Stillness {
     /// Call it before starting the compiler. It returns once any later change will show.
-    pub(crate) fn from_now() -> Self {
+    ///
+    /// `likely` are folders that the compiler will probably read from. Noting them now lets
+    /// other programs write in them and above them without casting doubt on the compile.
+    pub(crate) fn from_now(likely: &[PathBuf]) -> Self {
         let start = SystemTime::now();
+        let identity = |folder: &Path| {
+            Some((folder.to_owned(), files::identity(&folder.symlink_metadata().ok()?)))
+        };
+        let identities = likely.iter().flat_map(|it| it.ancestors()).filter_map(identity).collect();
         std::thread::sleep(CLOCK_STEP);
-        Self { start, folders: HashMap::new() }
+        Self { start, identities, folders: HashMap::new() }
     }
 
     /// Whether the file has had the same content all along, or has been absent all along.
@@ -44,10 +53,22 @@ impl Stillness {
         }
         // An entry comes, goes or is replaced only if its folder changes, and a new entry is new itself.
         let has_folder_changed = folder.metadata().is_ok_and(|metadata| self.is_changed(&metadata));
-        let may_be_another =
-            || path.symlink_metadata().map_or(true, |metadata| self.is_changed(&metadata));
+        let may_be_another = || match path.symlink_metadata() {
+            Ok(metadata) => {
+                self.is_changed(&metadata) && !self.has_only_new_entries(path, &metadata)
+            }
+            Err(_) => true,
+        };
         self.folders[folder]
             && !(has_folder_changed && path.file_name().is_some() && may_be_another())
+    }
+
+    /// Whether this is the folder that was there at the start, and its last change was to its
+    /// entries. That sets both of its times, while moving it sets only the change time.
+    fn has_only_new_entries(&self, path: &Path, metadata: &Metadata) -> bool {
+        metadata.is_dir()
+            && self.identities.get(path) == Some(&files::identity(metadata))
+            && metadata.modified().is_ok_and(|time| time == files::change_time(metadata))
     }
 
     /// A time in the future is from a server with another clock, and says nothing.
@@ -70,7 +91,7 @@ mod tests {
             files::write_atomically(&root.join(file), b"1").unwrap();
         }
         files::link(&root.join("current"), "inc".as_ref()).unwrap();
-        let mut stillness = Stillness::from_now();
+        let mut stillness = Stillness::from_now(&[root.join("inc")]);
         change(root).unwrap();
         stillness.of_content(&root.join(path))
     }
@@ -79,6 +100,9 @@ mod tests {
     fn a_neighbours_change_leaves_a_file_still() {
         assert!(is_still("inc/v.h", |root| fs::write(root.join("inc/.v.h.swp"), "")));
         assert!(is_still("current/v.h", |root| fs::write(root.join("log"), "")));
+        assert!(is_still("inc/v.h", |root| {
+            ["inc/log", "log", "../log"].iter().try_for_each(|log| fs::write(root.join(log), ""))
+        }));
         assert!(is_still("inc/absent.h", |root| fs::write(root.join("other/v.h"), "2")));
     }
 
@@ -94,6 +118,10 @@ mod tests {
         assert!(!is_still("current/v.h", |root| {
             fs::rename(root.join("inc"), root.join("old"))?;
             fs::rename(root.join("other"), root.join("inc"))
+        }));
+        assert!(!is_still("inc/v.h", |root| {
+            fs::rename(root.join("inc"), root.join("away"))?;
+            fs::rename(root.join("away"), root.join("inc"))
         }));
     }
 }

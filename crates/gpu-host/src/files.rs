@@ -96,6 +96,11 @@ pub fn stamp(metadata: &std::fs::Metadata) -> String {
     format!("{inode}-{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec())
 }
 
+/// The device and inode, which tell one file from another.
+pub fn identity(metadata: &std::fs::Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
 /// When the file's content, name or permissions last changed.
 pub fn change_time(metadata: &std::fs::Metadata) -> SystemTime {
     UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
