@@ -80,6 +80,7 @@ fn a_source_that_is_gone_or_holds_no_kernel_is_not_passed_over() {
     project.write("src/store.cu", format!("#if 0\n{KERNEL}#endif"));
     project.gpu("build").fails(1, "hold no kernel");
     project.cargo("build").exits(101).says("hold no kernel");
+    project.config("output = \"static\"").gpu("build").fails(1, "hold no kernel");
 }
 
 #[test]

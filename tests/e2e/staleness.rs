@@ -154,3 +154,44 @@ fn after_random_edits_and_builds_the_artifact_is_that_of_a_clean_build() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn what_a_launcher_added_is_gone_with_the_launcher() {
+    let project = Project::new();
+    project.write("include/value.h", "#ifndef VALUE\n#define VALUE 1\n#endif");
+    let launcher = project.beside("launcher");
+    for value in [7, 8] {
+        script(&launcher, &format!("exec \"$@\" -DVALUE={value}"));
+        project.gpu("build").env(vars::LAUNCHER, &launcher).ok();
+        project.assert_stores(value);
+    }
+    project.gpu("build").ok();
+    project.assert_stores(1);
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_folder_inside_a_forwarded_flag_counts_once_it_appears() {
+    let project = Project::new();
+    project.config("flags = [\"-Xcompiler\", \"-iquote,over\"]").gpu("build").ok();
+    project.write("over/value.h", "#define VALUE 333").gpu("build").ok();
+    project.assert_stores(333);
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn an_editor_that_keeps_saving_other_files_costs_no_second_compile() {
+    let project = Project::new();
+    let root = &project.root;
+    let body = format!(
+        "[[ $* == *store.cu* ]] && for folder in {root:?}/{{..,.,src,include}}; do rm $(mktemp -p $folder); done\n\
+         exec {:?} \"$@\"",
+        tools::locked_compiler()
+    );
+    let compiler = script(&project.beside("g++"), &body);
+    for config in ["", "output = \"static\"\nflags = [\"-lineinfo\"]"] {
+        project.config(config).write("src/main.rs", "fn main() {}");
+        project.gpu("build").env("NVCC_CCBIN", &compiler).ok().never_says("Stale");
+    }
+}

@@ -170,9 +170,6 @@ fn build(
         verify::images(&planned.name, &planned.images, &compiled.images)?;
         let module = artifacts::write(package, setup.toolkit.release(), planned, &compiled)?;
         warnings.extend(compiled.diagnostics);
-        if !is_host_code(&module, situation) {
-            warnings.extend(verify::empty_targets(&module));
-        }
         inputs.insert(Input::new(
             Subject::File(module.artifact.to_string_lossy().into_owned()),
             compiled.digest,
@@ -180,7 +177,10 @@ fn build(
         modules.push(module);
     }
     plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
-    verify::some_kernel(&modules)?;
+    let for_kernels: Vec<_> =
+        modules.iter().filter(|module| !is_host_code(module, situation)).collect();
+    verify::some_kernel(&for_kernels)?;
+    warnings.extend(for_kernels.into_iter().filter_map(verify::empty_targets));
 
     let archive = archive::make(package, &setup.host_compiler, &modules)?;
     link::instruct_cargo(package, setup, &plan, archive.as_ref(), &libraries)?;

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_core::{
     Error, Result,
     built::BuiltModule,
-    config::Output,
     did_you_mean,
     dump::DumpedImage,
     image::{self, Image},
@@ -106,10 +105,17 @@ pub(crate) fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Resul
             let owns = |module: &&&BuiltModule| {
                 [first, file].iter().any(|name| module.artifact.ends_with(name))
             };
+            let sources = modules.iter().filter(owns).map(|module| &module.source);
+            // Each device link brings its own copy of the runtime for launches from the device.
+            if symbol.contains("cuda_device_runtime") {
+                return Err(Error::input("two sets of sources launch kernels from the device")
+                    .notes(sources)
+                    .hint("put those sources in one group, since a program can link only one such set"));
+            }
             return Err(Error::input(format!(
                 "two sources of the static library define `{symbol}`"
             ))
-            .notes(modules.iter().filter(owns).map(|module| &module.source))
+            .notes(sources)
             .hint(
                 "exclude one; to choose by the targets, use `Build::archs` and `Build::exclude`",
             ));
@@ -118,15 +124,13 @@ pub(crate) fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Resul
     Ok(owners.into_keys().map(str::to_owned).collect())
 }
 
-/// Fatbins and PTX exist only to hold kernels, so a crate's cannot all be empty.
-pub(crate) fn some_kernel(modules: &[BuiltModule]) -> Result<()> {
-    let embedded: Vec<_> =
-        modules.iter().filter(|module| module.output != Output::Static).collect();
-    if embedded.is_empty() || modules.iter().any(|module| !module.kernels().is_empty()) {
+/// The modules that are meant to hold kernels cannot all be empty.
+pub(crate) fn some_kernel(modules: &[&BuiltModule]) -> Result<()> {
+    if modules.is_empty() || modules.iter().any(|module| !module.kernels().is_empty()) {
         return Ok(());
     }
     Err(Error::check("the crate's sources compiled, and hold no kernel")
-        .notes(embedded.iter().map(|module| &module.source))
+        .notes(modules.iter().map(|module| &module.source))
         .hint("check the `#if`s around each `__global__` function"))
 }
 
@@ -139,6 +143,8 @@ pub(crate) fn empty_targets(module: &BuiltModule) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use gpu_core::config::Output;
+
     use super::*;
 
     /// A module whose images each hold the kernels that are named beside them.
@@ -201,9 +207,11 @@ mod tests {
     #[test]
     fn only_a_static_library_may_have_no_kernel_at_all() {
         let empty = |output| module(output, &[("80", &[])]);
-        assert!(some_kernel(&[empty(Output::Fatbin), empty(Output::Static)]).is_err());
-        assert!(some_kernel(&[empty(Output::Static)]).is_ok());
-        assert!(some_kernel(&[empty(Output::Ptx), module(Output::Ptx, &[("80", &["a"])])]).is_ok());
+        assert!(some_kernel(&[&empty(Output::Fatbin), &empty(Output::Static)]).is_err());
+        assert!(some_kernel(&[]).is_ok());
+        assert!(
+            some_kernel(&[&empty(Output::Ptx), &module(Output::Ptx, &[("80", &["a"])])]).is_ok()
+        );
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! The inputs that come from the machine and the lock. The build script and the command each list
 //! them here, so the two cannot disagree.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpu_core::{join, selection::TargetOrigin, vars};
 use gpu_host::{
     compiler_behaviour::CompilerBehaviour,
+    env, files,
     setup::{self, Setup},
 };
 
@@ -30,6 +31,7 @@ impl MachineInputs {
         let behaviour = CompilerBehaviour::of(&setup.host_compiler);
         let mut compiling = vec![Input::setting("the host compiler", behaviour.digest.as_str())];
         compiling.extend(vars::HOST_COMPILER_INPUTS.map(Input::variable));
+        compiling.extend(launcher_input());
         let mut preprocessing = vec![Input::setting("the environment", setup.environment.name())];
         preprocessing.extend(vars::INCLUDE_PATHS.map(Input::variable));
         Self {
@@ -50,6 +52,16 @@ impl MachineInputs {
     }
 }
 
+/// A launcher may be a script that adds flags, so its results are kept apart.
+fn launcher_input() -> Option<Input> {
+    Some(Input::setting("the launcher", files::stamp(&launcher()?.metadata().ok()?)))
+}
+
+fn launcher() -> Option<PathBuf> {
+    let named = env::path(vars::LAUNCHER)?;
+    named.to_str().and_then(|name| env::programs(name).next()).or(Some(named))
+}
+
 fn planning_inputs(setup: &Setup) -> Vec<Input> {
     let mut inputs = vec![
         Input::setting("gpu.lock", join(&setup.lock, "")),
@@ -60,7 +72,8 @@ fn planning_inputs(setup: &Setup) -> Vec<Input> {
     ];
 
     let mut variables =
-        [&vars::TARGET_LISTS[..], &vars::HOST_COMPILERS, &[vars::LINEINFO]].concat();
+        [&vars::TARGET_LISTS[..], &vars::HOST_COMPILERS, &[vars::LINEINFO, vars::LAUNCHER]]
+            .concat();
     if setup.locked.is_none() || setup::is_unlocked() {
         variables.extend(vars::TOOLKIT_ROOTS);
     }
@@ -76,5 +89,6 @@ fn planning_inputs(setup: &Setup) -> Vec<Input> {
     inputs.push(path(&setup.toolkit.program("nvcc")));
     inputs.push(path(&setup.host_compiler.path));
     inputs.push(path(&setup.environment.anchor()));
+    inputs.extend(launcher().as_deref().map(path));
     inputs
 }

@@ -56,6 +56,9 @@ pub struct SourceJob {
     pub search_path: SearchPath,
     /// Whether the same tokens give the same result, wherever their lines are.
     pub depends_on_tokens_only: bool,
+    /// Whether the text that a compile gives back is the very one that it compiled. A launcher
+    /// preprocesses once more, out of sight.
+    pub shows_its_text: bool,
 }
 
 /// A source that has been through the preprocessor, and no further.
@@ -130,11 +133,13 @@ impl<'a> Memo<'a> {
         if let Some(preview) = &preview
             && let Some(same) = attempts.iter().find(|attempt| self.has_same_code(attempt, preview))
         {
-            return self.record(job, &preview.text, same.product.clone(), stillness);
+            let inputs = self.inputs_of_text(job, &preview.text, compiler, stillness);
+            return self.record(job, &preview.text, same.product.clone(), inputs);
         }
         let why = attempts.first().and_then(|latest| self.why_stale(job, latest));
         let (product, text) = compiler.compile(preview, why)?;
-        self.record(job, &text, product, stillness)
+        let inputs = self.inputs_of_text(job, &text, compiler, stillness);
+        self.record(job, &text, product, inputs)
     }
 
     /// Every input of these attempts, for the receipt. `None` if the cache has lost some.
@@ -180,22 +185,49 @@ impl<'a> Memo<'a> {
             && self.has(&attempt.product)
     }
 
+    /// The inputs that gave this text. One that is not certain has no digest.
+    fn inputs_of_text(
+        &self,
+        job: &SourceJob,
+        text: &Preprocessed,
+        compiler: &impl SourceCompiler,
+        mut stillness: Stillness,
+    ) -> Vec<Input> {
+        let subjects = || {
+            let mut subjects = shadowing::subjects(self.observer.root(), text, &job.search_path);
+            subjects.extend(text.files.keys().cloned().map(Subject::File));
+            subjects.into_iter()
+        };
+        let inputs: Vec<_> = subjects()
+            .map(|subject| self.observer.observe_after_use(subject, &mut stillness))
+            .collect();
+        if are_certain(&inputs) || !job.shows_its_text {
+            return inputs;
+        }
+
+        // Change times also move when an editor saves a neighbour, or when a file server has another
+        // clock. Files that give the same text again are as good as those that the compiler read.
+        let look =
+            || Vec::from_iter(subjects().map(|subject| self.observer.observe_again(subject)));
+        let before = look();
+        let gives_same_text = compiler.preprocess().is_ok_and(|preview| preview.text == *text);
+        let after = look();
+        let digests =
+            |inputs: &[Input]| Vec::from_iter(inputs.iter().map(|input| input.digest.clone()));
+        if gives_same_text && digests(&before) == digests(&after) { after } else { inputs }
+    }
+
     /// Keeps the attempt, unless something that it depends on may have changed under the compiler.
     fn record(
         &self,
         job: &SourceJob,
         text: &Preprocessed,
         product: Product,
-        mut stillness: Stillness,
+        inputs: Vec<Input>,
     ) -> Result<Attempt> {
-        let mut subjects = shadowing::subjects(self.observer.root(), text, &job.search_path);
-        subjects.extend(text.files.keys().cloned().map(Subject::File));
-        let inputs = subjects
-            .into_iter()
-            .map(|subject| self.observer.observe_after_use(subject, &mut stillness));
-        let (outside, package_inputs): (Vec<_>, Vec<_>) = inputs.partition(is_outside_package);
-        let was_still = outside.iter().chain(&package_inputs).all(|input| input.digest.is_some());
-
+        let may_keep = are_certain(&inputs);
+        let (outside, package_inputs): (Vec<_>, Vec<_>) =
+            inputs.into_iter().partition(is_outside_package);
         let outside_inputs = self.storage.put_blob(disk::to_json(&outside)?.as_bytes())?;
         self.outside_lists().insert(outside_inputs.clone(), Some(self.judged(outside)));
         let preprocessing = input::key(&job.preprocessing);
@@ -206,7 +238,7 @@ impl<'a> Memo<'a> {
             code: text.code.clone(),
             product,
         };
-        if was_still {
+        if may_keep {
             let mut attempts = self.attempts(job);
             attempts.insert(0, attempt.clone());
             attempts.truncate(MOST_ATTEMPTS);
@@ -235,6 +267,10 @@ impl<'a> Memo<'a> {
     fn outside_lists(&self) -> MutexGuard<'_, HashMap<Digest, Option<Arc<OutsideList>>>> {
         self.outside_lists.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn are_certain(inputs: &[Input]) -> bool {
+    inputs.iter().all(|input| input.digest.is_some())
 }
 
 fn is_outside_package(input: &Input) -> bool {

@@ -46,6 +46,11 @@ impl Observer {
         self.remembered(&Input { subject, digest: None, stamp: None })
     }
 
+    /// The input as it is now, whatever was seen before.
+    pub(crate) fn observe_again(&self, subject: Subject) -> Input {
+        self.look(&self.observe(subject))
+    }
+
     pub(crate) fn is_current(&self, input: &Input) -> bool {
         input.digest.is_some() && self.remembered(input).digest == input.digest
     }
@@ -61,7 +66,7 @@ impl Observer {
 
     /// The input as a compiler that has just ended saw it. It has no digest if that is not certain.
     pub(crate) fn observe_after_use(&self, subject: Subject, stillness: &mut Stillness) -> Input {
-        let mut input = self.look(&self.observe(subject));
+        let mut input = self.observe_again(subject);
         let is_still = match &input.subject {
             Subject::File(path) => stillness.of_content(&self.root.join(path)),
             Subject::HeadersUnder(folder) => {

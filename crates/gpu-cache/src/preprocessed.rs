@@ -22,6 +22,8 @@ pub struct Preprocessed {
     pub has_incbin: bool,
     /// Equal for two texts that compile to the same code, wherever their lines are.
     pub code: Digest,
+    /// Differs when a line moves, which warnings and line info can see.
+    pub layout: Digest,
 }
 
 /// After `__builtin_`: with these, a token's position reaches the compiled code.
@@ -30,13 +32,16 @@ const POSITIONAL: [&str; 4] = ["LINE", "COLUMN", "FILE", "source_location"];
 impl Preprocessed {
     pub fn read(passes: &[Vec<u8>]) -> Self {
         let mut files = BTreeMap::new();
-        let codes: Vec<_> = passes.iter().map(|pass| read_pass(pass, &mut files)).collect();
+        let mut layout = Vec::new();
+        let codes: Vec<_> =
+            passes.iter().map(|pass| read_pass(pass, &mut files, &mut layout)).collect();
         let has_incbin = codes.iter().any(|code| {
             let code = String::from_utf8_lossy(code);
             code.match_indices('.').any(|(at, _)| code[at..].starts_with(".incbin"))
         });
         let codes: Vec<_> = codes.iter().map(|code| hashing::digest(code)).collect();
-        Self { files, has_incbin, code: Digest::of_all(codes.iter().map(Digest::as_str)) }
+        let code = Digest::of_all(codes.iter().map(Digest::as_str));
+        Self { files, has_incbin, code, layout: hashing::digest(&layout) }
     }
 }
 
@@ -50,24 +55,32 @@ pub fn probed_names(source: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The text without its layout, unless the code can see that.
+/// The text without its layout, unless the code can see that. `layout` gets the number in each
+/// marker and the length of each other line.
 ///
 /// It searches for single characters: those searches come optimised with the standard library,
 /// where one for a string would be compiled along with the build script.
-fn read_pass<'a>(bytes: &'a [u8], files: &mut BTreeMap<String, HeaderKind>) -> Cow<'a, [u8]> {
+fn read_pass<'a>(
+    bytes: &'a [u8],
+    files: &mut BTreeMap<String, HeaderKind>,
+    layout: &mut Vec<u8>,
+) -> Cow<'a, [u8]> {
     let text = String::from_utf8_lossy(bytes);
     let mut code = String::with_capacity(text.len());
-    for line in text.split('\n').map(str::trim_ascii).filter(|line| !line.is_empty()) {
-        match marker(line) {
-            Some((name, flags)) if flags.starts_with(" 1") && !name.starts_with('<') => {
+    for whole_line in text.split('\n') {
+        let line = whole_line.trim_ascii();
+        if let Some(Marker { number, name, flags }) = Marker::parse(line) {
+            layout.extend_from_slice(&number.to_le_bytes());
+            if flags.starts_with(" 1") && !name.starts_with('<') {
                 let kind = if flags.contains('3') { HeaderKind::System } else { HeaderKind::User };
                 files.insert(unescape(name), kind);
             }
-            Some(_) => {}
-            None => {
-                code.push_str(line);
-                code.push('\n');
-            }
+            continue;
+        }
+        layout.push(whole_line.len() as u8);
+        if !line.is_empty() {
+            code.push_str(line);
+            code.push('\n');
         }
     }
     let mut builtins =
@@ -82,11 +95,20 @@ fn read_pass<'a>(bytes: &'a [u8], files: &mut BTreeMap<String, HeaderKind>) -> C
     }
 }
 
-/// Splits `# 12 "file" 1 3` into the name and the flags. Flag 1 says that the file is
-/// entered, and 3 that it is a system header.
-fn marker(line: &str) -> Option<(&str, &str)> {
-    let (number, rest) = line.strip_prefix("# ")?.split_once('"')?;
-    number.trim_ascii().parse::<u64>().ok().and(rest.rsplit_once('"'))
+/// A line such as `# 12 "file" 1 3`.
+struct Marker<'a> {
+    number: u64,
+    name: &'a str,
+    /// 1 says that the file is entered, and 3 that it is a system header.
+    flags: &'a str,
+}
+
+impl<'a> Marker<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (number, rest) = line.strip_prefix("# ")?.split_once('"')?;
+        let (name, flags) = rest.rsplit_once('"')?;
+        Some(Self { number: number.trim_ascii().parse().ok()?, name, flags })
+    }
 }
 
 fn has_raw_string(code: &str) -> bool {
@@ -137,6 +159,17 @@ mod tests {
         let code = read("# 1 \"a.cu\"\nint x = 1;\nputs(\"ERROR\");\n").code;
         assert_eq!(code, read("# 7 \"a.cu\"\n\n  int x = 1; \n\nputs(\"ERROR\");\n").code);
         assert_ne!(code, read("# 1 \"a.cu\"\nint x = 2;\nputs(\"ERROR\");\n").code);
+    }
+
+    #[test]
+    fn moved_lines_are_another_layout_and_a_renamed_file_is_not() {
+        let layout = read("# 1 \"a.cu\"\nint x;\n").layout;
+        assert_eq!(layout, read("# 1 \"other/a.cu\"\nint x;\n").layout);
+        for moved in
+            ["# 2 \"a.cu\"\nint x;\n", "# 1 \"a.cu\"\n\nint x;\n", "# 1 \"a.cu\"\n int x;\n"]
+        {
+            assert_ne!(layout, read(moved).layout, "{moved}");
+        }
     }
 
     #[test]

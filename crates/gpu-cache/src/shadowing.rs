@@ -93,7 +93,8 @@ mod tests {
             ("/usr/include/sys/types.h", HeaderKind::System),
         ];
         let files = files.into_iter().map(|(file, kind)| (file.to_owned(), kind)).collect();
-        let text = Preprocessed { files, has_incbin: false, code: Digest::of("") };
+        let text =
+            Preprocessed { files, has_incbin: false, code: Digest::of(""), layout: Digest::of("") };
         let compilers_own = vec!["/usr/local/include".into(), "/usr/include".into()];
         let search = SearchPath { named: vec!["inc".into()], compilers_own };
 

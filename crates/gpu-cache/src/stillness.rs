@@ -71,9 +71,9 @@ impl Stillness {
             && metadata.modified().is_ok_and(|time| time == files::change_time(metadata))
     }
 
-    /// A time in the future is from a server with another clock, and says nothing.
+    /// A time in the future counts too, since it is from a clock that cannot be compared with ours.
     fn is_changed(&self, metadata: &Metadata) -> bool {
-        (self.start..=SystemTime::now()).contains(&files::change_time(metadata))
+        files::change_time(metadata) >= self.start
     }
 }
 

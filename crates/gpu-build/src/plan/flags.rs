@@ -201,22 +201,24 @@ impl Flags {
         &self,
         exists: impl Fn(&str) -> bool,
     ) -> Vec<UntrackedInput<'_>> {
-        const ATTACHED: [&str; 7] =
-            ["-I", "-B", "-L", "-isystem", "-iquote", "-idirafter", "-imacros"];
+        // What these name is an input even while it is absent.
+        const TAKE_A_PATH: [&str; 8] =
+            ["-I", "-B", "-L", "-isystem", "-iquote", "-idirafter", "-imacros", "-include"];
         let is_understood = |flag: &str| {
             let row = FLAGS.iter().find(|(names, ..)| names.contains(&split_value(flag).0));
             matches!(row, Some((_, _, Role::Passed(_))))
         };
         let mut found = Vec::new();
         for flag in self.nvcc.iter().filter(|flag| !is_understood(flag)) {
+            let mut previous = "";
             for piece in flag.split([',', '=', ' ']).filter(|piece| !piece.is_empty()) {
-                let path =
-                    ATTACHED.iter().find_map(|option| piece.strip_prefix(option)).unwrap_or(piece);
-                if piece == "native" {
-                    found.push(UntrackedInput { flag, path: None });
-                } else if !path.is_empty() && exists(path) {
-                    found.push(UntrackedInput { flag, path: Some(path) });
+                let attached = TAKE_A_PATH.iter().find_map(|option| piece.strip_prefix(option));
+                let is_path = TAKE_A_PATH.contains(&previous) || exists(piece);
+                let path = attached.filter(|path| !path.is_empty()).or(is_path.then_some(piece));
+                if path.is_some() || piece == "native" {
+                    found.push(UntrackedInput { flag, path });
                 }
+                previous = piece;
             }
         }
         found
@@ -397,6 +399,9 @@ mod tests {
             ["-Xptxas=--options-file,F", "-Xcompiler=-specs=F", "-Xcompiler=-IF", "--new-flag=F"]
         {
             assert_eq!(paths(flag), [Some("F".to_owned())], "{flag}");
+        }
+        for flag in ["-Xcompiler=-iquote,absent", "-Xcompiler=-Iabsent"] {
+            assert_eq!(paths(flag), [Some("absent".to_owned())], "{flag}");
         }
         assert_eq!(paths("-Xcompiler=-march=native"), [None]);
         assert!(paths("-include=F").is_empty() && paths("-Xcompiler=-O2,-Wall").is_empty());

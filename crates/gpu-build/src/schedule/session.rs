@@ -109,12 +109,13 @@ impl Session<'_> {
                     untracked.flag
                 ));
                 if let Some(path) = untracked.path {
-                    let subject = if root.join(path).is_dir() {
-                        Subject::HeadersUnder
-                    } else {
-                        Subject::File
-                    };
-                    inputs.push(self.observer.observe(subject(path.to_owned())));
+                    // It may not be there yet, and then may become either a folder or a file.
+                    if !root.join(path).is_file() {
+                        inputs.push(self.observer.observe(Subject::HeadersUnder(path.to_owned())));
+                    }
+                    if !root.join(path).is_dir() {
+                        inputs.push(self.observer.observe(Subject::File(path.to_owned())));
+                    }
                 }
             }
         }

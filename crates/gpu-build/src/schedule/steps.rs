@@ -228,6 +228,7 @@ impl StepRunner<'_> {
                 compilers_own: self.machine.compilers_folders.clone(),
             },
             depends_on_tokens_only: module.flags.effect == Effect::Known,
+            shows_its_text: self.nvcc.launcher.is_none(),
         }
     }
 }

@@ -66,6 +66,7 @@ impl Preprocessor<'_> {
                 compilers_own: self.own_folders().to_vec(),
             },
             depends_on_tokens_only: true,
+            shows_its_text: true,
         };
         let observer = Observer::new(self.root);
         let memo = Memo::new(self.storage, &observer, BlobCheck::Exists);

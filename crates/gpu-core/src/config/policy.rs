@@ -90,6 +90,10 @@ impl Policy {
 
     /// Reads `gpu.toml`, which has the same keys at its top level.
     pub fn from_own_file(text: &str, file: &str) -> Result<Self> {
+        if read_key::<serde::de::IgnoredAny>(text, file, "workspace")?.is_some() {
+            return Err(Error::input(format!("{file} has a `workspace` table"))
+                .hint("in this file, the keys of [workspace.metadata.gpu] go at the top level"));
+        }
         Self::read(text, file, "")
     }
 
