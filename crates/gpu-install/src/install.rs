@@ -13,7 +13,12 @@ use rattler_conda_types::{
     PackageRecord, PrefixRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier,
 };
 
-use crate::{DownloadProgress, Installer, channel, reporter::Reporter, solve};
+use crate::{
+    channel,
+    installer::Installer,
+    reporter::{DownloadProgress, Reporter},
+    solve,
+};
 
 impl Installer {
     /// Makes `prefix` hold the packages, which `what` names for people. A complete prefix is

@@ -8,6 +8,7 @@ mod channel;
 mod condarc;
 mod credentials;
 mod install;
+mod installer;
 mod locking;
 mod mirror;
 mod pins;
@@ -16,32 +17,7 @@ mod retry;
 mod solution;
 mod solve;
 
-use gpu_core::Result;
-use gpu_host::store::Store;
 pub use install::lost_file;
+pub use installer::Installer;
 pub use locking::{NewLock, Refresh};
 pub use reporter::DownloadProgress;
-
-use crate::mirror::Mirror;
-
-pub struct Installer {
-    store: Store,
-    is_offline: bool,
-    mirror: Mirror,
-    client: reqwest_middleware::ClientWithMiddleware,
-    runtime: tokio::runtime::Runtime,
-}
-
-impl Installer {
-    /// Offline, it solves from the index that it fetched before, and installs nothing.
-    pub fn new(store: &Store, is_offline: bool) -> Result<Self> {
-        let mirror = Mirror::of_user()?;
-        Ok(Self {
-            store: store.clone(),
-            is_offline,
-            client: channel::client(&mirror)?,
-            mirror,
-            runtime: tokio::runtime::Runtime::new()?,
-        })
-    }
-}

@@ -7,7 +7,7 @@ use gpu_core::{
 };
 use gpu_host::toolkit::{Toolkit, ToolkitRequest, ToolkitSearch};
 
-use crate::{Installer, pins::Wanted};
+use crate::{installer::Installer, pins::Wanted};
 
 /// Which pins may move although they still meet the policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

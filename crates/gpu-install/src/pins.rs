@@ -10,7 +10,7 @@ use gpu_core::{
     version::Version,
 };
 
-use crate::{Installer, mirror::CHANNEL, solution::add_missing};
+use crate::{installer::Installer, mirror::CHANNEL, solution::add_missing};
 
 /// `cuda-nvcc` would add conda's newest gcc, whether or not one is wanted.
 const NVCC: &str = "cuda-nvcc-impl";

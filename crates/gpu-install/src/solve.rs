@@ -10,7 +10,8 @@ use rattler_repodata_gateway::{
 use rattler_solve::{SolverImpl, SolverTask, resolvo::Solver};
 
 use crate::{
-    Installer, channel,
+    channel,
+    installer::Installer,
     mirror::CHANNEL,
     solution::{Solution, Solved},
 };

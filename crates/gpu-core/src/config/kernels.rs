@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{ByteSize, Define, List, read_key};
+use super::{
+    read::read_key,
+    values::{ByteSize, Define, List},
+};
 use crate::{
     Error, Result,
     arch::{Arch, Sm},

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CompilerRequirement, LibraryName, LibraryRequirement, List, read_key};
+use super::{
+    read::read_key,
+    requirement::{CompilerRequirement, LibraryName, LibraryRequirement},
+    values::List,
+};
 use crate::{
     Error, Result,
     target::{self, Target},

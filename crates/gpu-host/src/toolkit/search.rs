@@ -6,7 +6,7 @@ use gpu_core::{
     Error, Result, config::Platform, lock::Lock, lock::LockedToolkit, vars, version::Version,
 };
 
-use super::Toolkit;
+use super::folder::Toolkit;
 use crate::{
     env, files,
     store::{Prefix, Store},
