@@ -57,7 +57,7 @@ impl BuiltModule {
 
     pub fn shipped(&self) -> impl Iterator<Item = Shipped> {
         let shipped = self.held.iter().map(|held| Shipped::by(self.toolkit, held.image));
-        shipped.map(|it| Shipped { driver: it.driver.max(self.min_driver), ..it })
+        shipped.map(|image| Shipped { driver: image.driver.max(self.min_driver), ..image })
     }
 }
 

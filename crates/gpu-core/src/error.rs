@@ -95,7 +95,10 @@ impl fmt::Display for Error {
         for line in self.notes.iter().flat_map(|note| note.lines()) {
             write!(f, "\n  {line}")?;
         }
-        self.hint.iter().try_for_each(|hint| write!(f, "{HINT}{hint}"))
+        if let Some(hint) = &self.hint {
+            write!(f, "{HINT}{hint}")?;
+        }
+        Ok(())
     }
 }
 

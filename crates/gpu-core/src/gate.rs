@@ -45,18 +45,16 @@ impl Gate {
         if self.only.is_empty() || listed(target.arch) || listed(target.arch.sm.into()) {
             return vec![target];
         }
-        let own = self.only.iter().filter(|it| it.sm == target.arch.sm);
-        let family = self
-            .only
-            .iter()
-            .filter(|it| it.variant == Variant::Family && Image::sass(**it).suits(target.arch.sm));
-        let wanted: Vec<_> =
-            if own.clone().next().is_some() { own.collect() } else { Vec::from_iter(family.max()) };
-        wanted
-            .into_iter()
-            .filter(|_| target.arch.is_plain())
-            .map(|arch| Target { arch: *arch, ..target })
-            .collect()
+        if !target.arch.is_plain() {
+            return Vec::new();
+        }
+        let sm = target.arch.sm;
+        let mut wanted: Vec<_> = self.only.iter().filter(|arch| arch.sm == sm).collect();
+        if wanted.is_empty() {
+            let families = self.only.iter().filter(|arch| arch.variant == Variant::Family);
+            wanted.extend(families.filter(|family| Image::sass(**family).suits(sm)).max());
+        }
+        wanted.into_iter().map(|arch| Target { arch: *arch, ..target }).collect()
     }
 }
 

@@ -66,7 +66,8 @@ impl fmt::Display for Image {
 
 /// `SASS sm_80 sm_90, PTX compute_90`.
 pub fn describe(images: impl IntoIterator<Item = Image>) -> String {
-    let (sass, ptx): (Vec<_>, Vec<_>) = images.into_iter().partition(|it| it.code == Code::Sass);
+    let (sass, ptx): (Vec<_>, Vec<_>) =
+        images.into_iter().partition(|image| image.code == Code::Sass);
     let part = |name, images: Vec<Image>| match images.as_slice() {
         [] => format!("no {name}"),
         _ => format!("{name} {}", join(images, " ")),
@@ -111,8 +112,10 @@ pub fn fit(images: impl IntoIterator<Item = Shipped>, gpu: Sm, driver: Option<Ve
         .into_iter()
         .filter(|shipped| shipped.image.suits(gpu))
         .partition(|shipped| driver.is_none_or(|driver| shipped.driver <= driver));
-    let best = usable.into_iter().max_by_key(|it| (it.image.code == Code::Sass, it.image.arch));
-    let nearest = too_new.into_iter().min_by_key(|it| it.driver);
+    let best = usable
+        .into_iter()
+        .max_by_key(|Shipped { image, .. }| (image.code == Code::Sass, image.arch));
+    let nearest = too_new.into_iter().min_by_key(|shipped| shipped.driver);
     best.map(Fit::Runs).or(nearest.map(Fit::DriverTooOld)).unwrap_or(Fit::Nothing)
 }
 

@@ -23,7 +23,7 @@ pub enum TargetOrigin {
     Named(String),
     Gpus,
     Lock,
-    /// `archs`, where there is no lock to have it.
+    /// `archs`, when there is no lock.
     Manifest,
     Fallback,
 }
@@ -73,7 +73,8 @@ impl Selection {
     pub fn choose(sources: &Sources<'_>, support: &Support) -> Result<Self> {
         let (origin, words) = match &sources.named {
             Some((name, list)) => {
-                let words = target::parse_words(list).map_err(|e| e.note(format!("in {name}")))?;
+                let words =
+                    target::parse_words(list).map_err(|error| error.note(format!("in {name}")))?;
                 let origin = if words == [Word::Locked] {
                     sources.locked_from.clone()
                 } else {
@@ -133,7 +134,9 @@ impl Selection {
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (from {}", join(&self.targets, " "), self.origin)?;
-        self.expansions.iter().try_for_each(|expansion| write!(f, "; {expansion}"))?;
+        for expansion in &self.expansions {
+            write!(f, "; {expansion}")?;
+        }
         f.write_str(")")
     }
 }
@@ -179,12 +182,14 @@ impl Support {
 
     /// Refuses targets that this toolkit lacks, or that cannot share a fatbin.
     pub fn check(&self, targets: &[Target]) -> Result<()> {
-        if let Some(target) = targets.iter().find(|it| !self.archs.contains(&it.arch)) {
+        if let Some(target) = targets.iter().find(|target| !self.archs.contains(&target.arch)) {
             return Err(self.lacks(target.arch));
         }
         let mut sass = target::images(targets);
         sass.retain(|image| image.code == Code::Sass);
-        for family in sass.iter().map(|it| it.arch).filter(|it| it.variant == Variant::Family) {
+        for family in
+            sass.iter().map(|image| image.arch).filter(|arch| arch.variant == Variant::Family)
+        {
             let plain = Arch::from(family.sm);
             if sass.iter().any(|image| image.arch == plain) {
                 return Err(Error::input(format!("{plain} and {family} cannot be in one fatbin"))
@@ -229,7 +234,8 @@ mod tests {
     use crate::ErrorKind;
 
     fn choose(named: Option<&str>, gpus: &[u32], locked: &str) -> Result<Selection> {
-        let archs = "75 80 86 89 90 90a 100 100f 110 120".split(' ').map(|it| it.parse().unwrap());
+        let archs =
+            "75 80 86 89 90 90a 100 100f 110 120".split(' ').map(|arch| arch.parse().unwrap());
         let support = Support { release: Version::new(13, 1), archs: archs.collect() };
         let sources = Sources {
             named: named.map(|list| ("--arch".to_owned(), list.to_owned())),

@@ -110,7 +110,9 @@ pub fn parse_words(list: &str) -> Result<Vec<Word>> {
 
 fn parse_word(word: &str) -> Result<Word> {
     let (name, form) = split_form(word);
-    if let Some((name, sms)) = GENERATIONS.iter().find(|row| row.0.eq_ignore_ascii_case(&name)) {
+    if let Some((name, sms)) =
+        GENERATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name))
+    {
         let targets = sms.iter().map(|sm| Target { arch: Arch::plain(*sm), form });
         return Ok(Word::Generation(name, targets.collect()));
     }

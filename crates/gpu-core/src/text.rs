@@ -39,7 +39,7 @@ pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -
         .iter()
         .map(|name| (strsim::jaro(&typed, &name.to_lowercase()), name))
         .filter(|(likeness, _)| *likeness > 0.75)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
+        .max_by(|(one, _), (other, _)| one.total_cmp(other));
     match nearest {
         Some((_, name)) => format!("did you mean `{name}`?"),
         None => {

@@ -15,35 +15,45 @@ const fn v(major: u32, minor: u32) -> Version {
     Version { major, minor }
 }
 
-/// Release, PTX ISA, driver branch. A newer release that is not listed still works.
-const RELEASES: &[(Version, Version, u32)] = &[
-    (v(10, 0), v(6, 3), 410),
-    (v(10, 1), v(6, 4), 418),
-    (v(10, 2), v(6, 5), 440),
-    (v(11, 0), v(7, 0), 450),
-    (v(11, 1), v(7, 1), 455),
-    (v(11, 2), v(7, 2), 460),
-    (v(11, 3), v(7, 3), 465),
-    (v(11, 4), v(7, 4), 470),
-    (v(11, 5), v(7, 5), 495),
-    (v(11, 6), v(7, 6), 510),
-    (v(11, 7), v(7, 7), 515),
-    (v(11, 8), v(7, 8), 520),
-    (v(12, 0), v(8, 0), 525),
-    (v(12, 1), v(8, 1), 530),
-    (v(12, 2), v(8, 2), 535),
-    (v(12, 3), v(8, 3), 545),
-    (v(12, 4), v(8, 4), 550),
-    (v(12, 5), v(8, 5), 555),
-    (v(12, 6), v(8, 5), 560),
-    (v(12, 8), v(8, 7), 570),
-    (v(12, 9), v(8, 8), 575),
-    (v(13, 0), v(9, 0), 580),
-    (v(13, 1), v(9, 1), 590),
-    (v(13, 2), v(9, 2), 595),
-    (v(13, 3), v(9, 3), 610),
-    (v(13, 4), v(9, 4), 615),
-    (v(13, 5), v(9, 5), 620),
+struct KnownRelease {
+    release: Version,
+    ptx_isa: Version,
+    driver_branch: u32,
+}
+
+const fn row(release: Version, ptx_isa: Version, driver_branch: u32) -> KnownRelease {
+    KnownRelease { release, ptx_isa, driver_branch }
+}
+
+/// A newer release that is not listed still works.
+const RELEASES: &[KnownRelease] = &[
+    row(v(10, 0), v(6, 3), 410),
+    row(v(10, 1), v(6, 4), 418),
+    row(v(10, 2), v(6, 5), 440),
+    row(v(11, 0), v(7, 0), 450),
+    row(v(11, 1), v(7, 1), 455),
+    row(v(11, 2), v(7, 2), 460),
+    row(v(11, 3), v(7, 3), 465),
+    row(v(11, 4), v(7, 4), 470),
+    row(v(11, 5), v(7, 5), 495),
+    row(v(11, 6), v(7, 6), 510),
+    row(v(11, 7), v(7, 7), 515),
+    row(v(11, 8), v(7, 8), 520),
+    row(v(12, 0), v(8, 0), 525),
+    row(v(12, 1), v(8, 1), 530),
+    row(v(12, 2), v(8, 2), 535),
+    row(v(12, 3), v(8, 3), 545),
+    row(v(12, 4), v(8, 4), 550),
+    row(v(12, 5), v(8, 5), 555),
+    row(v(12, 6), v(8, 5), 560),
+    row(v(12, 8), v(8, 7), 570),
+    row(v(12, 9), v(8, 8), 575),
+    row(v(13, 0), v(9, 0), 580),
+    row(v(13, 1), v(9, 1), 590),
+    row(v(13, 2), v(9, 2), 595),
+    row(v(13, 3), v(9, 3), 610),
+    row(v(13, 4), v(9, 4), 615),
+    row(v(13, 5), v(9, 5), 620),
 ];
 
 /// Outside the table, a release's major is its ISA's plus four, and the minors are equal.
@@ -71,19 +81,20 @@ impl Version {
 
     /// The listed releases, oldest first.
     pub fn releases() -> impl DoubleEndedIterator<Item = Self> {
-        RELEASES.iter().map(|(release, ..)| *release)
+        RELEASES.iter().map(|row| row.release)
     }
 
     /// The PTX ISA that this release writes, and the newest that its driver compiles.
     pub fn ptx_isa(self) -> Self {
-        let listed = RELEASES.iter().find(|(release, ..)| *release == self);
-        listed.map_or(v(self.major.saturating_sub(MAJOR_OVER_ISA), self.minor), |row| row.1)
+        let listed = RELEASES.iter().find(|row| row.release == self);
+        listed.map_or(v(self.major.saturating_sub(MAJOR_OVER_ISA), self.minor), |row| row.ptx_isa)
     }
 
     /// The oldest release whose driver compiles PTX of this ISA.
     pub fn first_with_isa(isa: Self) -> Self {
-        let listed = RELEASES.iter().find(|row| row.1 >= isa && row.1.major == isa.major);
-        listed.map_or(v(isa.major.saturating_add(MAJOR_OVER_ISA), isa.minor), |row| row.0)
+        let listed =
+            RELEASES.iter().find(|row| row.ptx_isa >= isa && row.ptx_isa.major == isa.major);
+        listed.map_or(v(isa.major.saturating_add(MAJOR_OVER_ISA), isa.minor), |row| row.release)
     }
 
     /// The oldest driver that runs this release's SASS: any of the same major.
@@ -92,12 +103,12 @@ impl Version {
     }
 
     pub fn driver_branch(self) -> Option<u32> {
-        RELEASES.iter().find(|(release, ..)| *release == self).map(|row| row.2)
+        RELEASES.iter().find(|row| row.release == self).map(|row| row.driver_branch)
     }
 
     /// The release that a driver of this branch supports.
     pub fn of_driver_branch(branch: u32) -> Option<Self> {
-        RELEASES.iter().rfind(|row| row.2 <= branch).map(|row| row.0)
+        RELEASES.iter().rfind(|row| row.driver_branch <= branch).map(|row| row.release)
     }
 
     /// `575 (CUDA 12.9)`, to follow the word "driver".

@@ -44,10 +44,12 @@ impl FromStr for Output {
 
     fn from_str(text: &str) -> Result<Self> {
         let all = [Self::Fatbin, Self::Ptx, Self::Static];
-        all.into_iter().find(|it| it.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
-            Error::input(format!("`{text}` is not an output"))
-                .hint(did_you_mean(text, all.map(Self::name)))
-        })
+        all.into_iter().find(|output| output.name().eq_ignore_ascii_case(text.trim())).ok_or_else(
+            || {
+                Error::input(format!("`{text}` is not an output"))
+                    .hint(did_you_mean(text, all.map(Self::name)))
+            },
+        )
     }
 }
 
@@ -152,17 +154,19 @@ fn check_features(group: &Group, text: &str, file: &str) -> Result<()> {
     }
     let targets: Option<BTreeMap<String, BTreeMap<String, Names>>> =
         read_key(text, file, "target")?;
-    known.extend(targets.into_iter().flatten().flat_map(|it| it.1).flat_map(|it| it.1));
-    match group.features.iter().find(|feature| !known.contains_key(feature.trim())) {
-        Some(unknown) => Err(Error::input(format!(
-            "a group needs the feature `{unknown}`, which the crate lacks"
-        ))
-        .hint(match known.is_empty() {
-            true => "declare it in [features]".to_owned(),
-            false => did_you_mean(unknown, known.keys().map(String::as_str)),
-        })),
-        None => Ok(()),
+    for tables in targets.unwrap_or_default().into_values() {
+        known.extend(tables.into_values().flatten());
     }
+    let Some(unknown) = group.features.iter().find(|name| !known.contains_key(name.trim())) else {
+        return Ok(());
+    };
+    let hint = if known.is_empty() {
+        "declare it in [features]".to_owned()
+    } else {
+        did_you_mean(unknown, known.keys().map(String::as_str))
+    };
+    Err(Error::input(format!("a group needs the feature `{unknown}`, which the crate lacks"))
+        .hint(hint))
 }
 
 fn check_group(name: &str, group: &Group) -> Result<()> {

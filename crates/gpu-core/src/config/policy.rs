@@ -45,7 +45,7 @@ impl Platform {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 pub struct Policy {
-    toolkit: List<Toolkit>,
+    toolkit: List<SupportedRelease>,
     archs: List<Archs>,
     pub platforms: List<Platform>,
     pub host_compiler: Option<CompilerRequirement>,
@@ -61,9 +61,9 @@ pub struct Policy {
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Version")]
-struct Toolkit(Version);
+struct SupportedRelease(Version);
 
-impl TryFrom<Version> for Toolkit {
+impl TryFrom<Version> for SupportedRelease {
     type Error = Error;
 
     fn try_from(release: Version) -> Result<Self> {
@@ -118,7 +118,7 @@ impl Policy {
     }
 
     pub fn set_toolkits(&mut self, releases: &[Version]) {
-        self.toolkit = List(releases.iter().copied().map(Toolkit).collect());
+        self.toolkit = List(releases.iter().copied().map(SupportedRelease).collect());
     }
 
     pub fn set_archs(&mut self, targets: &[Target]) {
@@ -128,7 +128,7 @@ impl Policy {
     /// Never empty. The first is the default.
     pub fn toolkits(&self) -> Vec<Version> {
         let mut releases = Vec::new();
-        for Toolkit(release) in self.toolkit.iter() {
+        for SupportedRelease(release) in self.toolkit.iter() {
             if !releases.contains(release) {
                 releases.push(*release);
             }

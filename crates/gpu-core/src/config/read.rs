@@ -16,32 +16,45 @@ pub fn read_key<T: DeserializeOwned>(text: &str, file: &str, key: &str) -> Resul
     let Some(mut table) = found.cloned() else {
         return Ok(None);
     };
-    numbers_to_text(&mut table, text, file, false)?;
+    numbers_to_text(&mut table, text, file, TrailingZero::Refused)?;
     let value = T::deserialize(ValueDeserializer::from(table));
     value.map(Some).map_err(|error| locate(&error, text, file))
 }
 
+/// What becomes of a number such as `12.10`, which other TOML readers take for `12.1`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TrailingZero {
+    Refused,
+    Kept,
+}
+
 /// Turns each number into the text that was typed, so that `archs = [80, 8.6]` works and
-/// `EPS = 1.0` stays a float. In `verbatim` tables any number is fine.
+/// `EPS = 1.0` stays a float.
 fn numbers_to_text(
     value: &mut Spanned<DeValue<'_>>,
     text: &str,
     file: &str,
-    verbatim: bool,
+    trailing_zero: TrailingZero,
 ) -> Result<()> {
     let span = value.span();
     match value.get_mut() {
         DeValue::Table(table) => table.iter_mut().try_for_each(|(key, value)| {
-            let verbatim = verbatim || matches!(key.get_ref().as_ref(), "defines" | "env");
-            numbers_to_text(value, text, file, verbatim)
+            let trailing_zero = match key.get_ref().as_ref() {
+                "defines" | "env" => TrailingZero::Kept,
+                _ => trailing_zero,
+            };
+            numbers_to_text(value, text, file, trailing_zero)
         }),
         DeValue::Array(items) => {
-            items.iter_mut().try_for_each(|item| numbers_to_text(item, text, file, verbatim))
+            items.iter_mut().try_for_each(|item| numbers_to_text(item, text, file, trailing_zero))
         }
         number @ (DeValue::Integer(_) | DeValue::Float(_)) => {
             let typed = text[span.clone()].replace('_', "");
             let fraction = typed.split_once('.').map_or("", |(_, fraction)| fraction);
-            if !verbatim && fraction.len() > 1 && fraction.ends_with('0') {
+            if trailing_zero == TrailingZero::Refused
+                && fraction.len() > 1
+                && fraction.ends_with('0')
+            {
                 let read_as = typed.parse::<f64>().unwrap_or_default();
                 return Err(Error::input(format!("TOML reads {typed} as the number {read_as:?}"))
                     .note(position(text, span.start, file))
@@ -58,10 +71,12 @@ fn numbers_to_text(
 pub(crate) fn locate(error: &toml::de::Error, text: &str, file: &str) -> Error {
     let message = error.message().trim();
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let unknown = [("unknown field", "key"), ("unknown variant", "value")];
-    let mut located = match (unknown.iter().find(|it| message.starts_with(it.0)), quoted.next()) {
-        (Some((_, noun)), Some(typed)) => {
-            Error::input(format!("unknown {noun} `{typed}`")).hint(did_you_mean(typed, quoted))
+    let mut located = match quoted.next() {
+        Some(typed) if message.starts_with("unknown field") => {
+            Error::input(format!("unknown key `{typed}`")).hint(did_you_mean(typed, quoted))
+        }
+        Some(typed) if message.starts_with("unknown variant") => {
+            Error::input(format!("unknown value `{typed}`")).hint(did_you_mean(typed, quoted))
         }
         _ => Error::from_text(ErrorKind::Input, message),
     };

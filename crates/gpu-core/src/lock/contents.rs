@@ -33,7 +33,8 @@ pub struct Lock {
 pub struct Requirements {
     /// The first is the default.
     pub toolkit: Vec<Version>,
-    /// Whether the manifest named no toolkit, and the machine's own was taken for want of a network.
+    /// Whether the manifest named no toolkit, and the machine's own was taken because there was
+    /// no network.
     #[serde(default)]
     pub toolkit_from_machine: bool,
     pub host_compiler: Option<CompilerRequirement>,
@@ -60,15 +61,8 @@ impl Lock {
         mut toolkits: Vec<LockedToolkit>,
     ) -> Self {
         toolkits.sort_by_key(|toolkit| (toolkit.release, toolkit.platform));
-        let fits_format_1 = !requirements.toolkit_from_machine
-            && requirements.host_compiler.is_none()
-            && requirements.libraries.iter().all(|(name, wanted)| {
-                FORMAT_1_LIBRARIES.contains(&name.as_str())
-                    && !wanted.headers_only
-                    && wanted.version.to_string() != "*"
-            })
-            && toolkits.iter().all(|entry| entry.versions.is_none() && !entry.fixes_environment());
-        Self { version: if fits_format_1 { 1 } else { FORMAT }, archs, requirements, toolkits }
+        let version = if fits_format_1(&requirements, &toolkits) { 1 } else { FORMAT };
+        Self { version, archs, requirements, toolkits }
     }
 
     /// The policy that this lock was written for, as far as it records it.
@@ -91,7 +85,7 @@ impl Lock {
     }
 
     pub fn entry(&self, release: Version, platform: Platform) -> Option<&LockedToolkit> {
-        self.toolkits.iter().find(|it| it.release == release && it.platform == platform)
+        self.toolkits.iter().find(|entry| entry.release == release && entry.platform == platform)
     }
 
     /// The toolkit to use: `wanted`, or else the default.
@@ -113,11 +107,75 @@ impl Lock {
     pub fn platforms(old: Option<&Self>, policy: &Policy, host: Platform) -> Vec<Platform> {
         let mut platforms = policy.platforms.to_vec();
         if platforms.is_empty() {
-            platforms.extend(old.iter().flat_map(|lock| &lock.toolkits).map(|it| it.platform));
+            if let Some(old) = old {
+                platforms.extend(old.toolkits.iter().map(|entry| entry.platform));
+            }
             platforms.push(host);
         }
         platforms.sort();
         platforms.dedup();
         platforms
+    }
+}
+
+fn fits_format_1(requirements: &Requirements, toolkits: &[LockedToolkit]) -> bool {
+    let has_old_libraries = requirements.libraries.iter().all(|(name, wanted)| {
+        FORMAT_1_LIBRARIES.contains(&name.as_str())
+            && !wanted.headers_only
+            && wanted.version.to_string() != "*"
+    });
+    has_old_libraries
+        && !requirements.toolkit_from_machine
+        && requirements.host_compiler.is_none()
+        && toolkits.iter().all(|entry| entry.versions.is_none() && !entry.fixes_environment())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{catalog::DRIVER_STUB_PACKAGE, lock::package::Package};
+
+    fn entry() -> LockedToolkit {
+        LockedToolkit::empty(Version::DEFAULT_TOOLKIT, Platform::Linux64)
+    }
+
+    fn requirements(table: &str) -> Requirements {
+        Requirements::of(&Policy::from_own_file(table, "gpu.toml").unwrap())
+    }
+
+    fn format(requirements: Requirements, entry: LockedToolkit) -> u32 {
+        Lock::new(Vec::new(), requirements, vec![entry]).version
+    }
+
+    #[test]
+    fn only_a_requirement_that_format_1_lacks_needs_format_2() {
+        assert_eq!(format(requirements("libraries = { cublas = 12, nccl = 2 }"), entry()), 1);
+        for table in [
+            "host-compiler = 'gcc 11'",
+            "libraries.cutlass = 3",
+            "libraries.cublas = '*'",
+            "libraries.cublas = { version = 12, headers-only = true }",
+        ] {
+            assert_eq!(format(requirements(table), entry()), 2, "{table}");
+        }
+        let from_machine = Requirements { toolkit_from_machine: true, ..requirements("") };
+        assert_eq!(format(from_machine, entry()), 2);
+    }
+
+    #[test]
+    fn an_entry_with_versions_or_the_driver_stub_needs_format_2() {
+        let with_versions = LockedToolkit { versions: Some(entry().part_versions()), ..entry() };
+        assert_eq!(format(requirements(""), with_versions), 2);
+
+        let stub = Package {
+            name: DRIVER_STUB_PACKAGE.into(),
+            version: "12.9.79".into(),
+            channel: "conda-forge".into(),
+            subdir: "linux-64".into(),
+            file: "stub.conda".into(),
+            size: 1,
+            sha256: crate::digest::Digest::of("stub"),
+        };
+        assert_eq!(format(requirements(""), LockedToolkit { packages: vec![stub], ..entry() }), 2);
     }
 }

@@ -12,10 +12,11 @@ use crate::{
 impl Lock {
     /// How the lock differs from what `policy` asks for. Empty if it is current.
     pub fn differences(&self, policy: &Policy, host: Platform) -> Vec<String> {
-        let mut found = Vec::new();
+        let mut differences = Vec::new();
         let mut compare = |what, locked: String, wanted: String| {
             if locked != wanted {
-                found.push(format!("{what}: the lock has [{locked}], and [{wanted}] is wanted"));
+                differences
+                    .push(format!("{what}: the lock has [{locked}], and [{wanted}] is wanted"));
             }
         };
         let pins = |pins: &LibraryRequirements| {
@@ -31,19 +32,22 @@ impl Lock {
         let mut releases = self.requirements.toolkit.clone();
         releases.sort();
         let label = |release, platform: Platform| format!("{release} {}", platform.name());
-        let wanted = releases.iter().flat_map(|r| platforms.iter().map(move |p| label(*r, *p)));
-        let solved = self.toolkits.iter().map(|it| label(it.release, it.platform));
+        let mut wanted = Vec::new();
+        for release in releases {
+            wanted.extend(platforms.iter().map(|platform| label(release, *platform)));
+        }
+        let solved = self.toolkits.iter().map(|entry| label(entry.release, entry.platform));
         compare("packages", join(solved, ", "), join(wanted, ", "));
 
         for toolkit in &self.toolkits {
             for (library, wanted) in toolkit.unmet(&self.requirements.libraries) {
-                found.push(format!("CUDA {} lacks {library} {wanted}", toolkit.release));
+                differences.push(format!("CUDA {} lacks {library} {wanted}", toolkit.release));
             }
             if host_compiler.is_some() == toolkit.host_compiler.is_empty() {
-                found.push(format!("CUDA {} has another host compiler", toolkit.release));
+                differences.push(format!("CUDA {} has another host compiler", toolkit.release));
             }
         }
-        found
+        differences
     }
 }
 
@@ -87,6 +91,29 @@ versions = { ptxas = "12.4.131", nvvm = "12.4.131", cudart = "12.4.127" }
             differences("archs = 80\nhost-compiler = 'gcc 11'")[0].contains("[gcc 11] is wanted")
         );
         assert!(differences("archs = 80\nlibraries.zlib = 1")[0].starts_with("libraries:"));
+    }
+
+    #[test]
+    fn other_archs_or_platforms_make_the_lock_stale() {
+        assert_eq!(
+            differences("archs = 90"),
+            ["archs: the lock has [sm_80], and [sm_90] is wanted"]
+        );
+        assert_eq!(
+            differences("archs = 80\nplatforms = 'linux-aarch64'"),
+            ["packages: the lock has [12.4 linux-64], and [12.4 linux-aarch64] is wanted"]
+        );
+    }
+
+    #[test]
+    fn a_requirement_that_has_no_packages_makes_the_lock_stale() {
+        let table = "host-compiler = 'gcc 11'\nlibraries.nccl = '2'\n";
+        let text = FROM_MACHINE.replace("[requirements]\n", &format!("[requirements]\n{table}"));
+        let policy = Policy::from_own_file(&format!("archs = 80\n{table}"), "gpu.toml").unwrap();
+        assert_eq!(
+            Lock::parse(&text, FILE_NAME).unwrap().differences(&policy, Platform::Linux64),
+            ["CUDA 12.4 lacks nccl \"2\"", "CUDA 12.4 has another host compiler"]
+        );
     }
 
     #[test]
