@@ -30,11 +30,10 @@ impl HostCompiler {
         locked: Option<&Prefix>,
     ) -> Result<Self> {
         let named = from_flags.map(|value| ("-ccbin", value.to_owned()));
-        let in_variable = || vars::HOST_COMPILERS.iter().find_map(|it| Some((*it, env::text(it)?)));
         let is_locked = |value: &str| {
             locked.is_some_and(|prefix| prefix.compiler_program("g++") == Path::new(value))
         };
-        if let Some((origin, value)) = named.or_else(in_variable)
+        if let Some((origin, value)) = named.or_else(|| env::first_set(&vars::HOST_COMPILERS))
             && !is_locked(&value)
         {
             return Self::named(&value).ok_or_else(|| {
@@ -51,12 +50,14 @@ impl HostCompiler {
             return Ok(Self { locked: Some(prefix.clone()), ..found });
         }
         let default = env::programs("g++").find_map(|path| Self::at(&path));
-        if let Some(default) = default.clone().filter(|it| it.suits(toolkit)) {
+        if let Some(default) = default.clone().filter(|compiler| compiler.suits(toolkit)) {
             return Ok(default);
         }
-        let others = env::paths("PATH").into_iter().flat_map(|it| files::children(&it, "g++-"));
-        let others = others.filter_map(|path| Self::at(&path)).filter(|it| it.suits(toolkit));
-        others.max_by_key(|it| it.gcc_major).or(default).ok_or_else(|| {
+        let others =
+            env::paths("PATH").into_iter().flat_map(|folder| files::children(&folder, "g++-"));
+        let others =
+            others.filter_map(|path| Self::at(&path)).filter(|compiler| compiler.suits(toolkit));
+        others.max_by_key(|compiler| compiler.gcc_major).or(default).ok_or_else(|| {
             Error::machine("nvcc needs g++, and there is none on PATH")
                 .hint(format!("{}; or install g++, or name one in NVCC_CCBIN", how_to_lock()))
         })

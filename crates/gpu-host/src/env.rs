@@ -16,6 +16,11 @@ pub fn text(name: &str) -> Option<String> {
     (!value.is_empty()).then_some(value)
 }
 
+/// The name and value of the first of these variables that is set.
+pub(crate) fn first_set(names: &[&'static str]) -> Option<(&'static str, String)> {
+    names.iter().find_map(|name| Some((*name, text(name)?)))
+}
+
 pub fn path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
@@ -47,24 +52,33 @@ pub fn probe_timeout() -> Duration {
 }
 
 pub fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
 /// Every program of this name on `PATH`, in order.
 pub fn programs(name: &str) -> impl Iterator<Item = PathBuf> {
-    paths("PATH").into_iter().map(move |folder| folder.join(name)).filter(|it| is_program(it))
+    paths("PATH").into_iter().map(move |folder| folder.join(name)).filter(|file| is_program(file))
 }
 
 /// The folders where pip installs, most specific first, found without starting Python.
 pub fn site_packages() -> Vec<PathBuf> {
-    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(path);
-    let on_path = programs("python3").filter_map(|it| Some(it.parent()?.parent()?.to_owned()));
-    // pyenv's `python3` is a shim, which may stand for any of the versions beside it.
-    let on_path =
-        on_path.flat_map(|it| [files::children(&it.join("versions"), ""), vec![it]].concat());
-    let user = std::env::home_dir().map(|home| home.join(".local"));
-    let prefixes = active.chain(on_path).chain(user).chain(["/usr/local".into()]);
-    let pythons = prefixes.flat_map(|prefix| files::children(&prefix.join("lib"), "python3"));
-    let folders = pythons.flat_map(|it| [it.join("site-packages"), it.join("dist-packages")]);
-    files::distinct(paths("PYTHONPATH").into_iter().chain(folders))
+    let mut prefixes: Vec<_> =
+        ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(path).collect();
+    for python in programs("python3") {
+        if let Some(prefix) = python.ancestors().nth(2) {
+            // pyenv's `python3` is a shim, which may stand for any of the versions beside it.
+            prefixes.extend(files::children(&prefix.join("versions"), ""));
+            prefixes.push(prefix.to_owned());
+        }
+    }
+    prefixes.extend(std::env::home_dir().map(|home| home.join(".local")));
+    prefixes.push("/usr/local".into());
+
+    let mut folders = paths("PYTHONPATH");
+    for python in prefixes.iter().flat_map(|prefix| files::children(&prefix.join("lib"), "python3"))
+    {
+        folders.extend([python.join("site-packages"), python.join("dist-packages")]);
+    }
+    files::distinct(folders)
 }

@@ -26,7 +26,9 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)?;
         file.as_file_mut().write_all(content)?;
-        old.iter().try_for_each(|old| file.as_file().set_permissions(old.permissions()))?;
+        if let Some(old) = &old {
+            file.as_file().set_permissions(old.permissions())?;
+        }
         file.persist(path)?;
         Ok(())
     };
@@ -75,7 +77,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// The entries of `folder` whose names start with `prefix`, sorted. None if it cannot be read.
+/// The entries of `folder` whose names start with `prefix`, sorted. Empty if it cannot be read.
 pub fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let entries = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
@@ -87,7 +89,10 @@ pub fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 /// The paths that exist, without those that lead to an earlier one.
 pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut seen = HashSet::new();
-    paths.into_iter().filter(|path| path.canonicalize().is_ok_and(|it| seen.insert(it))).collect()
+    paths
+        .into_iter()
+        .filter(|path| path.canonicalize().is_ok_and(|real| seen.insert(real)))
+        .collect()
 }
 
 /// Metadata that changes whenever the file does. Unlike the mtime, the ctime cannot be set.

@@ -36,7 +36,7 @@ pub(crate) fn in_child<T: Serialize + DeserializeOwned>(
             libc::dup2(null.as_raw_fd(), libc::STDERR_FILENO);
         }
         let answer = std::panic::catch_unwind(AssertUnwindSafe(work)).ok();
-        let json = answer.and_then(|it| serde_json::to_vec(&it).ok()).unwrap_or_default();
+        let json = answer.and_then(|answer| serde_json::to_vec(&answer).ok()).unwrap_or_default();
         let _ = writer.write_all(&json);
         // SAFETY: ends the child without running the parent's exit handlers.
         unsafe { libc::_exit(0) };
@@ -54,9 +54,13 @@ pub(crate) fn in_child<T: Serialize + DeserializeOwned>(
         // A process that is stuck inside the driver does not die, so do not wait for that one.
         libc::waitpid(child, &mut status, if timed_out { libc::WNOHANG } else { 0 });
     }
-    serde_json::from_slice(&json).map_err(|_| match libc::WIFSIGNALED(status) {
-        _ if timed_out => format!("did not answer in {} s", timeout.as_secs()),
-        true => format!("crashed with signal {}", libc::WTERMSIG(status)),
-        false => format!("exited with status {}", libc::WEXITSTATUS(status)),
+    serde_json::from_slice(&json).map_err(|_| {
+        if timed_out {
+            format!("did not answer in {} s", timeout.as_secs())
+        } else if libc::WIFSIGNALED(status) {
+            format!("crashed with signal {}", libc::WTERMSIG(status))
+        } else {
+            format!("exited with status {}", libc::WEXITSTATUS(status))
+        }
     })
 }

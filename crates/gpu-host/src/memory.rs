@@ -28,7 +28,8 @@ fn available_under(root: &Path) -> Option<u64> {
 
 fn left_in(group: &Path, limit: &str, usage: &str) -> Option<u64> {
     // The usage counts cached files, which the kernel drops before it kills anything.
-    let cached = ["inactive_file ", "active_file "].map(|it| field(&group.join("memory.stat"), it));
+    let cached =
+        ["inactive_file ", "active_file "].map(|label| field(&group.join("memory.stat"), label));
     let used = field(&group.join(usage), "")?.saturating_sub(cached.into_iter().flatten().sum());
     Some(field(&group.join(limit), "")?.saturating_sub(used))
 }

@@ -42,7 +42,7 @@ impl Overrides {
     pub fn named_targets(&self) -> Option<(String, String)> {
         let flag = self.arch.clone().map(|list| ("--arch".to_owned(), list));
         flag.or_else(|| {
-            vars::TARGET_LISTS.iter().find_map(|it| Some(((*it).to_owned(), env::text(it)?)))
+            env::first_set(&vars::TARGET_LISTS).map(|(name, list)| (name.to_owned(), list))
         })
     }
 }
@@ -73,7 +73,7 @@ pub struct Setup {
     pub selection: Selection,
     /// Whether every kernel gets `-lineinfo`.
     pub has_lineinfo: bool,
-    /// A line if `CUDA_HOME` or its kin names a toolkit that is not used.
+    /// A line if a variable such as `CUDA_HOME` names a toolkit that is not used.
     pub passed_over: Option<String>,
     /// A line for each part that the user chose in place of the locked one.
     pub off_lock: Vec<String>,
@@ -95,21 +95,13 @@ impl Setup {
         let toolkit = search.find()?;
         let selection = select(overrides, fixed, &toolkit.facts.support)?;
 
-        let flags =
-            [nvcc_flags_in(vars::PREPEND_FLAGS)?, nvcc_flags_in(vars::APPEND_FLAGS)?].concat();
         let locked_compiler = locked.and_then(|locked| store.host_compiler(locked));
-        let wanted_compiler =
-            locked_compiler.as_ref().filter(|prefix| prefix.is_complete() || !is_unlocked());
-        let host_compiler =
-            HostCompiler::find(&toolkit, host_compiler_among(&flags), wanted_compiler)?;
-
-        let libraries = locked.and_then(|locked| store.libraries(locked));
-        if libraries.as_ref().is_some_and(|prefix| !prefix.is_complete()) {
-            return Err(Error::machine("the pinned libraries are not installed")
-                .hint("run `cargo gpu sync`"));
+        let host_compiler = choose_host_compiler(&toolkit, locked_compiler.as_ref())?;
+        let libraries = installed_libraries(store, locked)?;
+        let locked_toolkit = locked.map(|locked| store.toolkit(locked));
+        for prefix in [&locked_toolkit, &libraries, &locked_compiler].into_iter().flatten() {
+            prefix.mark_used();
         }
-        let in_store = locked.map(|locked| store.toolkit(locked));
-        in_store.iter().chain(&libraries).chain(&locked_compiler).for_each(Prefix::mark_used);
 
         let mismatch = locked.and_then(|locked| toolkit.mismatch(Some(locked)));
         let contents = Contents {
@@ -122,14 +114,8 @@ impl Setup {
         let environment = Environment::make(&contents, store.root())
             .or_else(|_| Environment::make(&contents, spare_folder))?;
 
-        let mut off_lock = Vec::new();
-        if let Some(why) = mismatch {
-            off_lock.push(format!("{} is set, so {toolkit} is used: {why}", vars::UNLOCKED));
-        }
-        if locked_compiler.is_some() && host_compiler.locked.is_none() {
-            off_lock.push(format!("{host_compiler} is used in place of the locked host compiler"));
-        }
         Ok(Self {
+            off_lock: off_lock(&toolkit, mismatch, &host_compiler, locked_compiler.as_ref()),
             passed_over: search.passed_over(&toolkit),
             locked: locked.cloned(),
             toolkit,
@@ -137,10 +123,43 @@ impl Setup {
             environment,
             selection,
             has_lineinfo: overrides.lineinfo || env::is_on(vars::LINEINFO),
-            off_lock,
             lock: fixed.lock().map(|file| file.digest.clone()),
         })
     }
+}
+
+fn choose_host_compiler(toolkit: &Toolkit, locked: Option<&Prefix>) -> Result<HostCompiler> {
+    let flags = [nvcc_flags_in(vars::PREPEND_FLAGS)?, nvcc_flags_in(vars::APPEND_FLAGS)?].concat();
+    // An unlocked build uses the locked compiler only if it is installed already.
+    let locked = locked.filter(|prefix| prefix.is_complete() || !is_unlocked());
+    HostCompiler::find(toolkit, host_compiler_among(&flags), locked)
+}
+
+/// `None` if no library is pinned.
+fn installed_libraries(store: &Store, locked: Option<&LockedToolkit>) -> Result<Option<Prefix>> {
+    match locked.and_then(|locked| store.libraries(locked)) {
+        Some(prefix) if !prefix.is_complete() => {
+            Err(Error::machine("the pinned libraries are not installed")
+                .hint("run `cargo gpu sync`"))
+        }
+        libraries => Ok(libraries),
+    }
+}
+
+fn off_lock(
+    toolkit: &Toolkit,
+    mismatch: Option<String>,
+    host_compiler: &HostCompiler,
+    locked_compiler: Option<&Prefix>,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(why) = mismatch {
+        lines.push(format!("{} is set, so {toolkit} is used: {why}", vars::UNLOCKED));
+    }
+    if locked_compiler.is_some() && host_compiler.locked.is_none() {
+        lines.push(format!("{host_compiler} is used in place of the locked host compiler"));
+    }
+    lines
 }
 
 /// Whether the user accepts this machine's toolkit in place of the locked one.
@@ -148,7 +167,7 @@ pub fn is_unlocked() -> bool {
     env::is_on(vars::UNLOCKED)
 }
 
-/// The toolkit, if it and all else that the lock names is installed.
+/// The toolkit, if everything that the lock names is installed.
 pub fn find_installed(
     store: &Store,
     fixed: Fixed<'_>,

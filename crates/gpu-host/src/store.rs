@@ -34,12 +34,12 @@ impl Prefix {
         self.marker().is_file()
     }
 
-    /// Records that it is wanted, which pruning goes by. Once an hour is enough for that.
+    /// Records the use, so that pruning keeps it. The record is renewed once an hour at most.
     pub fn mark_used(&self) {
         if self.unused_for().is_some_and(|time| time > Duration::from_secs(3600)) {
             // A store that cannot be written cannot be pruned either.
             let _ = std::fs::File::open(self.marker())
-                .and_then(|it| it.set_modified(SystemTime::now()));
+                .and_then(|marker| marker.set_modified(SystemTime::now()));
         }
     }
 
@@ -112,13 +112,14 @@ impl Store {
         files: &[PathBuf],
         probe: impl FnOnce() -> Result<T, String>,
     ) -> Result<T, String> {
-        let stamp =
-            |file: &PathBuf| file.metadata().map(|it| files::stamp(&it)).unwrap_or_default();
+        let stamp = |file: &PathBuf| {
+            file.metadata().map(|metadata| files::stamp(&metadata)).unwrap_or_default()
+        };
         let facts = files.iter().map(|file| format!("{} {}", file.display(), stamp(file)));
         let key = Digest::of_all(facts.chain([env!("CARGO_PKG_VERSION").to_owned()]));
         let memo = self.root.join("probes").join(key.short());
         if let Some(answer) =
-            std::fs::read(&memo).ok().and_then(|it| serde_json::from_slice(&it).ok())
+            std::fs::read(&memo).ok().and_then(|json| serde_json::from_slice(&json).ok())
         {
             return Ok(answer);
         }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use gpu_core::{
-    catalog::KnownLibrary,
+    catalog::{Included, KnownLibrary},
     lock::{self, LibraryRequirements, LockedToolkit},
 };
 use serde::Deserialize;
@@ -142,7 +142,7 @@ impl Contents<'_> {
     /// Only a package that was asked for by its own name gives programs. What it needs does not.
     fn add_requested_programs(&self, links: &mut Links, prefix: &Prefix) {
         #[derive(Deserialize)]
-        struct Record {
+        struct InstalledPackage {
             name: String,
             files: Vec<PathBuf>,
         }
@@ -150,7 +150,8 @@ impl Contents<'_> {
         let requested = self.requested.into_iter().flat_map(|libraries| libraries.keys());
         for name in requested.filter(|name| KnownLibrary::named(name.as_str()).is_none()) {
             let records = files::children(&prefix.0.join("conda-meta"), &format!("{name}-"));
-            let read = |file| serde_json::from_slice::<Record>(&std::fs::read(file).ok()?).ok();
+            let read =
+                |file| serde_json::from_slice::<InstalledPackage>(&std::fs::read(file).ok()?).ok();
             let record =
                 records.iter().filter_map(read).find(|record| record.name == name.as_str());
             for file in record.into_iter().flat_map(|record| record.files) {
@@ -209,8 +210,7 @@ fn is_shown(name: &str, limit: Option<&LockedToolkit>) -> bool {
 
 /// A full toolkit also has cuBLAS and the like, which a program gets only when they are pinned.
 fn is_part_of_every_toolkit(library: &str) -> bool {
-    KnownLibrary::owner_of(library)
-        .is_none_or(|owner| owner.included == gpu_core::catalog::Included::Whole)
+    KnownLibrary::owner_of(library).is_none_or(|owner| owner.included == Included::Whole)
 }
 
 #[cfg(test)]

@@ -39,18 +39,18 @@ impl ToolkitFacts {
         }
 
         // Only ptxas lists the `a` and `f` names, and only nvcc knows which it has dropped.
-        let (plain, all) = (
-            output(&program("nvcc"), ["--list-gpu-code"])?,
-            output(&program("ptxas"), ["--help"])?,
-        );
-        let plain: Vec<_> = archs(&plain).collect();
+        let plain: Vec<_> = archs(&output(&program("nvcc"), ["--list-gpu-code"])?).collect();
+        let all = output(&program("ptxas"), ["--help"])?;
         let archs = archs(&all).filter(|arch| plain.contains(&arch.sm.into())).collect();
 
         let cicc = nvvm.join("cicc");
         let nvvm =
             version("nvvm", &empty_ptx(&cicc, *plain.first().ok_or("its nvcc lists no arch")?)?)?;
         let programs = ["nvcc", "ptxas", "fatbinary", "cuobjdump"].map(program);
-        let sizes = programs.iter().chain([&cicc]).map(|it| it.metadata().map_or(0, |it| it.len()));
+        let sizes = programs
+            .iter()
+            .chain([&cicc])
+            .map(|file| file.metadata().map_or(0, |metadata| metadata.len()));
         Ok(Self {
             identity: format!("{nvcc} {ptxas} {nvvm} {cuobjdump} {}", join(sizes, " ")),
             cudart: cudart(include, lib)?,

@@ -27,8 +27,8 @@ impl Toolkit {
     pub fn open(folder: &Path, store: &Store) -> Result<Self, String> {
         let nvcc = folder.join("bin/nvcc").canonicalize().map_err(|_| "it has no bin/nvcc")?;
         let root = nvcc.ancestors().nth(2).unwrap_or(folder).to_owned();
-        let programs = PROGRAMS.map(|name| root.join("bin").join(name));
-        if let Some((name, _)) = PROGRAMS.iter().zip(&programs).find(|it| !env::is_program(it.1)) {
+        let program = |name: &str| root.join("bin").join(name);
+        if let Some(name) = PROGRAMS.iter().find(|name| !env::is_program(&program(name))) {
             return Err(format!("it has no {name}"));
         }
         let holding = |folders: &[String], file: &str| {
@@ -40,7 +40,7 @@ impl Toolkit {
         let debian = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
         let lib = holding(&layouts("lib", &["lib64", "lib", &debian]), "libcudart_static.a")?;
 
-        let mut files = programs.to_vec();
+        let mut files = PROGRAMS.map(program).to_vec();
         files.extend([nvvm.join("cicc"), lib.join("libcudart_static.a")]);
         files.extend([include.join("cuda_runtime_api.h"), include.join("crt/host_config.h")]);
         let facts =
@@ -69,9 +69,12 @@ impl Toolkit {
 
 /// The places of a toolkit's `kind` folder: the per-target ones, and then `others`.
 pub fn layouts(kind: &str, others: &[&str]) -> Vec<String> {
-    let targets = [std::env::consts::ARCH, "sbsa"].map(|it| format!("targets/{it}-linux/{kind}"));
-    let targets = targets.into_iter().take(if cfg!(target_arch = "aarch64") { 2 } else { 1 });
-    targets.chain(others.iter().map(|it| (*it).to_owned())).collect()
+    let mut places = vec![format!("targets/{}-linux/{kind}", std::env::consts::ARCH)];
+    if cfg!(target_arch = "aarch64") {
+        places.push(format!("targets/sbsa-linux/{kind}"));
+    }
+    places.extend(others.iter().map(ToString::to_string));
+    places
 }
 
 impl fmt::Display for Toolkit {

@@ -9,32 +9,31 @@ use gpu_core::{
 use super::{facts::ToolkitFacts, folder::Toolkit};
 
 impl Toolkit {
-    /// Why this is not the locked toolkit, or with no lock not one release. `None` if it is.
-    /// pip can mix the parts of several releases, so each is compared.
+    /// Why this is not the locked toolkit, or with no lock why it is not one whole release.
+    /// pip can mix the parts of several releases, so each part is compared.
     pub fn mismatch(&self, locked: Option<&LockedToolkit>) -> Option<String> {
         let ToolkitFacts { nvcc, ptxas, nvvm, cudart, .. } = &self.facts;
         let Some(locked) = locked else {
-            let mut parts = [("ptxas", ptxas), ("nvvm", nvvm), ("cudart", cudart)].into_iter();
-            let (part, found) = parts.find(|it| Version::leading(it.1) != Some(self.release()))?;
-            return Some(format!("it mixes nvcc {nvcc} with {part} {found}"));
+            for (part, found) in [("ptxas", ptxas), ("nvvm", nvvm), ("cudart", cudart)] {
+                if Version::leading(found) != Some(self.release()) {
+                    return Some(format!("it mixes nvcc {nvcc} with {part} {found}"));
+                }
+            }
+            return None;
         };
         let wanted = locked.part_versions();
-        // Where one side gives only cudart's release, that much is compared.
-        let agrees = |found: &str, wanted: &str| {
-            found.split('.').zip(wanted.split('.')).all(|(a, b)| a == b)
-        };
-        let parts = [
+        for (part, found, wanted) in [
             ("nvcc", nvcc, &locked.nvcc),
             ("ptxas", ptxas, &wanted.ptxas),
             ("nvvm", nvvm, &wanted.nvvm),
             ("cudart", cudart, &wanted.cudart),
-        ];
-        match parts.into_iter().find(|(_, found, wanted)| !agrees(found, wanted)) {
-            Some((part, found, wanted)) => {
-                Some(format!("its {part} is {found}, and the lock has {wanted}"))
+        ] {
+            // One side may give only cudart's release. Then only that much is compared.
+            if found.split('.').zip(wanted.split('.')).any(|(found, wanted)| found != wanted) {
+                return Some(format!("its {part} is {found}, and the lock has {wanted}"));
             }
-            None => self.lack(locked),
         }
+        self.lack(locked)
     }
 
     /// What the locked packages would give a build, and this toolkit cannot.
@@ -50,5 +49,90 @@ impl Toolkit {
         let stub = locked.fixes_environment().then(|| self.lib.join("stubs/libcuda.so"));
         let missing = headers.chain(stub).find(|file| !file.exists())?;
         Some(format!("it has no {}, and the lock has", missing.file_name()?.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use gpu_core::{config::Platform, digest::Digest, lock::Package, selection::Support};
+
+    use super::*;
+    use crate::files;
+
+    const RELEASE: Version = Version::new(12, 9);
+
+    fn toolkit(root: &Path, ptxas: &str, cudart: &str) -> Toolkit {
+        let facts = ToolkitFacts {
+            nvcc: "12.9.86".into(),
+            ptxas: ptxas.into(),
+            nvvm: "12.9.86".into(),
+            cudart: cudart.into(),
+            newest_gcc: None,
+            support: Support::on_record(RELEASE),
+            identity: String::new(),
+        };
+        Toolkit { root: root.into(), include: root.join("include"), lib: root.join("lib"), facts }
+    }
+
+    fn package(name: &str) -> Package {
+        Package {
+            name: name.into(),
+            version: "12.9.79".into(),
+            channel: String::new(),
+            subdir: String::new(),
+            file: String::new(),
+            size: 0,
+            sha256: Digest::of(name),
+        }
+    }
+
+    fn locked(packages: &[&str]) -> LockedToolkit {
+        LockedToolkit {
+            nvcc: "12.9.86".into(),
+            packages: ["cuda-cudart"].iter().chain(packages).map(|name| package(name)).collect(),
+            ..LockedToolkit::empty(RELEASE, Platform::Linux64)
+        }
+    }
+
+    #[test]
+    fn with_no_lock_only_parts_of_another_release_are_refused() {
+        let mismatch = |ptxas| toolkit("/cuda".as_ref(), ptxas, "12.9").mismatch(None);
+        assert_eq!(mismatch("12.9.41"), None);
+        assert_eq!(mismatch("12.8.93").unwrap(), "it mixes nvcc 12.9.86 with ptxas 12.8.93");
+    }
+
+    #[test]
+    fn each_part_has_the_locked_version_as_far_as_it_is_known() {
+        let mismatch =
+            |ptxas, cudart| toolkit("/cuda".as_ref(), ptxas, cudart).mismatch(Some(&locked(&[])));
+        assert_eq!(mismatch("12.9.86", "12.9.79"), None);
+        assert_eq!(mismatch("12.9.86", "12.9"), None);
+        assert_eq!(
+            mismatch("12.9.41", "12.9").unwrap(),
+            "its ptxas is 12.9.41, and the lock has 12.9.86"
+        );
+        assert!(mismatch("12.9.86", "12.9.7").unwrap().starts_with("its cudart is"));
+    }
+
+    #[test]
+    fn it_needs_the_locked_headers_and_the_driver_stub() {
+        let root = tempfile::tempdir().unwrap();
+        let toolkit = toolkit(root.path(), "12.9.86", "12.9");
+        let locked = locked(&["libcurand-dev", "cuda-driver-dev"]);
+        for (folder, name) in [("include", "curand_kernel.h"), ("lib/stubs", "libcuda.so")] {
+            assert!(toolkit.mismatch(Some(&locked)).unwrap().contains(name));
+            files::write_atomically(&root.path().join(folder).join(name), b"").unwrap();
+        }
+        assert_eq!(toolkit.mismatch(Some(&locked)), None);
+    }
+
+    #[test]
+    fn debians_toolkit_does_not_go_with_a_locked_gcc() {
+        let toolkit = toolkit("/usr".as_ref(), "12.9.86", "12.9");
+        assert_eq!(toolkit.mismatch(Some(&locked(&[]))), None);
+        let with_gcc = LockedToolkit { host_compiler: vec![package("gxx")], ..locked(&[]) };
+        assert!(toolkit.mismatch(Some(&with_gcc)).unwrap().contains("/usr/include"));
     }
 }

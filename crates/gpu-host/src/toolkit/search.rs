@@ -3,7 +3,11 @@
 use std::path::PathBuf;
 
 use gpu_core::{
-    Error, Result, config::Platform, lock::Lock, lock::LockedToolkit, vars, version::Version,
+    Error, Result,
+    config::Platform,
+    lock::{Lock, LockedToolkit},
+    vars,
+    version::Version,
 };
 
 use super::folder::Toolkit;
@@ -51,10 +55,10 @@ impl ToolkitRequest {
 #[derive(Debug, Clone)]
 pub struct ToolkitCandidate {
     pub folder: PathBuf,
-    /// Where it was heard of, such as `CUDA_HOME`.
+    /// What pointed to it, such as `CUDA_HOME`.
     pub origin: &'static str,
     pub toolkit: Option<Toolkit>,
-    /// Why it will not do. `None` if it will.
+    /// Why it cannot be used. `None` if it can.
     pub objection: Option<String>,
 }
 
@@ -77,7 +81,7 @@ impl ToolkitSearch<'_> {
         places.map(|(origin, folder)| self.examine(origin, folder))
     }
 
-    /// The first that will do.
+    /// The first that can be used.
     pub fn find(&self) -> Result<Toolkit> {
         let mut notes = Vec::new();
         for ToolkitCandidate { folder, origin, toolkit, objection } in self.candidates() {
@@ -97,13 +101,13 @@ impl ToolkitSearch<'_> {
                 "the toolkit that was asked for cannot be used".to_owned(),
                 "name a locked version in place of the folder, or change the lock",
             ),
-            (_, Some(locked)) if !notes.is_empty() => (
-                format!("the locked toolkit, CUDA {}, is not on this machine", locked.nvcc),
-                "run `cargo gpu sync` to install it, or set CARGO_GPU_UNLOCKED=1 to build with this machine's",
-            ),
             (_, Some(locked)) => (
                 format!("the locked toolkit, CUDA {}, is not on this machine", locked.nvcc),
-                "run `cargo gpu sync` to install it",
+                if notes.is_empty() {
+                    "run `cargo gpu sync` to install it"
+                } else {
+                    "run `cargo gpu sync` to install it, or set CARGO_GPU_UNLOCKED=1 to build with this machine's"
+                },
             ),
             (_, None) => (
                 "no CUDA toolkit was found".to_owned(),
@@ -113,10 +117,10 @@ impl ToolkitSearch<'_> {
         Err(Error::machine(message).notes(notes).hint(hint))
     }
 
-    /// One line if `CUDA_HOME` or its kin names a toolkit other than the one in use.
+    /// One line if a variable such as `CUDA_HOME` names a toolkit other than the one in use.
     pub fn passed_over(&self, used: &Toolkit) -> Option<String> {
         let (name, folder) =
-            vars::TOOLKIT_ROOTS.iter().find_map(|it| Some((*it, env::path(it)?)))?;
+            vars::TOOLKIT_ROOTS.iter().find_map(|name| Some((*name, env::path(name)?)))?;
         let named = self.examine(name, folder);
         let why = named.objection.filter(|_| named.toolkit.as_ref() != Some(used))?;
         Some(format!("passing over {name} ({}): {why}", named.folder.display()))
@@ -141,11 +145,15 @@ impl ToolkitSearch<'_> {
         let mut places = Vec::new();
         let mut add = |origin, folders: Vec<PathBuf>| {
             let is_named = vars::TOOLKIT_ROOTS.contains(&origin);
-            let folders = folders.into_iter().filter(|it| is_named || it.join("bin/nvcc").exists());
+            let folders =
+                folders.into_iter().filter(|folder| is_named || folder.join("bin/nvcc").exists());
             places.extend(folders.map(|folder| (origin, folder)));
         };
         let complete = |prefix: Prefix| prefix.is_complete().then_some(prefix.0);
-        add(STORE, Vec::from_iter(self.locked.and_then(|it| complete(self.store.toolkit(it)))));
+        add(
+            STORE,
+            Vec::from_iter(self.locked.and_then(|locked| complete(self.store.toolkit(locked)))),
+        );
         for name in vars::TOOLKIT_ROOTS {
             add(name, Vec::from_iter(env::path(name)));
         }
@@ -153,8 +161,11 @@ impl ToolkitSearch<'_> {
         add("PATH", on_path.filter_map(|nvcc| Some(nvcc.ancestors().nth(2)?.to_owned())).collect());
         add("conda", Vec::from_iter(env::path("CONDA_PREFIX")));
         let wheels = env::site_packages().into_iter();
-        add("pip", wheels.flat_map(|it| files::children(&it.join("nvidia"), "cu")).collect());
-        let system = ["/usr/local", "/opt"].map(|it| files::children(it.as_ref(), "cuda"));
+        add(
+            "pip",
+            wheels.flat_map(|folder| files::children(&folder.join("nvidia"), "cu")).collect(),
+        );
+        let system = ["/usr/local", "/opt"].map(|folder| files::children(folder.as_ref(), "cuda"));
         add("the system", system.concat());
         if self.locked.is_none_or(|locked| locked.packages.is_empty()) {
             // These were installed for other projects, so the user's own toolkits come first.
