@@ -1,13 +1,17 @@
 //! Installs exact packages into a prefix of the store, solving nothing.
 
 use std::{
-    fs::{File, TryLockError},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use gpu_core::{Error, Result, config::Platform, lock::Package};
-use gpu_host::{environment, files, store::Prefix};
+use gpu_host::{
+    environment,
+    file_lock::{Access, FileLock},
+    files,
+    store::Prefix,
+};
 use rattler::package_cache::PackageCache;
 use rattler_conda_types::{
     PackageRecord, PrefixRecord, RepoDataRecord, VersionWithSource, package::DistArchiveIdentifier,
@@ -16,7 +20,7 @@ use rattler_conda_types::{
 use crate::{
     channel,
     installer::Installer,
-    reporter::{DownloadProgress, Reporter},
+    reporter::{ByteCounter, DownloadProgress},
     solve,
 };
 
@@ -34,8 +38,10 @@ impl Installer {
             return Err(Error::machine(format!("{what} is not installed, and the network is off"))
                 .hint("run `cargo gpu sync` once without `--offline` or `--frozen`"));
         }
-        let records: Vec<_> = packages.iter().map(|it| self.record(it)).collect::<Result<_>>()?;
-        let _turn = take_turn(prefix, &*progress)?;
+        let records: Vec<_> =
+            packages.iter().map(|package| self.record(package)).collect::<Result<_>>()?;
+        let turn = FileLock::open(&prefix.0.with_added_extension("lock"))?;
+        turn.take(Access::Exclusive, || progress.waiting())?;
         if prefix.is_complete() && is_sound() {
             return Ok(());
         }
@@ -43,13 +49,13 @@ impl Installer {
         files::remove(&prefix.0)?;
 
         // Downloads outlive a failed install, so that the next one goes on from there.
-        let downloads = beside(prefix, "packages");
+        let downloads = prefix.0.with_added_extension("packages");
         let installer = rattler::install::Installer::new()
             .with_package_cache(PackageCache::new(&downloads))
             .with_download_client(self.client.clone())
             .with_target_platform(solve::subdir(Platform::host()?))
             .with_execute_link_scripts(false)
-            .with_reporter(Reporter::new(progress));
+            .with_reporter(ByteCounter::new(progress));
         self.runtime
             .block_on(installer.install(&prefix.0, records))
             .map_err(|error| channel::explain(&format!("cannot install {what}"), &error))?;
@@ -84,26 +90,6 @@ impl Installer {
                 .hint("restore it from version control, or delete it and run `cargo gpu lock`")
         })
     }
-}
-
-/// The lock ends with the process, however that ends.
-fn take_turn(prefix: &Prefix, progress: &dyn DownloadProgress) -> Result<File> {
-    let path = beside(prefix, "lock");
-    fs_err::create_dir_all(path.parent().unwrap_or(&path))?;
-    let file: File = fs_err::OpenOptions::new().create(true).append(true).open(path)?.into();
-    match file.try_lock() {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => {
-            progress.waiting();
-            file.lock()?;
-        }
-        Err(TryLockError::Error(error)) => return Err(error.into()),
-    }
-    Ok(file)
-}
-
-fn beside(prefix: &Prefix, ending: &str) -> PathBuf {
-    prefix.0.with_added_extension(ending)
 }
 
 /// Gathers the prefix's libraries, so that one folder can go on the loader's path.

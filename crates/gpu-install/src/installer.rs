@@ -25,4 +25,8 @@ impl Installer {
             runtime: tokio::runtime::Runtime::new()?,
         })
     }
+
+    pub fn is_offline(&self) -> bool {
+        self.is_offline
+    }
 }

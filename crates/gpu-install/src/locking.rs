@@ -3,11 +3,11 @@
 use gpu_core::{
     ErrorKind, Result,
     config::{Platform, Policy},
-    lock::{Lock, LockedToolkit, Requirements},
+    lock::{LibraryRequirements, Lock, LockedToolkit, Requirements},
 };
 use gpu_host::toolkit::{Toolkit, ToolkitRequest, ToolkitSearch};
 
-use crate::{installer::Installer, pins::Wanted};
+use crate::{installer::Installer, pins::SolveScope};
 
 /// Which pins may move although they still meet the policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,10 +33,6 @@ enum Fallback {
 }
 
 impl Installer {
-    pub fn is_offline(&self) -> bool {
-        self.is_offline
-    }
-
     pub fn lock(&self, policy: &Policy, old: Option<&Lock>, refresh: Refresh) -> Result<NewLock> {
         let (host, archs) = (Platform::host()?, policy.archs());
         let platforms = Lock::platforms(old, policy, host);
@@ -45,7 +41,7 @@ impl Installer {
         let (mut toolkits, mut warnings) = (Vec::new(), Vec::new());
         for &platform in &platforms {
             for release in &mut releases {
-                let wanted = Wanted { release: *release, platform, archs: &archs };
+                let scope = SolveScope { release: *release, platform, archs: &archs };
                 let fallback = match old {
                     _ if platform != host => Fallback::None,
                     Some(old) if old.entry(*release, platform).is_some() => Fallback::None,
@@ -54,14 +50,14 @@ impl Installer {
                 };
                 let mut entry = match kept.and_then(|lock| lock.entry(*release, platform)) {
                     Some(entry) if refresh == Refresh::MissingPackages => {
-                        self.with_packages(entry, wanted, &mut warnings)
+                        self.with_packages(entry, scope, &mut warnings)
                     }
                     Some(entry) => entry.clone(),
-                    None => self.new_entry(wanted, fallback, &mut warnings)?,
+                    None => self.new_entry(scope, fallback, &mut warnings)?,
                 };
                 *release = entry.release;
-                let wanted = Wanted { release: entry.release, ..wanted };
-                self.pin_the_rest(&mut entry, policy, kept, wanted)?;
+                let scope = SolveScope { release: entry.release, ..scope };
+                self.pin_the_rest(&mut entry, policy, kept, scope)?;
                 toolkits.push(entry);
             }
         }
@@ -76,11 +72,11 @@ impl Installer {
     /// The channel's toolkit, or this machine's own where that one could not be had.
     fn new_entry(
         &self,
-        wanted: Wanted<'_>,
+        scope: SolveScope<'_>,
         fallback: Fallback,
         warnings: &mut Vec<String>,
     ) -> Result<LockedToolkit> {
-        let solved = self.pin_toolkit(wanted, None);
+        let solved = self.pin_toolkit(scope, None);
         let is_out_of_reach = match &solved {
             Ok(entry) => {
                 self.is_offline && self.search(&ToolkitRequest::Default, Some(entry)).is_none()
@@ -95,10 +91,10 @@ impl Installer {
             .filter(|request| matches!(request, ToolkitRequest::Folder(_)));
         let requests = named
             .into_iter()
-            .chain([ToolkitRequest::Release(wanted.release), ToolkitRequest::Default]);
-        let own = requests.filter_map(|request| self.search(&request, None)).find(|toolkit| {
-            toolkit.release() == wanted.release || fallback == Fallback::AnyRelease
-        });
+            .chain([ToolkitRequest::Release(scope.release), ToolkitRequest::Default]);
+        let own = requests
+            .filter_map(|request| self.search(&request, None))
+            .find(|toolkit| toolkit.release() == scope.release || fallback == Fallback::AnyRelease);
         let Some(own) = own else { return solved };
         warnings.push(format!(
             "with no network, {own} is locked by its versions; \
@@ -107,7 +103,7 @@ impl Installer {
         Ok(LockedToolkit {
             nvcc: own.facts.nvcc.clone(),
             versions: Some(own.part_versions()),
-            ..LockedToolkit::empty(own.release(), wanted.platform)
+            ..LockedToolkit::empty(own.release(), scope.platform)
         })
     }
 
@@ -119,13 +115,13 @@ impl Installer {
     fn with_packages(
         &self,
         entry: &LockedToolkit,
-        wanted: Wanted<'_>,
+        scope: SolveScope<'_>,
         warnings: &mut Vec<String>,
     ) -> LockedToolkit {
         if entry.versions.is_none() || self.is_offline {
             return entry.clone();
         }
-        match self.pin_toolkit(wanted, Some(entry)) {
+        match self.pin_toolkit(scope, Some(entry)) {
             Ok(solved) => {
                 LockedToolkit { versions: None, packages: solved.packages, ..entry.clone() }
             }
@@ -148,7 +144,7 @@ impl Installer {
         entry: &mut LockedToolkit,
         policy: &Policy,
         kept: Option<&Lock>,
-        wanted: Wanted<'_>,
+        scope: SolveScope<'_>,
     ) -> Result<()> {
         let before = kept.map(|lock| &lock.requirements);
         let is_same_compiler = before.is_some_and(|old| old.host_compiler == policy.host_compiler);
@@ -156,18 +152,18 @@ impl Installer {
             None => entry.host_compiler.clear(),
             Some(_) if is_same_compiler && !entry.host_compiler.is_empty() => {}
             Some(compiler) => {
-                entry.host_compiler = self.pin_host_compiler(compiler, wanted.platform)?
+                entry.host_compiler = self.pin_host_compiler(compiler, scope.platform)?
             }
         }
 
-        let parts = |libraries: &gpu_core::lock::LibraryRequirements| {
+        let parts = |libraries: &LibraryRequirements| {
             Vec::from_iter(libraries.iter().map(|(name, pin)| (name.clone(), pin.headers_only)))
         };
         let is_same_set =
             before.is_some_and(|old| parts(&old.libraries) == parts(&policy.libraries));
         if !is_same_set || entry.unmet(&policy.libraries).next().is_some() {
             let preferred = [entry.libraries.clone(), entry.packages.clone()].concat();
-            entry.libraries = self.pin_libraries(&policy.libraries, wanted, &preferred)?;
+            entry.libraries = self.pin_libraries(&policy.libraries, scope, &preferred)?;
         }
         Ok(())
     }

@@ -86,12 +86,12 @@ fn from_files(
     files: &[Condarc],
     variable: impl Fn(&str) -> Option<String>,
 ) -> Option<MirrorSetting> {
-    struct Candidate {
+    struct UrlInFile {
         file: usize,
         url: String,
     }
     let strongest = |read: &dyn Fn(&Condarc) -> Option<String>| {
-        (0..files.len()).find_map(|file| Some(Candidate { file, url: read(&files[file])? }))
+        (0..files.len()).find_map(|file| Some(UrlInFile { file, url: read(&files[file])? }))
     };
     let text = |value: &Option<String>| {
         let text = condarc::expand(value.as_ref()?.trim(), &variable);
@@ -108,7 +108,7 @@ fn from_files(
         .or_else(|| strongest(&|file| Some(under(&text(&file.channel_alias)?))));
     let of_mamba = strongest(&|file| first(our_entry(&file.mirrored_channels)?, |_| true));
     // Miniforge ships public `mirrored_channels`, which must not override a user's own file.
-    let chosen = of_mamba.into_iter().chain(of_conda).min_by_key(|candidate| candidate.file)?;
+    let chosen = of_mamba.into_iter().chain(of_conda).min_by_key(|url| url.file)?;
     Some(MirrorSetting { origin: files[chosen.file].path.display().to_string(), url: chosen.url })
 }
 

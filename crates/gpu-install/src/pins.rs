@@ -10,7 +10,7 @@ use gpu_core::{
     version::Version,
 };
 
-use crate::{installer::Installer, mirror::CHANNEL, solution::add_missing};
+use crate::{installer::Installer, mirror::CHANNEL, solution::add_missing, solve::Index};
 
 /// `cuda-nvcc` would add conda's newest gcc, whether or not one is wanted.
 const NVCC: &str = "cuda-nvcc-impl";
@@ -20,15 +20,15 @@ const SANITIZER: &str = "cuda-sanitizer-api";
 /// The oldest glibc that CUDA 13 runs on. Code that is built on its headers links on any newer one.
 const GLIBC: &str = "2.28";
 
-/// Which packages are wanted: those of one release, for one kind of machine.
+/// What packages are chosen for: one release, on one kind of machine.
 #[derive(Clone, Copy)]
-pub(crate) struct Wanted<'a> {
+pub(crate) struct SolveScope<'a> {
     pub(crate) release: Version,
     pub(crate) platform: Platform,
     pub(crate) archs: &'a [Target],
 }
 
-impl Wanted<'_> {
+impl SolveScope<'_> {
     /// CUDA 12 has one build for Arm servers and another for Jetson, which cannot stand in for each
     /// other. CUDA 13 has one for both.
     fn is_tegra(self) -> bool {
@@ -52,26 +52,20 @@ impl Installer {
     /// `build` limits it to the packages of a toolkit that was locked by its versions.
     pub(crate) fn pin_toolkit(
         &self,
-        wanted: Wanted<'_>,
+        scope: SolveScope<'_>,
         build: Option<&LockedToolkit>,
     ) -> Result<LockedToolkit> {
-        let Wanted { release, platform, .. } = wanted;
-        let mut required = wanted.specs();
+        let SolveScope { release, platform, .. } = scope;
+        let mut required = scope.specs();
         required.extend([NVCC, CUOBJDUMP].map(|name| format!("{name} {release}.*")));
         if let Some(build) = build {
             required.push(format!("{NVCC} {}.*", build.nvcc));
             required.push(format!("cuda-cudart {}.*", build.part_versions().cudart));
         }
-        let mut extras = vec![(SANITIZER, Included::Whole), (DRIVER_STUB_PACKAGE, Included::Whole)];
-        let included =
-            KNOWN_LIBRARIES.iter().filter(|library| library.included != Included::Nothing);
-        extras.extend(included.map(|library| (library.package, library.included)));
-
-        let names = extras.iter().map(|(name, _)| (*name).to_owned());
-        let index =
-            self.index(&required.iter().cloned().chain(names).collect::<Vec<_>>(), platform)?;
+        let extras = extras();
+        let index = self.index(&specs_with(&required, &extras), platform)?;
         let solution = index.solve(&required, &[]).map_err(|error| {
-            let (machine, hint) = if wanted.is_tegra() {
+            let (machine, hint) = if scope.is_tegra() {
                 (
                     "Jetson",
                     "use \"12.9\", or lock JetPack's own toolkit with `cargo gpu lock --offline`",
@@ -84,25 +78,7 @@ impl Installer {
             };
             unmet(error, format!("{CHANNEL} has no CUDA {release} for {machine}"), hint)
         })?;
-        let mut packages = solution.packages();
-        // Not every release has each of these, and the rest is still of use.
-        extras.retain(|(name, _)| index.has(name));
-        let core = packages.clone();
-        let solve_with = |extras: &[(&str, Included)]| {
-            let names = extras.iter().map(|(name, _)| (*name).to_owned());
-            index.solve(&required.iter().cloned().chain(names).collect::<Vec<_>>(), &core).ok()
-        };
-        let with_all = solve_with(&extras)
-            .filter(|all| core.iter().all(|package| all.packages().contains(package)));
-        for (name, included) in extras {
-            if let Some(solution) = with_all.clone().or_else(|| solve_with(&[(name, included)])) {
-                let more = match included {
-                    Included::Headers => solution.headers(name),
-                    _ => solution.whole(name),
-                };
-                add_missing(&mut packages, more);
-            }
-        }
+        let packages = with_extras(&index, &required, solution.packages(), &extras);
         Ok(LockedToolkit {
             nvcc: lock::version_in(&packages, NVCC).map_or(release.to_string(), str::to_owned),
             packages,
@@ -133,17 +109,17 @@ impl Installer {
     pub(crate) fn pin_libraries(
         &self,
         libraries: &LibraryRequirements,
-        wanted: Wanted<'_>,
+        scope: SolveScope<'_>,
         preferred: &[Package],
     ) -> Result<Vec<Package>> {
         if libraries.is_empty() {
             return Ok(Vec::new());
         }
-        let mut specs = wanted.specs();
+        let mut specs = scope.specs();
         specs.extend(libraries.iter().map(|(name, pin)| pin.version.conda_spec(name.package())));
         let names = libraries.keys().map(|name| name.package().to_owned());
         let index =
-            self.index(&specs.iter().cloned().chain(names).collect::<Vec<_>>(), wanted.platform)?;
+            self.index(&specs.iter().cloned().chain(names).collect::<Vec<_>>(), scope.platform)?;
         if let Some(name) = libraries.keys().find(|name| !index.has(name.package())) {
             let others = KNOWN_LIBRARIES.iter().map(|library| library.name);
             return Err(Error::input(format!("{CHANNEL} has no package `{}`", name.package()))
@@ -156,7 +132,7 @@ impl Installer {
         let solution = index.solve(&specs, preferred).map_err(|error| {
             let pins = libraries.iter().map(|(name, pin)| format!("{name} {}", pin.version));
             let message =
-                format!("{CHANNEL} has no {} for CUDA {}", join(pins, " with "), wanted.release);
+                format!("{CHANNEL} has no {} for CUDA {}", join(pins, " with "), scope.release);
             unmet(error, message, "loosen or correct the version in `libraries`")
         })?;
         let mut packages = Vec::new();
@@ -169,6 +145,51 @@ impl Installer {
         }
         Ok(packages)
     }
+}
+
+/// A package that every new lock has besides the compiler, if the release has it.
+#[derive(Clone, Copy)]
+struct ExtraPackage {
+    name: &'static str,
+    included: Included,
+}
+
+fn extras() -> Vec<ExtraPackage> {
+    let tools = [SANITIZER, DRIVER_STUB_PACKAGE]
+        .map(|name| ExtraPackage { name, included: Included::Whole });
+    let libraries = KNOWN_LIBRARIES
+        .iter()
+        .map(|library| ExtraPackage { name: library.package, included: library.included });
+    tools.into_iter().chain(libraries).filter(|extra| extra.included != Included::Nothing).collect()
+}
+
+fn specs_with(required: &[String], extras: &[ExtraPackage]) -> Vec<String> {
+    required.iter().cloned().chain(extras.iter().map(|extra| extra.name.to_owned())).collect()
+}
+
+/// The compiler's packages, and each extra that can be had beside them.
+fn with_extras(
+    index: &Index,
+    required: &[String],
+    compiler: Vec<Package>,
+    extras: &[ExtraPackage],
+) -> Vec<Package> {
+    let extras: Vec<_> = extras.iter().copied().filter(|extra| index.has(extra.name)).collect();
+    let solve_with =
+        |extras: &[ExtraPackage]| index.solve(&specs_with(required, extras), &compiler).ok();
+    // One solve is enough, unless some extra cannot be had or would move the compiler.
+    let with_all = solve_with(&extras)
+        .filter(|all| compiler.iter().all(|package| all.packages().contains(package)));
+    let mut packages = compiler.clone();
+    for extra in extras {
+        let Some(solution) = with_all.clone().or_else(|| solve_with(&[extra])) else { continue };
+        let more = match extra.included {
+            Included::Headers => solution.headers(extra.name),
+            _ => solution.whole(extra.name),
+        };
+        add_missing(&mut packages, more);
+    }
+    packages
 }
 
 /// Says in the user's terms what the solver could not find. Other failures stay as they are.
@@ -189,7 +210,10 @@ mod tests {
     fn only_cuda_12_for_jetsons_alone_takes_the_tegra_packages() {
         let variant = |platform, release: &str, archs| {
             let archs = &parse_fixed(archs).unwrap_or_default();
-            Wanted { release: release.parse().unwrap(), platform, archs }.specs().get(1).cloned()
+            SolveScope { release: release.parse().unwrap(), platform, archs }
+                .specs()
+                .get(1)
+                .cloned()
         };
         let arm = Platform::LinuxAarch64;
         assert_eq!(variant(arm, "12.9", "87").unwrap(), "arm-variant * tegra");

@@ -1,4 +1,4 @@
-//! Boils rattler's many events down to the bytes that have arrived.
+//! Counts the bytes that have arrived, from rattler's many events.
 
 use std::{
     collections::HashMap,
@@ -15,13 +15,13 @@ pub trait DownloadProgress: Send + Sync {
     fn downloaded(&self, bytes: u64);
 }
 
-pub(crate) struct Reporter {
+pub(crate) struct ByteCounter {
     progress: Arc<dyn DownloadProgress>,
     /// The bytes so far, by operation.
     arrived: Mutex<HashMap<usize, u64>>,
 }
 
-impl Reporter {
+impl ByteCounter {
     pub(crate) fn new(progress: Arc<dyn DownloadProgress>) -> Self {
         Self { progress, arrived: Mutex::default() }
     }
@@ -35,7 +35,7 @@ impl Reporter {
 
 /// Each `start` returns the number that later events go by, which here is always the operation's.
 #[rustfmt::skip]
-impl rattler::install::Reporter for Reporter {
+impl rattler::install::Reporter for ByteCounter {
     fn on_download_progress(&self, operation: usize, bytes: u64, _: Option<u64>) {
         self.note(operation, bytes);
     }

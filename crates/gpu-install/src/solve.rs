@@ -87,7 +87,7 @@ impl Index {
             Error::input(format!("{CHANNEL} cannot meet the requirements")).note(error.to_string())
         })?;
         let mut chosen: Vec<_> = solution.records.iter().map(solved).collect::<Result<_>>()?;
-        chosen.sort_by(|a, b| a.package.cmp(&b.package));
+        chosen.sort_by(|one, other| one.package.cmp(&other.package));
         Ok(Solution(chosen))
     }
 
