@@ -48,7 +48,11 @@ impl Installer {
                     None if !policy.names_toolkit() && platforms.len() == 1 => Fallback::AnyRelease,
                     _ => Fallback::SameRelease,
                 };
-                let mut entry = match kept.and_then(|lock| lock.entry(*release, platform)) {
+                let kept_entry = kept.and_then(|lock| {
+                    lock.entry(*release, platform)
+                        .filter(|entry| scope.is_served_by(entry, &lock.archs))
+                });
+                let mut entry = match kept_entry {
                     Some(entry) if refresh == Refresh::MissingPackages => {
                         self.with_packages(entry, scope, &mut warnings)
                     }

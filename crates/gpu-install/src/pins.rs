@@ -38,6 +38,12 @@ impl SolveScope<'_> {
             && self.archs.iter().all(|target| target.arch.sm.is_tegra())
     }
 
+    /// Whether `entry`, which was locked for `old_archs`, has the build that these archs need.
+    pub(crate) fn is_served_by(self, entry: &LockedToolkit, old_archs: &[Target]) -> bool {
+        entry.packages.is_empty()
+            || self.is_tegra() == SolveScope { archs: old_archs, ..self }.is_tegra()
+    }
+
     /// What every solve for this release has to include.
     fn specs(self) -> Vec<String> {
         let mut specs = vec![format!("cuda-version {}.*", self.release)];
@@ -205,6 +211,29 @@ mod tests {
     use gpu_core::target::parse_fixed;
 
     use super::*;
+
+    #[test]
+    fn a_move_between_jetsons_and_arm_servers_needs_other_packages() {
+        let (release, platform) = (Version::new(12, 9), Platform::LinuxAarch64);
+        let mut entry = LockedToolkit::empty(release, platform);
+        let is_served = |entry: &LockedToolkit, old, new| {
+            let scope = SolveScope { release, platform, archs: &parse_fixed(new).unwrap() };
+            scope.is_served_by(entry, &parse_fixed(old).unwrap())
+        };
+        assert!(is_served(&entry, "90", "87"), "a machine's own toolkit stays");
+
+        entry.packages.push(Package {
+            name: NVCC.into(),
+            version: String::new(),
+            channel: String::new(),
+            subdir: String::new(),
+            file: String::new(),
+            size: 0,
+            sha256: gpu_core::digest::Digest::of(NVCC),
+        });
+        assert!(is_served(&entry, "87", "87") && is_served(&entry, "80", "90"));
+        assert!(!is_served(&entry, "90", "87") && !is_served(&entry, "87", "87 90"));
+    }
 
     #[test]
     fn only_cuda_12_for_jetsons_alone_takes_the_tegra_packages() {
