@@ -27,13 +27,27 @@ pub fn compile_empty_kernel(
     host_compiler: &HostCompiler,
     version_check: VersionCheck,
 ) -> Result<()> {
+    match complaint_about_empty_kernel(toolkit, host_compiler, version_check)? {
+        Some(said) => Err(blame_machine(toolkit, host_compiler, &said)),
+        None => Ok(()),
+    }
+}
+
+/// What nvcc says, if it fails.
+fn complaint_about_empty_kernel(
+    toolkit: &Toolkit,
+    host_compiler: &HostCompiler,
+    version_check: VersionCheck,
+) -> Result<Option<String>> {
     let scratch = Scratch::new(&std::env::temp_dir())?;
     let source = scratch.file("empty.cu");
     fs_err::write(&source, "__global__ void empty() {}\n")?;
     let mut nvcc = Command::new(scratch.alias(&toolkit.root)?.join("bin/nvcc"));
     nvcc.arg("-ccbin").arg(scratch.alias_compiler(&host_compiler.path)?);
     nvcc.args(["-ptx", "-Wno-deprecated-gpu-targets"]).arg(source).current_dir(scratch.path());
-    nvcc.args((version_check == VersionCheck::Waived).then_some("-allow-unsupported-compiler"));
+    if version_check == VersionCheck::Waived {
+        nvcc.arg("-allow-unsupported-compiler");
+    }
     nvcc.env("LC_ALL", "C").env("TMPDIR", scratch.path());
     for variable in
         [vars::PREPEND_FLAGS, vars::APPEND_FLAGS].iter().chain(&vars::WITHHELD_FROM_NVCC)
@@ -41,11 +55,10 @@ pub fn compile_empty_kernel(
         nvcc.env_remove(variable);
     }
     let output = nvcc.output()?;
-    if output.status.success() {
-        return Ok(());
-    }
+    Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned()))
+}
 
-    let said = String::from_utf8_lossy(&output.stderr);
+fn blame_machine(toolkit: &Toolkit, host_compiler: &HostCompiler, said: &str) -> Error {
     let glibc = host_compiler.glibc();
     let culprit = match &glibc {
         Some(glibc) if said.contains("bits/mathcalls") => format!("the headers of glibc {glibc}"),
@@ -60,11 +73,11 @@ pub fn compile_empty_kernel(
         )
     };
     let first_lines = said.lines().filter(|line| !line.trim().is_empty()).take(MOST_LINES);
-    Err(Error::machine(format!("CUDA {} cannot use {culprit}", toolkit.release()))
+    Error::machine(format!("CUDA {} cannot use {culprit}", toolkit.release()))
         .note(format!("host compiler: {host_compiler}"))
         .notes(host_compiler.check(toolkit).err().map(|limit| limit.message))
         .note(format!("even an empty kernel fails:\n{}", join(first_lines, "\n")))
-        .hint(hint))
+        .hint(hint)
 }
 
 /// Gives a compile error its real cause and a hint, where the cause is not the source's code.
@@ -81,21 +94,35 @@ pub fn explain(error: Error, setup: &Setup, version_check: VersionCheck) -> Erro
             );
         }
     }
-    match (
-        compile_empty_kernel(toolkit, host_compiler, version_check),
-        host_compiler.check(toolkit),
-    ) {
-        (Err(cause), _) => cause,
-        (_, Err(limit)) => Error {
-            hint: limit
-                .hint
-                .clone()
-                .map(|hint| format!("if the error is in a system header, {hint}")),
-            ..error.note(format!(
-                "{}, and `-allow-unsupported-compiler` let a newer one in",
-                limit.message
-            ))
-        },
-        _ => error,
+    // A trial that cannot be started says nothing about the error.
+    if let Ok(Some(complaint)) = complaint_about_empty_kernel(toolkit, host_compiler, version_check)
+        && is_same_failure(&complaint, &said)
+    {
+        return blame_machine(toolkit, host_compiler, &complaint);
+    }
+    let Err(limit) = host_compiler.check(toolkit) else { return error };
+    let note = format!("{}, and `-allow-unsupported-compiler` let a newer one in", limit.message);
+    let hint = limit.hint.map(|hint| format!("if the error is in a system header, {hint}"));
+    Error { hint, ..error.note(note) }
+}
+
+/// The empty kernel is tried without the crate's flags, and those may work around its failure.
+/// So the machine is at fault only if the source met one of the same errors.
+fn is_same_failure(of_empty_kernel: &str, of_source: &str) -> bool {
+    let errors: Vec<_> =
+        of_empty_kernel.lines().filter_map(|line| Some(line.split_once("error: ")?.1)).collect();
+    errors.is_empty() || errors.iter().any(|error| of_source.contains(error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_machine_is_not_blamed_for_an_error_that_only_the_source_has() {
+        let empty = "/a/mathcalls.h(79): error: \"cospi\" is incompatible\n1 error in empty.cu";
+        assert!(is_same_failure(empty, "/b/mathcalls.h(79): error: \"cospi\" is incompatible"));
+        assert!(!is_same_failure(empty, "a.cu(3): error: expected a \";\"\n1 error in a.cu"));
+        assert!(is_same_failure("nvcc fatal : Failed to preprocess", "nvcc fatal : Failed"));
     }
 }
