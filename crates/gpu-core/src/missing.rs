@@ -2,7 +2,7 @@
 
 use crate::{
     catalog::{Included, KnownLibrary},
-    lock::LockedToolkit,
+    lock::{self, LockedToolkit},
 };
 
 const UPDATE: &str = "run `cargo gpu lock --update`: a new lock has it";
@@ -40,6 +40,15 @@ pub fn how_to_build_with(file: &str, locked: Option<&LockedToolkit>) -> Option<S
         return Some(if locked.is_some() { UPDATE } else { "run `cargo gpu sync`" }.to_owned());
     }
     let library = KnownLibrary::owner_of(file)?;
+    // A pin always brings the headers, though it may leave out what is linked.
+    let is_header = !file.contains(".so") && !file.ends_with(".a");
+    let pinned = locked.and_then(|locked| lock::version_in(&locked.libraries, library.package));
+    if let Some(version) = pinned.filter(|_| is_header) {
+        return Some(format!(
+            "the pinned {} {version} has no such header: correct its name, or pin another version",
+            library.name
+        ));
+    }
     Some(if could_gain_it(library.included) { UPDATE.to_owned() } else { library.how_to_pin() })
 }
 
@@ -72,6 +81,25 @@ mod tests {
 
         let loader = "app: error while loading shared libraries: libcublas.so.12: cannot open";
         assert_eq!(loaded_library_in(loader), Some("libcublas.so.12"));
+    }
+
+    #[test]
+    fn a_header_that_a_pinned_library_lacks_does_not_ask_for_the_pin_again() {
+        use crate::{config::Platform, digest::Digest, version::Version};
+
+        let mut locked = LockedToolkit::empty(Version::DEFAULT_TOOLKIT, Platform::Linux64);
+        locked.libraries.push(lock::Package {
+            name: "cudnn".into(),
+            version: "9.10".into(),
+            channel: String::new(),
+            subdir: String::new(),
+            file: String::new(),
+            size: 0,
+            sha256: Digest::of("cudnn"),
+        });
+        let hint = |file| how_to_build_with(file, Some(&locked)).unwrap();
+        assert!(hint("cudnn_ops_infer.h").starts_with("the pinned cudnn 9.10 has no such header"));
+        assert!(hint("libcudnn.so").starts_with("add `libraries.cudnn"));
     }
 
     #[test]
