@@ -102,7 +102,7 @@ impl Build {
     pub fn source(&mut self, file: impl AsRef<Path>) -> &mut Self {
         let (file, root) = (file.as_ref(), &self.situation.package.root);
         let spelled = file.strip_prefix(root).or_else(|_| file.strip_prefix(".")).unwrap_or(file);
-        self.situation.added_sources.push(spelled.to_string_lossy().into_owned());
+        self.situation.added_sources.push(gpu_host::files::with_slashes(spelled));
         self
     }
 

@@ -2,6 +2,7 @@
 
 use std::{ffi::OsStr, path::Path};
 
+use gpu_host::files;
 use walkdir::WalkDir;
 
 const SOURCE_ENDINGS: &[&str] = &["cu", "cpp", "cc", "cxx", "c"];
@@ -51,9 +52,7 @@ fn has_ending(path: &Path, endings: &[&str]) -> bool {
 fn list(root: &Path, start: &str, endings: &[&str]) -> Listing {
     let base = root.join(start);
     let spelled = |path: &Path| match path.strip_prefix(&base) {
-        Ok(rest) if rest != Path::new("") => {
-            Path::new(start).join(rest).to_string_lossy().into_owned()
-        }
+        Ok(rest) if rest != Path::new("") => files::with_slashes(&Path::new(start).join(rest)),
         _ => start.to_owned(),
     };
     let mut listing = Listing::default();
@@ -77,8 +76,6 @@ fn list(root: &Path, start: &str, endings: &[&str]) -> Listing {
 
 #[cfg(test)]
 mod tests {
-    use gpu_host::files;
-
     use super::*;
 
     #[test]

@@ -1,9 +1,8 @@
 //! Lists the visible GPUs by asking `libcuda.so.1`, since not every machine has nvidia-smi.
 
 use std::{
-    ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void},
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    ffi::{CStr, c_char, c_int, c_uint, c_void},
+    path::PathBuf,
     sync::OnceLock,
 };
 
@@ -15,7 +14,7 @@ use gpu_core::{
 };
 use libloading::{Library, Symbol};
 
-use crate::{env, isolate};
+use crate::{env, os};
 
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
@@ -24,7 +23,7 @@ const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 pub fn probe() -> &'static Driver {
     static DRIVER: OnceLock<Driver> = OnceLock::new();
     DRIVER.get_or_init(|| {
-        isolate::in_child(env::probe_timeout(), query)
+        os::in_child(env::probe_timeout(), query)
             .unwrap_or_else(|how| Driver::unusable(DriverState::Failed(how)))
     })
 }
@@ -78,6 +77,9 @@ macro_rules! call {
 
 impl Cuda {
     pub fn open() -> Result<Self, DriverState> {
+        if !cfg!(target_os = "linux") {
+            return Err(DriverState::Failed("can be used only on Linux".to_owned()));
+        }
         // SAFETY: loading runs the driver's initialisers, which any CUDA program relies on.
         match unsafe { Library::new("libcuda.so.1") } {
             // The driver starts threads, so it must never be unloaded.
@@ -180,13 +182,5 @@ pub fn loader_message(error: &libloading::Error) -> String {
 
 /// The file that a loaded library's `symbol` came from, with links resolved.
 pub fn file_of(library: &Library, symbol: &str) -> Option<PathBuf> {
-    // SAFETY: the symbol is used only as an address. `Dl_info` holds plain pointers, for which
-    // zero is valid, and `dli_fname` is a C string that lives as long as the library.
-    let name = unsafe {
-        let address = *library.get::<*const c_void>(symbol).ok()?;
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())
-            .then(|| CStr::from_ptr(info.dli_fname))?
-    };
-    Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
+    os::file_of(library, symbol)
 }

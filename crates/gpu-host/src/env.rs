@@ -1,14 +1,13 @@
 //! The process's environment: variables, `PATH`, and the Python installations that they imply.
 
 use std::{
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use gpu_core::{Error, Result, vars};
 
-use crate::files;
+use crate::{files, os};
 
 /// An empty variable counts as unset, since CI templates leave many of those.
 pub fn text(name: &str) -> Option<String> {
@@ -52,8 +51,7 @@ pub fn probe_timeout() -> Duration {
 }
 
 pub fn is_program(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+    path.metadata().is_ok_and(|metadata| metadata.is_file() && os::is_executable(&metadata))
 }
 
 /// Every program of this name on `PATH`, in order.

@@ -2,21 +2,12 @@
 
 use std::{fs::File, io, path::Path};
 
+pub use crate::os::Access;
+use crate::os::{IfTaken, flock};
+
 /// An open file that can be locked. Dropping it releases the lock.
 #[derive(Debug)]
 pub struct FileLock(File);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Shared,
-    Exclusive,
-}
-
-#[derive(Clone, Copy)]
-enum IfTaken {
-    Wait,
-    GiveUp,
-}
 
 impl FileLock {
     /// Creates the file and its folder if need be, and takes no lock yet.
@@ -41,22 +32,4 @@ impl FileLock {
             result => result.map(|()| true),
         }
     }
-}
-
-// `File::lock` would raise the Rust version that every kernel crate needs.
-#[cfg(unix)]
-fn flock(file: &File, access: Access, if_taken: IfTaken) -> io::Result<()> {
-    use rustix::fs::FlockOperation;
-    let operation = match (access, if_taken) {
-        (Access::Shared, IfTaken::Wait) => FlockOperation::LockShared,
-        (Access::Shared, IfTaken::GiveUp) => FlockOperation::NonBlockingLockShared,
-        (Access::Exclusive, IfTaken::Wait) => FlockOperation::LockExclusive,
-        (Access::Exclusive, IfTaken::GiveUp) => FlockOperation::NonBlockingLockExclusive,
-    };
-    Ok(rustix::fs::flock(file, operation)?)
-}
-
-#[cfg(not(unix))]
-fn flock(_: &File, _: Access, _: IfTaken) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }

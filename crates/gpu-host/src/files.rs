@@ -2,12 +2,12 @@
 
 use std::{
     collections::HashSet,
-    fs::Permissions,
     io::{self, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
+
+use crate::os;
 
 /// Replaces `path` in one step, creating its folder. Readers see the old file or the new.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -21,10 +21,11 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs_err::create_dir_all(folder)?;
     let write = || {
-        let mut file = tempfile::Builder::new()
-            .prefix(".partial-")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
+        let mut builder = tempfile::Builder::new();
+        if let Some(permissions) = os::usual_permissions() {
+            builder.permissions(permissions);
+        }
+        let mut file = builder.prefix(".partial-").tempfile_in(folder)?;
         file.as_file_mut().write_all(content)?;
         if let Some(old) = &old {
             file.as_file().set_permissions(old.permissions())?;
@@ -51,12 +52,12 @@ pub fn link(link: &Path, target: &Path) -> io::Result<()> {
         return Ok(());
     }
     fs_err::create_dir_all(link.parent().unwrap_or(link))?;
-    match fs_err::os::unix::fs::symlink(target, link) {
+    match os::symlink(target, link) {
         // Another process may have made the same link in the meantime.
         Err(_) if std::fs::read_link(link).is_ok_and(|old| old == target) => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             remove(link)?;
-            fs_err::os::unix::fs::symlink(target, link)
+            os::symlink(target, link)
         }
         result => result,
     }
@@ -65,7 +66,7 @@ pub fn link(link: &Path, target: &Path) -> io::Result<()> {
 /// Makes a file look old. Cargo runs a build script again if a path that it watches is newer than
 /// the script's start.
 pub fn back_date(path: &Path) -> io::Result<()> {
-    fs_err::File::open(path)?.file().set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))
+    os::open_to_set_times(path)?.file().set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))
 }
 
 /// Removes a file or a folder, if there is one.
@@ -95,10 +96,9 @@ pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Metadata that changes whenever the file does. Unlike the mtime, the ctime cannot be set.
+/// Metadata that changes whenever the file does.
 pub fn stamp(metadata: &std::fs::Metadata) -> String {
-    let (inode, size) = (metadata.ino(), metadata.size());
-    format!("{inode}-{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec())
+    os::stamp(metadata)
 }
 
 /// The device and inode, which tell one file from another.
@@ -108,12 +108,21 @@ pub fn identity(metadata: &std::fs::Metadata) -> (u64, u64) {
 
 /// When the file's content, name or permissions last changed.
 pub fn change_time(metadata: &std::fs::Metadata) -> SystemTime {
-    UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
+    os::change_time(metadata)
 }
 
-#[cfg(test)]
+/// The path with `/` between its parts on every system, as a manifest's patterns have it.
+pub fn with_slashes(path: &Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
+#[cfg(all(test, unix))]
 mod tests {
-    use std::{fs, os::unix::fs::FileTypeExt, process::Command};
+    use std::{
+        fs::{self, Permissions},
+        os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt},
+        process::Command,
+    };
 
     use super::*;
 

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use gpu_core::{Error, Result, digest::Digest, plain::is_plain_path};
 use tempfile::TempDir;
 
+use crate::os;
+
 pub struct Scratch(TempDir);
 
 impl Scratch {
@@ -40,7 +42,7 @@ impl Scratch {
         }
         let link = self.file(Digest::of(folder.as_os_str().as_encoded_bytes()).short());
         if !link.exists() {
-            fs_err::os::unix::fs::symlink(folder, &link).map_err(Error::from)?;
+            os::symlink(folder, &link)?;
         }
         Ok(link)
     }
