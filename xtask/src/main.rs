@@ -3,7 +3,9 @@
 mod bench;
 mod tools;
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
@@ -15,7 +17,7 @@ enum Chore {
         /// Run only the tests whose names hold this
         filter: Option<String>,
     },
-    /// Check formatting, clippy, rustdoc and the shell scripts
+    /// Check formatting, clippy, rustdoc, the shell scripts, and the libraries on other systems
     Lint,
     /// Build and test candle-core, and a kernel of flash attention, which takes minutes
     Candle,
@@ -31,6 +33,12 @@ enum Chore {
 
 /// Tests with this in their name take minutes, and have a chore of their own.
 const SLOW: &str = "::slow_";
+
+const WINDOWS: &str = "x86_64-pc-windows-msvc";
+const MACOS: &str = "x86_64-apple-darwin";
+
+/// conda-forge has no macOS standard library for Rust 1.88.
+const RUST_FOR_MACOS: &str = "1.94";
 
 fn main() -> Result<()> {
     let chore = Chore::parse();
@@ -97,7 +105,31 @@ fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo doc --locked --workspace --no-deps --keep-going --document-private-items")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
+    check_libraries(sh)?;
     let shellcheck = tools::programs()?.join("bin/shellcheck");
     let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
     Ok(cmd!(sh, "{shellcheck}").args(scripts.lines()).run()?)
+}
+
+/// Type-checks what users compile: with the oldest Rust that it declares, and for each system.
+fn check_libraries(sh: &Shell) -> Result<()> {
+    let metadata = tools::metadata(sh)?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let oldest = packages
+        .find(|package| package["name"] == "gpu-build")
+        .and_then(|package| package["rust_version"].as_str())
+        .context("gpu-build declares no rust-version")?;
+    let folder = tools::target_folder(sh)?.join("libraries");
+    let check = |rust: &Path, target: Option<&str>| {
+        let cargo = rust.join("bin/cargo");
+        cmd!(sh, "{cargo} check --locked -p gpu-build -p gpu-smoke --target-dir {folder}")
+            .args(target.map(|target| format!("--target={target}")))
+            .env("RUSTC", rust.join("bin/rustc"))
+            .env("CARGO_ENCODED_RUSTFLAGS", "-Dwarnings")
+            .run()
+    };
+    let rust = tools::rust(oldest, WINDOWS)?;
+    check(&rust, None)?;
+    check(&rust, Some(WINDOWS))?;
+    Ok(check(&tools::rust(RUST_FOR_MACOS, MACOS)?, Some(MACOS))?)
 }

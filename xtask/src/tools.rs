@@ -12,7 +12,7 @@ pub(crate) fn toolkits(sh: &Shell) -> Result<Vec<PathBuf>> {
         cmd!(sh, "cargo gpu sync --locked --store-only --json").read()?.parse()?;
     let toolkits = document["report"]["toolkits"].as_array().context("sync named no toolkit")?;
     let folders: Vec<PathBuf> =
-        toolkits.iter().filter_map(|it| Some(it["path"].as_str()?.into())).collect();
+        toolkits.iter().filter_map(|toolkit| Some(toolkit["path"].as_str()?.into())).collect();
     sh.set_var("GPU_TEST_TOOLKITS", std::env::join_paths(&folders)?);
     Ok(folders)
 }
@@ -23,6 +23,30 @@ pub(crate) fn programs() -> Result<PathBuf> {
         &["actionlint", "shellcheck", "openssh", "python 3.12.*", "pip", "cmake", "make"],
         &[],
     )
+}
+
+/// That release of Rust, with the standard library of `target` beside this machine's.
+pub(crate) fn rust(release: &str, target: &str) -> Result<PathBuf> {
+    let specs = [format!("rust {release}.*"), format!("rust-std-{target} {release}.*")];
+    // It links with the machine's `cc`, so conda's gcc is not needed.
+    let without = [
+        "gcc_impl",
+        "binutils",
+        "sysroot",
+        "kernel-headers",
+        "libgcc-devel",
+        "libstdcxx-devel",
+        "libsanitizer",
+    ];
+    install_tools("rust", &specs.each_ref().map(String::as_str), &without)
+}
+
+pub(crate) fn metadata(sh: &Shell) -> Result<serde_json::Value> {
+    Ok(cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?)
+}
+
+pub(crate) fn target_folder(sh: &Shell) -> Result<PathBuf> {
+    Ok(metadata(sh)?["target_directory"].as_str().context("cargo names no target folder")?.into())
 }
 
 pub(crate) fn others(sh: &Shell) -> Result<()> {
@@ -53,11 +77,7 @@ pub(crate) fn others(sh: &Shell) -> Result<()> {
 /// The sources of the release that wrote the first formats, with its command in `bin`.
 fn release(sh: &Shell) -> Result<PathBuf> {
     const COMMIT: &str = "7b819fc22ce68d8c95d4ff5b81db44945f9b67fc";
-    let metadata: serde_json::Value =
-        cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
-    let target = PathBuf::from(
-        metadata["target_directory"].as_str().context("cargo names no target folder")?,
-    );
+    let target = target_folder(sh)?;
     let folder = target.join(format!("release-{COMMIT:.7}"));
     if !folder.join("bin/cargo-gpu").exists() {
         // A shallow clone does not have it.
