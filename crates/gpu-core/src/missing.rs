@@ -45,7 +45,7 @@ pub fn how_to_build_with(file: &str, locked: Option<&LockedToolkit>) -> Option<S
     let pinned = locked.and_then(|locked| lock::version_in(&locked.libraries, library.package));
     if let Some(version) = pinned.filter(|_| is_header) {
         return Some(format!(
-            "the pinned {} {version} has no such header: correct its name, or pin another version",
+            "{} {version} is pinned already: check the name of the header, and that this version has it",
             library.name
         ));
     }
@@ -98,7 +98,7 @@ mod tests {
             sha256: Digest::of("cudnn"),
         });
         let hint = |file| how_to_build_with(file, Some(&locked)).unwrap();
-        assert!(hint("cudnn_ops_infer.h").starts_with("the pinned cudnn 9.10 has no such header"));
+        assert!(hint("cudnn_ops_infer.h").starts_with("cudnn 9.10 is pinned already"));
         assert!(hint("libcudnn.so").starts_with("add `libraries.cudnn"));
     }
 
