@@ -109,8 +109,9 @@ pub fn explain(error: Error, setup: &Setup, version_check: VersionCheck) -> Erro
 /// The empty kernel is tried without the crate's flags, and those may work around its failure.
 /// So the machine is at fault only if the source met one of the same errors.
 fn is_same_failure(of_empty_kernel: &str, of_source: &str) -> bool {
-    let errors: Vec<_> =
-        of_empty_kernel.lines().filter_map(|line| Some(line.split_once("error: ")?.1)).collect();
+    // An error may name a header, and the two runs reach the toolkit by different paths.
+    let up_to_any_path = |line| str::split_once(line, "error: ")?.1.split('/').next();
+    let errors: Vec<_> = of_empty_kernel.lines().filter_map(up_to_any_path).collect();
     errors.is_empty() || errors.iter().any(|error| of_source.contains(error))
 }
 
@@ -120,8 +121,12 @@ mod tests {
 
     #[test]
     fn the_machine_is_not_blamed_for_an_error_that_only_the_source_has() {
-        let empty = "/a/mathcalls.h(79): error: \"cospi\" is incompatible\n1 error in empty.cu";
-        assert!(is_same_failure(empty, "/b/mathcalls.h(79): error: \"cospi\" is incompatible"));
+        let empty =
+            "/a/mathcalls.h(79): error: \"cospi\" differs (in /a/math.h)\n1 error in empty.cu";
+        assert!(is_same_failure(
+            empty,
+            "/b/mathcalls.h(79): error: \"cospi\" differs (in /b/math.h)"
+        ));
         assert!(!is_same_failure(empty, "a.cu(3): error: expected a \";\"\n1 error in a.cu"));
         assert!(is_same_failure("nvcc fatal : Failed to preprocess", "nvcc fatal : Failed"));
     }
