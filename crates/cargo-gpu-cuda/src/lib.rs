@@ -5,20 +5,26 @@
 #![doc(hidden)]
 
 mod build;
+#[path = "../../gpu-runner/src/bundle/mod.rs"]
 mod bundle;
 mod cargo;
 mod cli;
 mod commands;
 mod detect;
+#[path = "../../gpu-runner/src/environment.rs"]
 mod environment;
+#[path = "../../gpu-runner/src/host.rs"]
 mod host;
 mod init;
 mod origin;
 mod project;
 mod provenance;
 mod provision;
+#[path = "../../gpu-runner/src/run/mod.rs"]
 mod run;
+#[path = "../../gpu-runner/src/sanitize/mod.rs"]
 mod sanitize;
+#[path = "../../gpu-runner/src/smoke/mod.rs"]
 mod smoke;
 mod ui;
 mod workspace;
