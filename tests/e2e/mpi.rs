@@ -72,7 +72,7 @@ fn an_mpi_that_claims_cuda_support_gets_device_pointers() {
 #[test]
 #[ignore = "needs a toolkit"]
 fn the_ranks_kernel_assembles_for_old_and_new_gpus() {
-    let ptx = repository().join("crates/gpu-runner/src/smoke/halo.ptx");
+    let ptx = repository().join("crates/gpu-runner/src/child/halo.ptx");
     for (toolkit, arch) in tools::toolkits().iter().zip(["-arch=sm_50", "-arch=sm_120"]) {
         Run::new(toolkit.join("bin/ptxas"))
             .args([arch, "-v", "-o", "/dev/null"])

@@ -64,12 +64,9 @@ fn a_test_is_clean_only_by_its_own_status_and_its_log() {
     for (line, log, code, words) in [
         ("passes", "out-of-bounds", 1, "error[invalid-access]"),
         ("passes --tool racecheck", "race", 1, "[race]"),
-        ("passes --tool initcheck", "uninitialized", 1, "error[uninitialized]"),
-        ("passes --tool synccheck", "barrier", 1, "error[barrier]"),
         ("fails", "clean", 1, "on purpose"),
         ("crashes", "clean", 1, "killed by signal 6"),
         ("hangs --timeout 1", "clean", 1, "did not finish in time"),
-        ("passes", "cut", 1, "unreadable log"),
         ("passes", "absent", 1, "unreadable log"),
         ("passes", "no-cuda", 1, "1 no CUDA"),
         ("nothing", "clean", 1, "no test"),

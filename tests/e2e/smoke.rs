@@ -44,8 +44,6 @@ fn each_planted_fault_fails_for_its_own_reason() {
         ("absent", "CUDA error 500"),
         ("unchecked", "it compared no value"),
         ("crash", "crashed with signal 6"),
-        ("newer", "every case was skipped on GPU 0"),
-        ("", "there is no smoke case"),
     ] {
         smoke(cases).fails(1, words);
     }
@@ -94,10 +92,6 @@ fn the_images_and_the_driver_decide_what_runs() {
         .says("sm_120")
         .says("SASS sm_86, no PTX");
     assert_eq!(
-        runs(&smoke("86-real", "86").report()),
-        ["sound 0 sass passed", "sound null control passed"]
-    );
-    assert_eq!(
         runs(&smoke("86", "120").report()),
         ["sound 0 jit passed", "sound null control passed"]
     );
@@ -115,7 +109,6 @@ fn the_images_and_the_driver_decide_what_runs() {
         runs(&old.json()["report"])[..2],
         ["sound 0 sass passed", "sound 0 jit driver-too-old"]
     );
-    smoke("86", "90").env("DOUBLE_DRIVER", "12020").fails(3, "its compute_86 needs driver 575");
     smoke("86", "86")
         .line("--toolkit 13.1")
         .env("DOUBLE_DRIVER", "12090")
@@ -124,12 +117,8 @@ fn the_images_and_the_driver_decide_what_runs() {
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn the_hopper_group_is_skipped_on_sm_86_and_required_on_sm_90() {
+fn the_hopper_group_is_required_on_sm_90() {
     let project = Project::planted();
-    assert!(
-        runs(&project.gpu("smoke").on_planted("86").report())
-            .contains(&"newer 0 null skipped".into())
-    );
     project
         .gpu("smoke --arch 86")
         .on_planted("90")

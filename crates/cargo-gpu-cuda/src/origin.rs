@@ -6,16 +6,17 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::lock::{Lock, LockedToolkit};
+use gpu_core::Error;
 use gpu_host::{store::Store, toolkit::ToolkitRequest};
-
-use crate::{
-    bundle::Bundle,
-    cli::WorkspaceFlags,
-    host::{self, Host},
-    project::Project,
-    workspace::Workspace,
+use gpu_runner::{
+    bundle::open::Bundle,
+    host::{
+        machine::{LockInUse, TestHost},
+        variables::resolve_env,
+    },
 };
+
+use crate::{flags::WorkspaceFlags, project::GpuProject, workspace::Workspace};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct OriginFlags {
@@ -27,15 +28,9 @@ pub(crate) struct OriginFlags {
 }
 
 pub(crate) enum Origin {
-    Project(Box<Project>),
+    Project(Box<GpuProject>),
     Bundle(Box<Bundle>),
     Nowhere,
-}
-
-/// An origin's lock as it stands, with the entry that is in use.
-pub(crate) struct Pins {
-    pub(crate) lock: Lock,
-    pub(crate) locked: LockedToolkit,
 }
 
 impl Origin {
@@ -48,8 +43,8 @@ impl Origin {
         let project =
             if flags.workspace.manifest_path.is_some() || here.ancestors().any(has_manifest) {
                 Workspace::open(&flags.workspace)?.project
-            } else if let Some(root) = here.ancestors().find(|folder| Project::is_at(folder)) {
-                Project::without_cargo(root, &flags.workspace)?
+            } else if let Some(root) = here.ancestors().find(|folder| GpuProject::is_at(folder)) {
+                GpuProject::without_cargo(root, &flags.workspace)?
             } else {
                 return Ok(Self::Nowhere);
             };
@@ -57,29 +52,33 @@ impl Origin {
     }
 
     /// Reads the lock, and never writes it.
-    pub(crate) fn pins(&self, request: &ToolkitRequest) -> Result<Option<Pins>> {
+    pub(crate) fn lock_in_use(&self, request: &ToolkitRequest) -> Result<Option<LockInUse>> {
         match self {
             Self::Project(project) => {
                 let Some(file) = project.lock()? else { return Ok(None) };
-                let locked = request.entry(&file.lock, &Store::locate()?)?.clone();
-                Ok(Some(Pins { lock: file.lock, locked }))
+                let toolkit = request.entry(&file.lock, &Store::locate()?)?.clone();
+                Ok(Some(LockInUse { lock: file.lock, toolkit }))
             }
-            Self::Bundle(bundle) => Ok(Some(bundle.pins()?)),
+            Self::Bundle(bundle) => Ok(Some(bundle.lock_in_use()?)),
             Self::Nowhere => Ok(None),
         }
     }
 
-    pub(crate) fn host(&self, pins: Option<&Pins>) -> Result<Host> {
+    pub(crate) fn host(&self, lock_in_use: Option<&LockInUse>) -> Result<TestHost> {
         let configured = match self {
             Self::Project(project) => &project.policy.env,
-            Self::Bundle(bundle) => &bundle.suite.env,
+            Self::Bundle(bundle) => &bundle.build.env,
             Self::Nowhere => &BTreeMap::new(),
         };
-        let pins = pins.map(|pins| (&pins.lock, &pins.locked));
         let root = match self {
             Self::Project(project) => Some(project.root.as_path()),
             _ => None,
         };
-        Host::new(pins, host::resolve_env(configured, &[]), root)
+        TestHost::new(lock_in_use, resolve_env(configured, &[]), root)
     }
+}
+
+pub(crate) fn nothing_to_match() -> Error {
+    Error::input("there is no workspace, bundle or snapshot to hold this machine against")
+        .hint("run it in a workspace, pass `--bundle`, or first run `cargo gpu lock --from-host`")
 }

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use gpu_core::{config::Policy, lock};
 use gpu_host::lockfile::{self, LockFile};
+use gpu_runner::bundle::manifest::MANIFEST;
 
-use crate::{bundle, cli::WorkspaceFlags};
+use crate::flags::WorkspaceFlags;
 
 /// Holds the policy of a project that has no Cargo.toml.
 const POLICY_FILE: &str = "gpu.toml";
 
-pub(crate) struct Project {
+pub(crate) struct GpuProject {
     pub(crate) root: PathBuf,
     /// Where files may be written that the user does not keep.
     pub(crate) output_folder: PathBuf,
@@ -19,11 +20,11 @@ pub(crate) struct Project {
     pub(crate) flags: WorkspaceFlags,
 }
 
-impl Project {
+impl GpuProject {
     /// Whether this folder is the root of a project without cargo. An unpacked bundle is not.
     pub(crate) fn is_at(folder: &Path) -> bool {
         folder.join(POLICY_FILE).is_file()
-            || folder.join(lock::FILE_NAME).is_file() && !folder.join(bundle::MANIFEST).exists()
+            || folder.join(lock::FILE_NAME).is_file() && !folder.join(MANIFEST).exists()
     }
 
     /// Its policy is that of gpu.toml; else what its lock was written for; else the default.

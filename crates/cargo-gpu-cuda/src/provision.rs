@@ -7,7 +7,6 @@ use gpu_core::{
     Error,
     config::{ByteSize, Platform},
     count,
-    digest::Digest,
     lock::{Lock, LockedToolkit, Package},
     target, vars,
 };
@@ -20,11 +19,7 @@ use gpu_host::{
 };
 use gpu_install::{DownloadProgress, Installer, NewLock, Refresh};
 
-use crate::{
-    cli::OutputFlags,
-    project::Project,
-    ui::{Bar, Ui},
-};
+use crate::{project::GpuProject, ui::Ui};
 
 pub(crate) struct Provisioner<'a> {
     ui: &'a Ui,
@@ -41,7 +36,7 @@ pub(crate) enum Strictness {
 }
 
 impl Strictness {
-    pub(crate) fn of(project: &Project) -> Self {
+    pub(crate) fn of(project: &GpuProject) -> Self {
         if project.flags.is_locked() { Self::Refuse("`--locked`") } else { Self::Warn }
     }
 }
@@ -54,7 +49,7 @@ impl<'a> Provisioner<'a> {
     /// Locks and installs what a build needs, and chooses its targets.
     pub(crate) fn prepare(
         &self,
-        project: &Project,
+        project: &GpuProject,
         overrides: &Overrides,
         strictness: Strictness,
     ) -> Result<(LockFile, Setup)> {
@@ -81,13 +76,17 @@ impl<'a> Provisioner<'a> {
 
         let setup =
             Setup::resolve(&self.store, Fixed::Lock(&lock), overrides, &project.output_folder)?;
-        if let (Strictness::Refuse(refuser), [_, ..]) = (strictness, &setup.off_lock[..]) {
+        if let Strictness::Refuse(refuser) = strictness
+            && !setup.off_lock.is_empty()
+        {
             return Err(Error::input(format!("{refuser} allows only the locked host compiler"))
                 .notes(&setup.off_lock)
                 .hint("unset NVCC_CCBIN and CUDAHOSTCXX, and take `-ccbin` out of nvcc's variables")
                 .into());
         }
-        setup.passed_over.iter().for_each(|line| self.ui.note(line));
+        if let Some(line) = &setup.passed_over {
+            self.ui.note(line);
+        }
         Ok((lock, setup))
     }
 
@@ -95,7 +94,7 @@ impl<'a> Provisioner<'a> {
     /// installed on this one.
     pub(crate) fn with_installable_toolkit(
         &self,
-        project: &Project,
+        project: &GpuProject,
         lock: LockFile,
         request: &ToolkitRequest,
     ) -> Result<LockFile> {
@@ -108,7 +107,7 @@ impl<'a> Provisioner<'a> {
     }
 
     /// The current lock, which is written first if need be and the flags allow it.
-    pub(crate) fn lock(&self, project: &Project, refresh: Refresh) -> Result<LockFile> {
+    pub(crate) fn lock(&self, project: &GpuProject, refresh: Refresh) -> Result<LockFile> {
         let (path, old) = (project.lock_path(), project.lock()?);
         let has_gap =
             |file: &LockFile| file.lock.toolkits.iter().any(|entry| entry.versions.is_some());
@@ -128,7 +127,7 @@ impl<'a> Provisioner<'a> {
         let spinner = self.ui.spinner("Solving", "packages from conda-forge");
         let NewLock { lock, warnings } = self.installer()?.lock(&project.policy, old, refresh)?;
         drop(spinner);
-        warnings.iter().for_each(|warning| self.ui.warn(warning));
+        self.ui.warn_all(warnings);
         if old != Some(&lock) {
             if project.flags.is_locked() {
                 return Err(Error::check("newer packages would change gpu.lock")
@@ -185,7 +184,7 @@ impl<'a> Provisioner<'a> {
     fn toolkit_in_store(&self, locked: &LockedToolkit) -> Result<Prefix> {
         let prefix = self.store.toolkit(locked);
         let is_sound = || Toolkit::open(&prefix.0, &self.store).is_ok();
-        self.install(&format!("CUDA {}", locked.nvcc), (&prefix, &locked.packages), is_sound)?;
+        self.install(&format!("CUDA {}", locked.nvcc), &prefix, &locked.packages, is_sound)?;
         Ok(prefix)
     }
 
@@ -205,7 +204,7 @@ impl<'a> Provisioner<'a> {
         // Most of NVIDIA's wheels have one that never starts its program.
         let is_usable = |root: &PathBuf| {
             env::is_program(&root.join(PROGRAM))
-                && !root.parent().is_some_and(|it| it.ends_with("nvidia"))
+                && !root.parent().is_some_and(|folder| folder.ends_with("nvidia"))
         };
         let root = match root.filter(is_usable) {
             Some(root) => root,
@@ -232,7 +231,7 @@ impl<'a> Provisioner<'a> {
     pub(crate) fn host_compiler(&self, locked: &LockedToolkit) -> Result<()> {
         let Some(prefix) = self.store.host_compiler(locked) else { return Ok(()) };
         let is_sound = || env::is_program(&prefix.compiler_program("g++"));
-        self.install("the host compiler", (&prefix, &locked.host_compiler), is_sound)
+        self.install("the host compiler", &prefix, &locked.host_compiler, is_sound)
     }
 
     pub(crate) fn libraries(&self, locked: &LockedToolkit) -> Result<()> {
@@ -240,7 +239,7 @@ impl<'a> Provisioner<'a> {
         let is_sound =
             || files::children(&prefix.library_folder(), "").iter().all(|link| link.exists());
         let what = format!("the pinned library set of CUDA {}", locked.release);
-        self.install(&what, (&prefix, &locked.libraries), is_sound)
+        self.install(&what, &prefix, &locked.libraries, is_sound)
     }
 
     /// Installs again whatever has lost a file since it was installed.
@@ -256,7 +255,7 @@ impl<'a> Provisioner<'a> {
             if let Some(file) = lost() {
                 self.ui.status("Mending", format!("the store, which has lost {}", file.display()));
                 let name = prefix.0.file_name().unwrap_or_default().to_string_lossy();
-                self.install(&format!("a whole copy of {name}"), (&prefix, packages), || {
+                self.install(&format!("a whole copy of {name}"), &prefix, packages, || {
                     lost().is_none()
                 })?;
             }
@@ -264,10 +263,11 @@ impl<'a> Provisioner<'a> {
         Ok(())
     }
 
-    fn install(
+    pub(crate) fn install(
         &self,
         what: &str,
-        (prefix, packages): (&Prefix, &[Package]),
+        prefix: &Prefix,
+        packages: &[Package],
         is_sound: impl Fn() -> bool,
     ) -> Result<()> {
         if prefix.is_complete() && is_sound() {
@@ -277,7 +277,7 @@ impl<'a> Provisioner<'a> {
         if !self.is_offline {
             self.ui.status("Installing", format!("{what} ({})", ByteSize(size)));
         }
-        let progress = Arc::new(Download(self.ui.download(what, size)));
+        let progress = Arc::new(DownloadBar(self.ui.download(what, size)));
         Ok(self.installer()?.install(what, (prefix, packages), is_sound, progress)?)
     }
 
@@ -287,7 +287,7 @@ impl<'a> Provisioner<'a> {
 }
 
 /// The error that says how the lock is behind the policy. `None` if it is current.
-pub(crate) fn staleness(project: &Project, lock: Option<&LockFile>) -> Result<Option<Error>> {
+pub(crate) fn staleness(project: &GpuProject, lock: Option<&LockFile>) -> Result<Option<Error>> {
     let error = match lock {
         None => Error::check(format!("{} does not exist", project.lock_path().display())),
         Some(file) => match file.lock.differences(&project.policy, Platform::host()?) {
@@ -298,25 +298,9 @@ pub(crate) fn staleness(project: &Project, lock: Option<&LockFile>) -> Result<Op
     Ok(Some(error.hint("run `cargo gpu lock`, and commit the file")))
 }
 
-/// For this repository's chores: installs conda `specs` in the store, and gives their prefix.
-/// Of what they need, it leaves out the packages whose names start with one of `without`.
-pub fn install_tools(label: &str, specs: &[&str], without: &[&str]) -> Result<PathBuf> {
-    let ui = Ui::new(&OutputFlags::default());
-    let provisioner = Provisioner::new(&ui, false)?;
-    let name = format!("{label}-{}", Digest::of_all(specs).short());
-    let prefix = Prefix(provisioner.store.root().join("tools").join(name));
-    if !prefix.is_complete() {
-        let specs: Vec<_> = specs.iter().map(ToString::to_string).collect();
-        let mut packages = provisioner.installer()?.solve(&specs, Platform::host()?, &[])?;
-        packages.retain(|package| !without.iter().any(|start| package.name.starts_with(start)));
-        provisioner.install(label, (&prefix, &packages), || true)?;
-    }
-    Ok(prefix.0)
-}
+struct DownloadBar(indicatif::ProgressBar);
 
-struct Download(Bar);
-
-impl DownloadProgress for Download {
+impl DownloadProgress for DownloadBar {
     fn waiting(&self) {
         self.0.set_prefix("Waiting");
     }

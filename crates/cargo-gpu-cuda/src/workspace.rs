@@ -1,5 +1,7 @@
 //! The cargo workspace that a command works on.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use cargo_metadata::{Metadata, Package};
 use gpu_core::{
@@ -8,10 +10,14 @@ use gpu_core::{
 };
 use gpu_host::lockfile;
 
-use crate::{cargo, cli::WorkspaceFlags, project::Project};
+use crate::{
+    cargo,
+    flags::{BuildFlags, WorkspaceFlags},
+    project::GpuProject,
+};
 
 pub(crate) struct Workspace {
-    pub(crate) project: Project,
+    pub(crate) project: GpuProject,
     /// Of the members alone.
     pub(crate) metadata: Metadata,
 }
@@ -19,7 +25,7 @@ pub(crate) struct Workspace {
 impl Workspace {
     pub(crate) fn open(flags: &WorkspaceFlags) -> Result<Self> {
         let metadata = cargo::metadata(flags, &["--no-deps"])?;
-        let project = Project {
+        let project = GpuProject {
             root: metadata.workspace_root.clone().into(),
             output_folder: metadata.target_directory.clone().into(),
             policy: Policy::default(),
@@ -37,6 +43,10 @@ impl Workspace {
     ) -> Result<T> {
         let manifest = self.metadata.workspace_root.join("Cargo.toml");
         Ok(read(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?)
+    }
+
+    pub(crate) fn target_folder(&self, flags: &BuildFlags) -> PathBuf {
+        flags.target_dir.as_ref().unwrap_or(&self.project.output_folder).clone()
     }
 
     pub(crate) fn kernel_members(&self) -> impl Iterator<Item = &Package> {

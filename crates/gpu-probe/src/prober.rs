@@ -3,24 +3,21 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    io::{self, BufRead, BufReader},
-    os::{
-        fd::OwnedFd,
-        unix::{
-            net::UnixStream,
-            process::{CommandExt, ExitStatusExt},
-        },
-    },
+    io,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
+    sync::mpsc,
     thread,
-    time::Duration,
 };
 
 use gpu_host::env;
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{ProbeResult, Question};
+use crate::{
+    mailbox::Mailbox,
+    protocol::{ProbeResult, Question},
+};
 
 /// Starts the children that load foreign libraries.
 #[derive(Debug, Clone)]
@@ -31,7 +28,7 @@ pub struct Prober {
 }
 
 impl Prober {
-    /// The child is `program` with `args` and then a question, which it must pass to `serve`.
+    /// The child is `program` with `args` and then an address, which it must pass to `serve`.
     pub fn new(program: PathBuf, args: &'static [&'static str]) -> Self {
         Self { program, args, env: BTreeMap::new() }
     }
@@ -66,46 +63,29 @@ impl Prober {
     }
 
     pub(crate) fn ask<T: DeserializeOwned>(&self, question: &Question) -> ProbeResult<T> {
+        self.ask_child(question)
+            .unwrap_or_else(|error| Err(format!("could not be probed: {error}")))
+    }
+
+    fn ask_child<T: DeserializeOwned>(&self, question: &Question) -> io::Result<ProbeResult<T>> {
+        let mailbox = Mailbox::new(question)?;
+        let mut command = self.command(&self.program);
+        command.args(self.args).arg(mailbox.address()).process_group(0);
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let group = child.id().cast_signed();
+        // A process that is stuck inside the driver does not die, so another thread waits for it.
+        let (send_status, status) = mpsc::channel();
+        thread::spawn(move || send_status.send(child.wait()));
         let timeout = env::probe_timeout();
-        let (mut child, socket) = self
-            .start(question, timeout)
-            .map_err(|error| format!("could not be probed: {error}"))?;
-        let mut answer = String::new();
-        let read = BufReader::new(&socket).read_line(&mut answer);
-        // SAFETY: `killpg` takes no pointer. The child leads its own group and is not yet reaped,
-        // so its id cannot have passed to another process.
-        unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
-        if let Ok(0) = read {
-            return Err(cause_of_death(&mut child));
-        }
-        // A process that is stuck inside the driver does not die, so do not wait for it here.
-        thread::spawn(move || child.wait());
-        read.map_err(|_| format!("did not answer in {} s", timeout.as_secs()))?;
-        serde_json::from_str(&answer)
-            .map_err(|error| format!("gave an unreadable answer: {error}"))?
-    }
-
-    /// The child answers on a socket that is its stdin, since libraries print to stdout and stderr.
-    fn start(&self, question: &Question, timeout: Duration) -> io::Result<(Child, UnixStream)> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(timeout.max(Duration::from_millis(1))))?;
-        let child = self
-            .command(&self.program)
-            .args(self.args)
-            .arg(serde_json::to_string(question)?)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        Ok((child, ours))
-    }
-}
-
-fn cause_of_death(child: &mut Child) -> String {
-    match child.wait().map(|status| (status.code(), status.signal())) {
-        Ok((Some(code), _)) => format!("exited with status {code}"),
-        Ok((_, Some(signal))) => format!("crashed with signal {signal}"),
-        _ => "ended without an answer".to_owned(),
+        let status = status.recv_timeout(timeout).ok().transpose()?;
+        // SAFETY: `killpg` takes no pointer. A group's id is not given out again while it has a member.
+        unsafe { libc::killpg(group, libc::SIGKILL) };
+        let fault = match status.map(|status| (status.code(), status.signal())) {
+            None => format!("did not answer in {} s", timeout.as_secs()),
+            Some((Some(code), _)) => format!("exited with status {code}"),
+            Some((None, signal)) => format!("crashed with signal {}", signal.unwrap_or_default()),
+        };
+        Ok(mailbox.answers()?.pop().unwrap_or(Err(fault)))
     }
 }

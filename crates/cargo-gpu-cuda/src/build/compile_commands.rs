@@ -7,7 +7,7 @@ use gpu_core::Error;
 use gpu_host::{environment::Environment, files};
 use serde_json::json;
 
-use super::KernelCrate;
+use super::receipts::KernelCrate;
 use crate::workspace::Workspace;
 
 /// clang's own CUDA header includes this one of cuRAND's, which an old lock does not have.
@@ -39,19 +39,17 @@ pub(crate) fn write(
     ];
 
     let mut entries = Vec::new();
-    for (found, module) in
-        crates.iter().flat_map(|found| found.built.modules.iter().map(move |it| (found, it)))
-    {
-        let oldest = module.held.first().map(|held| format!("--cuda-gpu-arch={}", held.image.arch));
-        let file = found.root.join(&module.source).display().to_string();
-        let arguments: Vec<_> = common
-            .iter()
-            .chain(&oldest)
-            .chain(&module.clang_options)
-            .map(String::as_str)
-            .chain(["-c", &file])
-            .collect();
-        entries.push(json!({ "directory": found.root.to_string_lossy(), "file": file, "arguments": arguments }));
+    for KernelCrate { root, built, .. } in crates {
+        for module in &built.modules {
+            let mut options = common.to_vec();
+            options.extend(
+                module.held.first().map(|oldest| format!("--cuda-gpu-arch={}", oldest.image.arch)),
+            );
+            options.extend(module.clang_options.iter().cloned());
+            let file = root.join(&module.source).display().to_string();
+            let arguments = [&options[..], &["-c".to_owned(), file.clone()]].concat();
+            entries.push(json!({ "directory": root.to_string_lossy(), "file": file, "arguments": arguments }));
+        }
     }
     files::write_if_changed(&path, &serde_json::to_vec_pretty(&entries)?)?;
     Ok(path)

@@ -13,7 +13,7 @@ use memmap2::Mmap;
 use object::{Object, ObjectSection};
 use serde::Serialize;
 
-use super::KernelCrate;
+use super::receipts::KernelCrate;
 
 const FATBINS: &str = ".nv_fatbin";
 
@@ -22,6 +22,13 @@ pub(crate) struct Executable {
     pub(crate) path: PathBuf,
     /// Each as `package/module`.
     pub(crate) modules: Vec<String>,
+}
+
+/// The bytes of a module, and the section of a program that would hold them.
+struct ModuleBytes {
+    name: String,
+    place: &'static str,
+    bytes: Vec<u8>,
 }
 
 /// The programs and shared libraries among the artifacts, with the modules in each.
@@ -39,7 +46,11 @@ pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<
                 Output::Static => (FATBINS, section(&bytes, FATBINS)?.to_vec()),
                 Output::Ptx => (".rodata", bytes),
             };
-            needles.push((format!("{}/{}", found.name, module.name), place, bytes));
+            needles.push(ModuleBytes {
+                name: format!("{}/{}", found.name, module.name),
+                place,
+                bytes,
+            });
         }
     }
     let examine = |path: &Path| {
@@ -47,13 +58,13 @@ pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<
         // SAFETY: cargo replaces its outputs and never writes into them, so the mapping stays as it is.
         let image = unsafe { Mmap::map(file.file()) }?;
         let (fatbins, constants) = (section(&image, FATBINS)?, section(&image, ".rodata")?);
-        let kept = needles.iter().filter(|(_, place, bytes)| {
+        let kept = needles.iter().filter(|ModuleBytes { place, bytes, .. }| {
             let haystack = if *place == FATBINS { fatbins } else { constants };
             !bytes.is_empty() && memmem::find(haystack, bytes).is_some()
         });
         anyhow::Ok(Executable {
             path: path.to_owned(),
-            modules: kept.map(|it| it.0.clone()).collect(),
+            modules: kept.map(|module| module.name.clone()).collect(),
         })
     };
     paths
@@ -67,12 +78,14 @@ fn final_file(artifact: &Artifact) -> Option<&Path> {
         artifact
             .filenames
             .iter()
-            .find(|it| artifact.target.is_cdylib() && it.extension() == Some("so"))
+            .find(|file| artifact.target.is_cdylib() && file.extension() == Some("so"))
     };
     artifact.executable.as_ref().or_else(library).map(|path| path.as_std_path())
 }
 
 /// Empty if the file has no such section.
 fn section<'a>(file: &'a [u8], name: &str) -> Result<&'a [u8]> {
-    Ok(object::File::parse(file)?.section_by_name(name).map_or(Ok(&[][..]), |it| it.data())?)
+    Ok(object::File::parse(file)?
+        .section_by_name(name)
+        .map_or(Ok(&[][..]), |found| found.data())?)
 }

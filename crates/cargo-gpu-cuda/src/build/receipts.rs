@@ -14,7 +14,7 @@ use gpu_core::{
     vars,
 };
 
-use crate::{cargo::Outputs, workspace::Workspace};
+use crate::{cargo::CargoOutputs, workspace::Workspace};
 
 pub(crate) struct KernelCrate {
     pub(crate) name: String,
@@ -23,7 +23,7 @@ pub(crate) struct KernelCrate {
     pub(crate) built: BuiltKernels,
 }
 
-pub(super) enum Finding {
+pub(super) enum ReceiptCheck {
     Current(KernelCrate),
     /// Deleting `stamp` makes cargo run the script again. `error` is for when that did not help.
     Stale {
@@ -36,14 +36,15 @@ pub(super) enum Finding {
 
 pub(super) fn examine(
     workspace: &Workspace,
-    outputs: &Outputs,
+    outputs: &CargoOutputs,
     now: &MachineInputs,
-) -> Result<Vec<Finding>> {
+) -> Result<Vec<ReceiptCheck>> {
     // A receipt alone could be left from a time when the script still called gpu-build.
     let is_ours = |script: &&BuildScript| script.env.iter().any(|(name, _)| name == vars::GROUPS);
     let scripts: Vec<_> = outputs.scripts.iter().filter(is_ours).collect();
     for member in workspace.kernel_members() {
-        let was_compiled = outputs.artifacts.iter().any(|it| it.package_id == member.id);
+        let was_compiled =
+            outputs.artifacts.iter().any(|artifact| artifact.package_id == member.id);
         if was_compiled && !scripts.iter().any(|script| script.package_id == member.id) {
             return Err(Error::check(format!("`{}` is a kernel crate, and nothing compiled its kernels", member.name))
                 .hint("call `gpu_build::build()` from its build.rs, under every feature that this build has")
@@ -53,9 +54,9 @@ pub(super) fn examine(
     Ok(scripts.into_iter().map(|script| examine_one(script, now)).collect())
 }
 
-fn examine_one(script: &BuildScript, now: &MachineInputs) -> Finding {
+fn examine_one(script: &BuildScript, now: &MachineInputs) -> ReceiptCheck {
     let package = package_name(&script.package_id).to_owned();
-    let stale = |why: String, hint: &str| Finding::Stale {
+    let stale = |why: String, hint: &str| ReceiptCheck::Stale {
         error: Error::check(format!("the kernels of `{package}` are not current: {why}"))
             .hint(hint),
         stamp: receipt::stamp_path(script.out_dir.as_ref()),
@@ -84,7 +85,7 @@ fn examine_one(script: &BuildScript, now: &MachineInputs) -> Finding {
             input.describe_change(),
             "build again once nothing is writing to the sources, and no `force = true` in cargo's `[env]` overrides a flag",
         ),
-        None => Finding::Current(KernelCrate {
+        None => ReceiptCheck::Current(KernelCrate {
             name: package,
             id: script.package_id.clone(),
             root,

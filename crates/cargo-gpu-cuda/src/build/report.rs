@@ -12,35 +12,34 @@ use gpu_core::{
     target::Target,
     version::Version,
 };
+use gpu_runner::{paths::near, table::Table};
 use serde::Serialize;
 
 use super::{
-    Builder, Built,
+    builder::Builder,
     executables::{self, Executable},
+    verified::VerifiedBuild,
 };
-use crate::{
-    cargo::Job,
-    ui::{self, Table},
-};
+use crate::cargo::CompilerRun;
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) struct Report<'a> {
-    toolkit: Toolkit<'a>,
+pub(crate) struct BuildReport<'a> {
+    toolkit: ToolkitUsed<'a>,
     targets: &'a [Target],
     targets_from: String,
-    modules: Vec<Module<'a>>,
-    skipped: Vec<Skipped<'a>>,
+    modules: Vec<ModuleRow<'a>>,
+    skipped: Vec<SkippedRow<'a>>,
     oldest_driver: OldestDriver,
     executables: Vec<Executable>,
     compiler_warnings: Vec<&'a String>,
-    jobs: &'a [Job],
-    pub(crate) bundle: Option<Bundled>,
+    jobs: &'a [CompilerRun],
+    pub(crate) bundle: Option<WrittenBundle>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) struct Bundled {
+pub(crate) struct WrittenBundle {
     pub(crate) path: PathBuf,
     pub(crate) size: u64,
     pub(crate) glibc: Option<Version>,
@@ -48,13 +47,13 @@ pub(crate) struct Bundled {
 }
 
 #[derive(Serialize)]
-struct Toolkit<'a> {
+struct ToolkitUsed<'a> {
     nvcc: &'a str,
     path: &'a PathBuf,
 }
 
 #[derive(Serialize)]
-struct Module<'a> {
+struct ModuleRow<'a> {
     package: &'a str,
     name: &'a str,
     source: &'a str,
@@ -70,7 +69,7 @@ struct Module<'a> {
 }
 
 #[derive(Serialize)]
-struct Skipped<'a> {
+struct SkippedRow<'a> {
     package: &'a str,
     group: &'a str,
     reason: String,
@@ -83,51 +82,50 @@ struct OldestDriver {
     jit: Option<Version>,
 }
 
-impl<'a> Report<'a> {
-    pub(crate) fn new(builder: &'a Builder<'_>, built: &'a Built) -> Result<Self> {
+impl<'a> BuildReport<'a> {
+    pub(crate) fn new(builder: &'a Builder<'_>, built: &'a VerifiedBuild) -> Result<Self> {
         let (toolkit, selection) = (&builder.setup.toolkit, &builder.setup.selection);
-        let all = || {
-            built
-                .crates
-                .iter()
-                .flat_map(|it| it.built.modules.iter().map(|module| (&it.name, module)))
-        };
-        let oldest = |code| {
-            let of = |module: &BuiltModule| {
-                module.shipped().filter(|it| it.image.code == code).map(|it| it.driver).max()
-            };
-            all().map(|(_, module)| of(module)).collect::<Option<Vec<_>>>()?.into_iter().max()
-        };
-        let skipped = built.crates.iter().flat_map(|it| {
-            it.built.skipped.iter().map(|group| Skipped {
-                package: &it.name,
-                group: &group.name,
-                reason: group.reason(),
-            })
-        });
+        let (mut modules, mut skipped) = (Vec::new(), Vec::new());
+        for found in &built.crates {
+            let package = &found.name;
+            modules
+                .extend(found.built.modules.iter().map(|module| ModuleRow::new(package, module)));
+            for group in &found.built.skipped {
+                skipped.push(SkippedRow { package, group: &group.name, reason: group.reason() });
+            }
+        }
         Ok(Self {
-            toolkit: Toolkit { nvcc: &toolkit.facts.nvcc, path: &toolkit.root },
+            toolkit: ToolkitUsed { nvcc: &toolkit.facts.nvcc, path: &toolkit.root },
             targets: &selection.targets,
             targets_from: selection.origin.to_string(),
-            modules: all().map(|(package, module)| Module::new(package, module)).collect(),
-            skipped: skipped.collect(),
-            oldest_driver: OldestDriver { sass: oldest(Code::Sass), jit: oldest(Code::Ptx) },
+            modules,
+            skipped,
+            oldest_driver: OldestDriver {
+                sass: oldest_driver(built, Code::Sass),
+                jit: oldest_driver(built, Code::Ptx),
+            },
             executables: executables::examine(&built.artifacts, &built.crates)?,
-            compiler_warnings: built.crates.iter().flat_map(|it| &it.built.warnings).collect(),
+            compiler_warnings: built
+                .crates
+                .iter()
+                .flat_map(|found| &found.built.warnings)
+                .collect(),
             jobs: &built.jobs,
             bundle: None,
         })
     }
-
-    pub(crate) fn summary(built: &Built) -> String {
-        let modules = || built.crates.iter().flat_map(|found| &found.built.modules);
-        let kernels =
-            gpu_core::count(modules().map(|module| module.kernels().len()).sum(), "kernel");
-        format!("{kernels} in {}, with cuobjdump", gpu_core::count(modules().count(), "module"))
-    }
 }
 
-impl<'a> Module<'a> {
+fn oldest_driver(built: &VerifiedBuild, code: Code) -> Option<Version> {
+    let mut oldest = None;
+    for module in built.modules() {
+        let images = module.shipped().filter(|shipped| shipped.image.code == code);
+        oldest = oldest.max(Some(images.map(|shipped| shipped.driver).max()?));
+    }
+    oldest
+}
+
+impl<'a> ModuleRow<'a> {
     fn new(package: &'a str, module: &'a BuiltModule) -> Self {
         let of = |code| module.held.iter().filter(move |held| held.image.code == code);
         Self {
@@ -147,7 +145,7 @@ impl<'a> Module<'a> {
     }
 }
 
-impl fmt::Display for Report<'_> {
+impl fmt::Display for BuildReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_one_package = self.modules.windows(2).all(|pair| pair[0].package == pair[1].package);
         let short = |name: &str| match name.split_once('/') {
@@ -172,18 +170,18 @@ impl fmt::Display for Report<'_> {
             ]);
         }
         writeln!(f, "{table}\n")?;
-        for Skipped { package, group, reason } in &self.skipped {
+        for SkippedRow { package, group, reason } in &self.skipped {
             writeln!(f, "skipped group `{}`: {reason}", short(&format!("{package}/{group}")))?;
         }
         for Executable { path, modules } in &self.executables {
             let kept = if modules.is_empty() {
                 "no module".to_owned()
             } else {
-                join(modules.iter().map(|it| short(it)), ", ")
+                join(modules.iter().map(|name| short(name)), ", ")
             };
-            writeln!(f, "{} holds {kept}", ui::near(path).display())?;
+            writeln!(f, "{} holds {kept}", near(path).display())?;
         }
-        if let Some(Bundled { path, size, glibc, .. }) = &self.bundle {
+        if let Some(WrittenBundle { path, size, glibc, .. }) = &self.bundle {
             let needs =
                 join(glibc.map(|glibc| format!(", which needs glibc {glibc} or newer")), "");
             writeln!(f, "wrote {} ({}){needs}", path.display(), ByteSize(*size))?;

@@ -14,27 +14,27 @@ use anyhow::Result;
 use gpu_core::{Error, build_event::BuildEvent};
 use serde::Serialize;
 
-use crate::ui::{Bar, Ui};
+use crate::ui::Ui;
 
 const POLL: Duration = Duration::from_millis(50);
 
 /// A compiler that ran.
 #[derive(Debug, Serialize)]
-pub(crate) struct Job {
+pub(crate) struct CompilerRun {
     name: String,
     reason: String,
 }
 
 #[derive(Default)]
-pub(super) struct Events {
-    pub(super) jobs: Vec<Job>,
+pub(super) struct ScriptEvents {
+    pub(super) jobs: Vec<CompilerRun>,
     pub(super) failure: Option<Error>,
 }
 
 /// A file with no name, so that none is left however this process ends.
-pub(super) struct Journal(File);
+pub(super) struct EventJournal(File);
 
-impl Journal {
+impl EventJournal {
     pub(super) fn new() -> Result<Self> {
         Ok(Self(tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"))?))
     }
@@ -44,17 +44,20 @@ impl Journal {
     }
 
     /// Shows the events that arrive while `work` runs.
-    pub(super) fn follow<T>(&self, ui: &Ui, work: impl FnOnce() -> T) -> (T, Events) {
+    pub(super) fn follow<T>(&self, ui: &Ui, work: impl FnOnce() -> T) -> (T, ScriptEvents) {
         let (alive, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
             let follower = scope.spawn(move || {
-                let mut display = Display { ui, events: Events::default(), bars: HashMap::new() };
+                let mut display =
+                    EventDisplay { ui, events: ScriptEvents::default(), bars: HashMap::new() };
                 let (mut reader, mut line) = (BufReader::new(&self.0), Vec::new());
                 let mut is_running = true;
                 while is_running {
                     is_running = ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout);
                     while reader.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
-                        serde_json::from_slice(&line).into_iter().for_each(|it| display.show(it));
+                        if let Ok(event) = serde_json::from_slice(&line) {
+                            display.show(event);
+                        }
                         line.clear();
                     }
                 }
@@ -68,14 +71,14 @@ impl Journal {
     }
 }
 
-struct Display<'a> {
+struct EventDisplay<'a> {
     ui: &'a Ui,
-    events: Events,
+    events: ScriptEvents,
     /// By job or package.
-    bars: HashMap<String, Bar>,
+    bars: HashMap<String, indicatif::ProgressBar>,
 }
 
-impl Display<'_> {
+impl EventDisplay<'_> {
     fn show(&mut self, event: BuildEvent) {
         match event {
             BuildEvent::Started { job, reason } => {
@@ -85,7 +88,7 @@ impl Display<'_> {
                     self.ui.status("Compiling", &job);
                 }
                 self.bars.insert(job.clone(), self.ui.spinner("Compiling", &job));
-                self.events.jobs.push(Job { name: job, reason });
+                self.events.jobs.push(CompilerRun { name: job, reason });
             }
             BuildEvent::Finished { job } => drop(self.bars.remove(&job)),
             BuildEvent::Progress { package, done, total } if done == total => {

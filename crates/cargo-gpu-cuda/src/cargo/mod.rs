@@ -14,42 +14,37 @@ use anyhow::{Context, Result};
 use cargo_metadata::{Artifact, BuildScript, Message, Metadata, MetadataCommand};
 use gpu_core::{Error, lock::LockedToolkit, missing, vars};
 use gpu_host::env;
+use gpu_runner::host::variables::forget_own_package;
 
-pub(crate) use self::jobs::Job;
-use self::jobs::Journal;
-use crate::{cli::WorkspaceFlags, ui::Ui};
+pub(crate) use self::jobs::CompilerRun;
+use self::jobs::EventJournal;
+use crate::{flags::WorkspaceFlags, ui::Ui};
 
 /// What one run of cargo made, or found fresh.
 #[derive(Default)]
-pub(crate) struct Outputs {
+pub(crate) struct CargoOutputs {
     pub(crate) scripts: Vec<BuildScript>,
     pub(crate) artifacts: Vec<Artifact>,
-    pub(crate) jobs: Vec<Job>,
+    pub(crate) jobs: Vec<CompilerRun>,
     /// Set if rustc failed, which a stale kernel crate can be the cause of.
     pub(crate) failure: Option<Error>,
 }
 
-impl Outputs {
+impl CargoOutputs {
     /// Where build scripts have left shared libraries. `cargo test` puts these on the loader's path.
     pub(crate) fn library_folders(&self) -> Vec<PathBuf> {
-        let of = |script: &BuildScript| {
-            let paths = script
-                .linked_paths
-                .iter()
-                .map(|it| it.as_str().split_once('=').map_or(it.as_str(), |it| it.1));
-            paths
-                .map(PathBuf::from)
-                .filter(|path| path.starts_with(&script.out_dir))
-                .collect::<Vec<_>>()
-        };
-        self.scripts.iter().flat_map(of).collect()
+        let mut folders = Vec::new();
+        for script in &self.scripts {
+            for entry in script.linked_paths.iter().map(|entry| entry.as_str()) {
+                let folder =
+                    PathBuf::from(entry.split_once('=').map_or(entry, |(_kind, path)| path));
+                if folder.starts_with(&script.out_dir) {
+                    folders.push(folder);
+                }
+            }
+        }
+        folders
     }
-}
-
-/// Whether `cargo run` gives this variable to the program that it starts.
-pub fn is_set_by_cargo_run(name: &str) -> bool {
-    ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start))
-        || name == "OUT_DIR"
 }
 
 /// Sets those variables of cargo's `[env]` that decide a build, so that this process sees what
@@ -71,18 +66,9 @@ pub(crate) unsafe fn adopt_configured_variables() {
     }
 }
 
-/// Build scripts track some of those variables, so passing them on would make cargo and
-/// `cargo gpu` rebuild after each other.
-pub(crate) fn forget_own_package(command: &mut Command) {
-    let names = std::env::vars_os().map(|(name, _)| name);
-    for name in names.filter(|name| name.to_str().is_some_and(is_set_by_cargo_run)) {
-        command.env_remove(name);
-    }
-}
-
 pub(crate) fn command(subcommand: &str, flags: &WorkspaceFlags) -> Command {
     let mut command = Command::new(env::path("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.arg(subcommand).args(flags.for_cargo()).stdin(Stdio::null());
+    command.arg(subcommand).args(flags.for_cargo().0).stdin(Stdio::null());
     forget_own_package(&mut command);
     command
 }
@@ -100,19 +86,19 @@ pub(crate) fn metadata(flags: &WorkspaceFlags, options: &[&str]) -> Result<Metad
 }
 
 /// Runs a cargo command that builds, showing its progress and that of the kernels.
-pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Result<Outputs> {
-    let journal = Journal::new()?;
+pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Result<CargoOutputs> {
+    let journal = EventJournal::new()?;
     command.env(vars::EVENTS, journal.path()).args(output_flags(ui));
     ui.detail(
         "Running",
-        format!("cargo {}", gpu_core::join(command.get_args().map(|it| it.display()), " ")),
+        format!("cargo {}", gpu_core::join(command.get_args().map(|word| word.display()), " ")),
     );
     let mut child =
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_start)?;
     let pipes = child.stdout.take().zip(child.stderr.take());
     let (stdout, stderr) = pipes.context("cargo has no output")?;
 
-    let mut outputs = Outputs::default();
+    let mut outputs = CargoOutputs::default();
     let mut did_compile = false;
     let (said, events) = journal.follow(ui, || {
         thread::scope(|scope| {
@@ -139,7 +125,7 @@ pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Re
         }
         None if did_compile => {
             let error = compile_error(&said, locked);
-            return Ok(Outputs { failure: Some(error), ..outputs });
+            return Ok(CargoOutputs { failure: Some(error), ..outputs });
         }
         None => refusal("cargo could not start the build", &said),
     };

@@ -4,13 +4,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpu_host::{files, setup::Overrides};
+use gpu_runner::{bundle::pack::pack, interrupt, paths::near};
 
 use crate::{
-    build::{Builder, Built, Bundled, Report, compile_commands},
-    bundle::{self, Suite},
-    cli::{BuildFlags, TargetFlags, ToolkitFlags, WorkspaceFlags},
+    build::{
+        builder::Builder,
+        compile_commands,
+        report::{BuildReport, WrittenBundle},
+        tests_to_run,
+        verified::VerifiedBuild,
+    },
+    flags::{BuildFlags, TargetFlags, ToolkitFlags, WorkspaceFlags},
     provision::{Provisioner, Strictness},
-    run::interrupt,
     ui::Ui,
     workspace::Workspace,
 };
@@ -18,7 +23,7 @@ use crate::{
 /// Lock and install the toolkit if needed, build, and verify the kernels
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu build --release --arch 80,90 --bundle tests.tar.gz")]
-pub(crate) struct Args {
+pub(crate) struct BuildArgs {
     /// Build the tests, and pack them with this command into a tar for a GPU host
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
@@ -38,7 +43,7 @@ pub(crate) struct Args {
     workspace: WorkspaceFlags,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&args.workspace)?;
     workspace.require_kernels()?;
     let mut overrides = Overrides { lineinfo: args.with_sanitizer, ..args.toolkit.overrides() };
@@ -48,27 +53,26 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         strictness = Strictness::Refuse("a bundle");
         overrides.default_to_locked();
         subcommand = "test";
-        arguments.push("--no-run".into());
+        arguments.words(["--no-run"]);
     }
     let builder = Builder::prepare(ui, &workspace, overrides, strictness)?;
     let built = builder.run(subcommand, &args.build, &arguments)?;
     built.require_kernels()?;
-    let mut report = Report::new(&builder, &built)?;
-    ui.status("Verified", Report::summary(&built));
+    let mut report = BuildReport::new(&builder, &built)?;
+    ui.status("Verified", built.summary());
 
     if args.compile_commands {
         let path = compile_commands::write(&workspace, &builder.setup.environment, &built.crates)?;
-        ui.status("Wrote", crate::ui::near(&path).display());
+        ui.status("Wrote", near(&path).display());
     }
     if let Some(path) = &args.bundle {
         let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
         let sanitizer = args
             .with_sanitizer
-            .then(|| provisioner.sanitizer(&builder.locked, Some(&builder.setup.toolkit)))
+            .then(|| provisioner.sanitizer(&builder.in_use.toolkit, Some(&builder.setup.toolkit)))
             .transpose()?;
         let _spinner = ui.spinner("Packing", path.to_string_lossy());
-        report.bundle =
-            Some(write_bundle(path, &workspace, &builder, &built, sanitizer.as_deref())?);
+        report.bundle = Some(write_bundle(path, &builder, &built, sanitizer.as_deref())?);
     }
     ui.result(&report);
     ui.report(&report);
@@ -77,18 +81,18 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
 
 fn write_bundle(
     path: &Path,
-    workspace: &Workspace,
+
     builder: &Builder<'_>,
-    built: &Built,
+    built: &VerifiedBuild,
     sanitizer: Option<&Path>,
-) -> Result<Bundled> {
+) -> Result<WrittenBundle> {
     let (bundle, manifest) =
-        bundle::pack(Suite::new(workspace, builder, built)?, &builder.lock.lock, sanitizer)?;
+        pack(tests_to_run::describe(builder, built)?, &builder.in_use.lock, sanitizer)?;
     let mut tar = Vec::new();
     bundle.write(&mut tar)?;
     interrupt::check()?;
     files::write_atomically(&std::path::absolute(path)?, &tar)?;
-    Ok(Bundled {
+    Ok(WrittenBundle {
         path: path.to_owned(),
         size: tar.len() as u64,
         glibc: manifest.glibc,

@@ -12,9 +12,10 @@ use gpu_host::{
     files,
     store::{Prefix, Store},
 };
+use gpu_runner::table::Table;
 use serde::Serialize;
 
-use crate::ui::{Table, Ui};
+use crate::ui::Ui;
 
 /// An install that was used this lately may be in use now.
 const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
@@ -22,7 +23,7 @@ const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
 /// Show the store, and prune it
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G")]
-pub(crate) struct Args {
+pub(crate) struct CacheArgs {
     /// Remove the kernels, toolkits and libraries that were not used for this long
     #[arg(long, value_name = "AGE")]
     max_age: Option<humantime::Duration>,
@@ -32,20 +33,20 @@ pub(crate) struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
-    parts: Vec<Part>,
+struct StoreReport {
+    parts: Vec<StorePart>,
     removed: DiskUsage,
 }
 
 #[derive(Serialize)]
-struct Part {
+struct StorePart {
     name: String,
     path: PathBuf,
     #[serde(flatten)]
     usage: DiskUsage,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &CacheArgs, ui: &Ui) -> Result<()> {
     let store = Store::locate()?;
     let cache = Cache::locate(&store).filter(|cache| cache.root().exists());
     let spinner = ui.spinner("Reading", "the store");
@@ -54,7 +55,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     if let Some(cache) = cache.as_ref().filter(|_| limits.size.is_some() || limits.age.is_some()) {
         removed = cache.prune(&limits, || ui.status("Waiting", "for a running build"))?;
     }
-    for prefix in installs(&store).into_iter().filter(|it| is_old(it, limits.age)) {
+    for prefix in installs(&store).into_iter().filter(|prefix| is_old(prefix, limits.age)) {
         let usage = DiskUsage::of(&prefix.0);
         files::remove(&prefix.marker())?;
         files::remove(&prefix.0)?;
@@ -67,15 +68,15 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         .into_iter()
         .map(|prefix| prefix.0)
         .chain([store.index()])
-        .filter(|it| it.exists());
+        .filter(|path| path.exists());
     let others = others
         .map(|path| (path.strip_prefix(store.root()).unwrap_or(&path).display().to_string(), path));
-    let parts = kernels.into_iter().chain(others).map(|(name, path)| Part {
+    let parts = kernels.into_iter().chain(others).map(|(name, path)| StorePart {
         name,
         usage: DiskUsage::of(&path),
         path,
     });
-    let report = Report { parts: parts.collect(), removed };
+    let report = StoreReport { parts: parts.collect(), removed };
     drop(spinner);
 
     if limits.size.is_some() || limits.age.is_some() {
@@ -85,10 +86,9 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         );
     }
     let mut table = Table::new([&*store.root().to_string_lossy(), ">size"]);
-    report
-        .parts
-        .iter()
-        .for_each(|part| table.row([part.name.clone(), ByteSize(part.usage.bytes).to_string()]));
+    for part in &report.parts {
+        table.row([part.name.clone(), ByteSize(part.usage.bytes).to_string()]);
+    }
     table.row([
         "total".to_owned(),
         ByteSize(report.parts.iter().map(|part| part.usage.bytes).sum()).to_string(),

@@ -1,22 +1,22 @@
 //! `cargo gpu completions`.
 
 use anyhow::Result;
-use clap::CommandFactory;
+
 use clap_complete::Shell;
 
-use crate::{cli::Cli, ui::Ui};
+use crate::ui::Ui;
 
 /// Print the shell's completion script for cargo-gpu
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  source <(cargo gpu completions bash)")]
-pub(crate) struct Args {
+pub(crate) struct CompletionsArgs {
     shell: Shell,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &CompletionsArgs, all: &clap::Command, ui: &Ui) -> Result<()> {
     // The generator would also offer the hidden subcommand.
-    let all = Cli::command();
-    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("cargo-gpu").args(all.get_arguments().cloned()).subcommands(shown);
     let mut script = Vec::new();

@@ -5,13 +5,15 @@ use gpu_host::{
     toolkit::ToolkitRequest,
     trial::{self, VersionCheck},
 };
+use gpu_runner::host::{
+    gpus::{ExpectedArchs, require_gpus},
+    machine::TestHost,
+};
 
-use super::sync::nothing_to_match;
 use crate::{
-    cli::ToolkitFlags,
-    detect::Report,
-    host::{self, Expected, Host},
-    origin::{Origin, OriginFlags},
+    detect::survey::MachineSurvey,
+    flags::ToolkitFlags,
+    origin::{Origin, OriginFlags, nothing_to_match},
     provision,
     ui::Ui,
 };
@@ -19,10 +21,10 @@ use crate::{
 /// Report the GPUs, driver, toolkits, libraries and MPI, and what `build` would choose
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu detect --expect 90 --check")]
-pub(crate) struct Args {
+pub(crate) struct DetectArgs {
     /// Exit 3 unless every visible GPU is of this arch
     #[arg(long, value_name = "ARCH")]
-    expect: Option<Expected>,
+    expect: Option<ExpectedArchs>,
     /// Exit 3 if the toolkit or a library is off the lock or the snapshot, or no kernel compiles
     #[arg(long)]
     check: bool,
@@ -32,21 +34,26 @@ pub(crate) struct Args {
     toolkit: ToolkitFlags,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &DetectArgs, ui: &Ui) -> Result<()> {
     let origin = Origin::open(&args.origin)?;
     let request = ToolkitRequest::new(args.toolkit.toolkit.as_deref())?;
-    let pins = origin.pins(&request)?;
-    let host = origin.host(pins.as_ref())?;
+    let in_use = origin.lock_in_use(&request)?;
+    let host = origin.host(in_use.as_ref())?;
     let spinner = ui.spinner("Checking", "this machine");
-    let report =
-        Report::gather(&origin, pins.as_ref(), &host, &request, &args.toolkit.overrides())?;
+    let report = MachineSurvey::gather(
+        &origin,
+        in_use.as_ref(),
+        &host,
+        &request,
+        &args.toolkit.overrides(),
+    )?;
     drop(spinner);
     ui.result(report.to_string().trim_end());
-    report.warnings().iter().for_each(|warning| ui.warn(warning));
+    ui.warn_all(report.warnings());
     ui.report(&report);
 
     if args.expect.is_some() {
-        host::require_gpus(&report.driver, args.expect.as_ref())?;
+        require_gpus(&report.driver, args.expect.as_ref())?;
     }
     if args.check {
         check(&origin, &host, &report, ui)?;
@@ -54,10 +61,12 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     Ok(())
 }
 
-fn check(origin: &Origin, host: &Host, report: &Report, ui: &Ui) -> Result<()> {
+fn check(origin: &Origin, host: &TestHost, report: &MachineSurvey, ui: &Ui) -> Result<()> {
     if let Origin::Project(project) = origin {
         let stale = provision::staleness(project, project.lock()?.as_ref())?;
-        stale.or(report.missing_toolkit.clone()).map_or(Ok(()), Err)?;
+        if let Some(error) = stale.or(report.missing_toolkit.clone()) {
+            return Err(error.into());
+        }
         if let Some(chosen) = report.compilers.clone() {
             let (toolkit, host_compiler) = chosen?;
             let _spinner = ui.spinner("Checking", "the host compiler");

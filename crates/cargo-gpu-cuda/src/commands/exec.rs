@@ -5,12 +5,12 @@ use std::{ffi::OsString, os::unix::process::CommandExt};
 use anyhow::Result;
 use gpu_core::Error;
 use gpu_host::toolkit::ToolkitRequest;
+use gpu_runner::host::machine::TestHost;
 
 use crate::{
-    cli::ToolkitFlags,
-    host::Host,
+    flags::ToolkitFlags,
     origin::{Origin, OriginFlags},
-    project::Project,
+    project::GpuProject,
     provision::{Provisioner, Strictness},
     ui::Ui,
 };
@@ -18,7 +18,7 @@ use crate::{
 /// Run any command with the locked toolkit, libraries, targets and `env`
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu exec -- cmake -S . -B build")]
-pub(crate) struct Args {
+pub(crate) struct ExecArgs {
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     line: Vec<OsString>,
@@ -28,7 +28,7 @@ pub(crate) struct Args {
     toolkit: ToolkitFlags,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &ExecArgs, ui: &Ui) -> Result<()> {
     let host = environment(args, ui)?;
     let (program, arguments) = args.line.split_first().expect("clap requires the command");
     // The program takes this process's place, so signals and the exit status are its own.
@@ -38,24 +38,24 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         .into())
 }
 
-fn environment(args: &Args, ui: &Ui) -> Result<Host> {
+fn environment(args: &ExecArgs, ui: &Ui) -> Result<TestHost> {
     let request = ToolkitRequest::new(args.toolkit.toolkit.as_deref())?;
     let origin = match Origin::open(&args.origin)? {
         Origin::Nowhere => Origin::Project(Box::new(new_project(args, &request)?)),
         origin => origin,
     };
     let Origin::Project(project) = &origin else {
-        let host = origin.host(origin.pins(&request)?.as_ref())?;
+        let host = origin.host(origin.lock_in_use(&request)?.as_ref())?;
         host.check_pinned()?;
         return Ok(host);
     };
     let provisioner = Provisioner::new(ui, project.flags.is_offline())?;
     let (_, setup) =
         provisioner.prepare(project, &args.toolkit.overrides(), Strictness::of(project))?;
-    setup.selection.warning().iter().chain(&setup.off_lock).for_each(|warning| ui.warn(warning));
+    ui.warn_all(setup.selection.warning().iter().chain(&setup.off_lock));
     ui.detail("Toolkit", &setup.toolkit);
     ui.detail("Targets", &setup.selection);
-    let mut host = origin.host(origin.pins(&request)?.as_ref())?;
+    let mut host = origin.host(origin.lock_in_use(&request)?.as_ref())?;
     host.add_toolkit_for_any_tool(&setup)?;
     host.add_libraries_for_running(&setup)?;
     host.check_pinned()?;
@@ -63,8 +63,8 @@ fn environment(args: &Args, ui: &Ui) -> Result<Host> {
 }
 
 /// The current folder becomes a project, with a lock of the toolkit that was asked for.
-fn new_project(args: &Args, request: &ToolkitRequest) -> Result<Project> {
-    let mut project = Project::without_cargo(&std::env::current_dir()?, &args.origin.workspace)?;
+fn new_project(args: &ExecArgs, request: &ToolkitRequest) -> Result<GpuProject> {
+    let mut project = GpuProject::without_cargo(&std::env::current_dir()?, &args.origin.workspace)?;
     if let ToolkitRequest::Release(release) = request {
         project.policy.set_toolkits(&[*release]);
     }

@@ -7,13 +7,11 @@ use cargo_metadata::Package;
 use gpu_core::{Error, did_you_mean};
 use gpu_host::files;
 use gpu_install::NewLock;
+use gpu_runner::paths::near;
 use serde_json::json;
 
 use crate::{
-    cli::WorkspaceFlags,
-    init::Plan,
-    provision::Provisioner,
-    ui::{self, Ui},
+    failure::classify, flags::WorkspaceFlags, init::InitPlan, provision::Provisioner, ui::Ui,
     workspace::Workspace,
 };
 
@@ -22,7 +20,7 @@ use crate::{
 #[command(
     after_help = "Example:\n  cargo new demo && cd demo && cargo gpu init && cargo gpu build"
 )]
-pub(crate) struct Args {
+pub(crate) struct InitArgs {
     /// The package to set up [default: the one in this folder]
     #[arg(short, long, value_name = "NAME")]
     package: Option<String>,
@@ -30,15 +28,15 @@ pub(crate) struct Args {
     workspace: WorkspaceFlags,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &InitArgs, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&args.workspace)?;
     let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
     let package = package(args, &workspace)?;
     let spinner = ui.spinner("Solving", "packages from conda-forge");
-    let Plan { mut files, lock: NewLock { lock, warnings }, steps } =
-        Plan::new(&workspace, package, &provisioner.installer()?)?;
+    let InitPlan { mut files, lock: NewLock { lock, warnings }, steps } =
+        InitPlan::new(&workspace, package, &provisioner.installer()?)?;
     drop(spinner);
-    warnings.iter().for_each(|warning| ui.warn(warning));
+    ui.warn_all(warnings);
 
     let old = workspace.project.lock()?.map(|file| file.lock);
     if old.as_ref() != Some(&lock) {
@@ -52,19 +50,23 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     let before: Vec<_> = files.iter().map(|(path, _)| std::fs::read(path).ok()).collect();
     if let Err(error) = write(&files, &args.workspace) {
         for ((path, _), old) in files.iter().zip(&before) {
-            old.as_ref()
-                .map_or_else(|| files::remove(path), |old| files::write_if_changed(path, old))?;
+            match old {
+                Some(old) => files::write_if_changed(path, old)?,
+                None => files::remove(path)?,
+            }
         }
         return Err(error);
     }
     provisioner.announce(old.as_ref(), &lock);
     for ((path, _), old) in files.iter().zip(&before) {
-        ui.status(if old.is_some() { "Updated" } else { "Created" }, ui::near(path).display());
+        ui.status(if old.is_some() { "Updated" } else { "Created" }, near(path).display());
     }
     if files.is_empty() {
         ui.status("Current", format!("{} is set up already", package.name));
     }
-    steps.iter().for_each(|step| ui.result(step));
+    for step in &steps {
+        ui.result(step);
+    }
     ui.result("next: cargo gpu build");
     let written: Vec<_> = files.iter().map(|(path, _)| path.to_string_lossy()).collect();
     ui.report(&json!({ "written": written, "steps": steps }));
@@ -74,7 +76,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
 /// The policy makes a lone package the root of a workspace, which cargo may object to.
 fn write(files: &[(PathBuf, String)], flags: &WorkspaceFlags) -> Result<()> {
     files.iter().try_for_each(|(path, text)| files::write_atomically(path, text.as_bytes()))?;
-    let reread = Workspace::open(flags).map_err(crate::classify);
+    let reread = Workspace::open(flags).map_err(classify);
     Ok(reread.map(drop).map_err(|error| {
         error.note("nothing was changed").hint(
             "a workspace has one root: take every `[workspace]` table out of the inner crates",
@@ -82,7 +84,7 @@ fn write(files: &[(PathBuf, String)], flags: &WorkspaceFlags) -> Result<()> {
     })?)
 }
 
-fn package<'a>(args: &Args, workspace: &'a Workspace) -> Result<&'a Package> {
+fn package<'a>(args: &InitArgs, workspace: &'a Workspace) -> Result<&'a Package> {
     let packages = &workspace.metadata.packages;
     let names = || packages.iter().map(|package| package.name.as_str());
     if let Some(name) = &args.package {
@@ -101,7 +103,7 @@ fn package<'a>(args: &Args, workspace: &'a Workspace) -> Result<&'a Package> {
         let manifest = folder.join("Cargo.toml").canonicalize().ok()?;
         packages
             .iter()
-            .find(|package| package.manifest_path.canonicalize().is_ok_and(|it| it == manifest))
+            .find(|package| package.manifest_path.canonicalize().is_ok_and(|path| path == manifest))
     });
     Ok(nearest.ok_or_else(|| {
         Error::input("this is the root of a workspace, and no package")

@@ -6,17 +6,14 @@ use anyhow::Result;
 use gpu_core::{Error, arch::Sm};
 use gpu_host::driver;
 use gpu_inspect::{FileReport, InspectRequest};
+use gpu_runner::table::Table;
 
-use crate::{
-    cli::WorkspaceFlags,
-    ui::{Table, Ui},
-    workspace::Workspace,
-};
+use crate::{failure::classify, flags::WorkspaceFlags, ui::Ui, workspace::Workspace};
 
 /// Say what GPU code a file holds, and where it runs
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu inspect target/release/app --for 80,90 --driver 535")]
-pub(crate) struct Args {
+pub(crate) struct InspectArgs {
     /// Fatbins, cubins, PTX, objects, archives, libraries, programs or wheels
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -28,7 +25,7 @@ pub(crate) struct Args {
     driver: Option<String>,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &InspectArgs, ui: &Ui) -> Result<()> {
     let gpus = (!args.gpus.is_empty())
         .then(|| gpu_inspect::parse_gpus(&args.gpus.join(","), native, locked));
     let driver = args.driver.as_deref().map(gpu_inspect::parse_driver).transpose()?;
@@ -60,8 +57,8 @@ fn native() -> Result<Vec<Sm>, Error> {
 
 fn locked() -> Result<Vec<Sm>, Error> {
     let lock = Workspace::open(&WorkspaceFlags::default())
-        .and_then(|it| it.project.lock())
-        .map_err(crate::classify)?;
+        .and_then(|workspace| workspace.project.lock())
+        .map_err(classify)?;
     let archs =
         lock.map(|file| file.lock.archs).filter(|archs| !archs.is_empty()).ok_or_else(|| {
             Error::input("`locked` names the lock's archs, and there are none")

@@ -5,19 +5,20 @@ use gpu_core::Error;
 use gpu_host::{lockfile::LockFile, toolkit::ToolkitRequest};
 use gpu_install::Refresh;
 use gpu_probe::snapshot::Snapshot;
+use gpu_runner::paths::near;
 use serde_json::json;
 
 use crate::{
     origin::{Origin, OriginFlags},
     provision::{self, Provisioner},
-    ui::{self, Ui},
+    ui::Ui,
     workspace::Workspace,
 };
 
 /// Write or check gpu.lock, or take a snapshot of this machine's libraries
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu lock --check")]
-pub(crate) struct Args {
+pub(crate) struct LockArgs {
     /// Write nothing, and exit 1 if the lock is missing or behind Cargo.toml
     #[arg(long, conflicts_with_all = ["update", "from_host"])]
     check: bool,
@@ -34,7 +35,7 @@ pub(crate) struct Args {
     origin: OriginFlags,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &LockArgs, ui: &Ui) -> Result<()> {
     match &args.origin.bundle {
         _ if args.from_host => snapshot(args, ui),
         Some(_) => Err(Error::input("a bundle's lock cannot change")
@@ -44,7 +45,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     }
 }
 
-fn lock(args: &Args, ui: &Ui) -> Result<()> {
+fn lock(args: &LockArgs, ui: &Ui) -> Result<()> {
     let project = match Origin::open(&args.origin)? {
         Origin::Project(project) => *project,
         _ => Workspace::open(&args.origin.workspace)?.project,
@@ -56,37 +57,40 @@ fn lock(args: &Args, ui: &Ui) -> Result<()> {
         return Err(stale.into());
     }
     let provisioner = Provisioner::new(ui, project.flags.is_offline())?;
-    let refresh = match (args.update, args.check) {
-        (true, _) => Refresh::Everything,
-        (_, true) => Refresh::Nothing,
-        _ => Refresh::MissingPackages,
+    let refresh = if args.update {
+        Refresh::Everything
+    } else if args.check {
+        Refresh::Nothing
+    } else {
+        Refresh::MissingPackages
     };
     let LockFile { path, lock, .. } = provisioner.lock(&project, refresh)?;
     let is_changed = before.is_none_or(|before| before.lock != lock);
-    ui.status(if is_changed { "Wrote" } else { "Current" }, ui::near(&path).display());
-    let toolkits = lock
-        .toolkits
-        .iter()
-        .map(|it| json!({ "release": it.release, "platform": it.platform, "nvcc": it.nvcc }));
+    ui.status(if is_changed { "Wrote" } else { "Current" }, near(&path).display());
+    let toolkits = lock.toolkits.iter().map(
+        |entry| json!({ "release": entry.release, "platform": entry.platform, "nvcc": entry.nvcc }),
+    );
     let toolkits: Vec<_> = toolkits.collect();
     ui.report(&json!({ "path": path.to_string_lossy(), "changed": is_changed, "archs": lock.archs, "toolkits": toolkits }));
     Ok(())
 }
 
-fn snapshot(args: &Args, ui: &Ui) -> Result<()> {
+fn snapshot(args: &LockArgs, ui: &Ui) -> Result<()> {
     let origin = Origin::open(&args.origin)?;
-    let host =
-        origin.host(origin.pins(&ToolkitRequest::new(args.toolkit.as_deref())?)?.as_ref())?;
+    let host = origin
+        .host(origin.lock_in_use(&ToolkitRequest::new(args.toolkit.as_deref())?)?.as_ref())?;
     let spinner = ui.spinner("Checking", "libraries");
     let snapshot = Snapshot::take(&host.prober()?, &host.pinned)?;
     drop(spinner);
     let path = std::path::absolute(host.snapshot_path())?;
     snapshot.write(&path)?;
-    snapshot.libraries.iter().for_each(|library| ui.result(library));
+    for library in &snapshot.libraries {
+        ui.result(library);
+    }
     if snapshot.libraries.is_empty() {
         ui.result("this machine has no library to record");
     }
-    ui.status("Wrote", ui::near(&path).display());
+    ui.status("Wrote", near(&path).display());
     ui.report(&json!({ "path": path.to_string_lossy(), "libraries": snapshot.libraries }));
     Ok(())
 }

@@ -7,20 +7,21 @@ use gpu_core::{Error, config::read_key};
 use gpu_host::{files, lockfile};
 use gpu_install::Refresh;
 use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
+use gpu_runner::paths::near;
 use serde::de::IgnoredAny;
 
 use crate::{
-    cli::WorkspaceFlags,
+    flags::WorkspaceFlags,
     provenance::Provenance,
     provision::{self, Provisioner},
-    ui::{self, Ui},
+    ui::Ui,
     workspace::Workspace,
 };
 
 /// Write the GitHub Actions workflow that builds once and tests on every GPU
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu matrix --output .github/workflows/gpu.yml")]
-pub(crate) struct Args {
+pub(crate) struct MatrixArgs {
     /// Write it to this file, and not to stdout
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -31,7 +32,7 @@ pub(crate) struct Args {
     workspace: WorkspaceFlags,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &MatrixArgs, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&args.workspace)?;
     if args.check
         && let Some(stale) =
@@ -46,10 +47,10 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
     ui.report(&matrix);
 
     let folder = workspace.metadata.workspace_root.as_std_path();
-    let root = folder.ancestors().find(|it| it.join(".git").exists()).unwrap_or(folder);
+    let root = folder.ancestors().find(|parent| parent.join(".git").exists()).unwrap_or(folder);
     let path = args.output.as_deref().map_or(Ok(root.join(DEFAULT_PATH)), without_dots)?;
     let text = render(&matrix, &workspace, root, &path, ui)?;
-    let name = ui::near(&path).display().to_string();
+    let name = near(&path).display().to_string();
     let found = path.is_file().then(|| fs_err::read(&path)).transpose()?;
     let found = found.as_deref().map(String::from_utf8_lossy);
     if args.check {
@@ -58,7 +59,9 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         return Ok(());
     }
 
-    matrix.notes().iter().for_each(|note| ui.note(note));
+    for note in matrix.notes() {
+        ui.note(note);
+    }
     ui.note(format!("the jobs wait for these runners:\n  {}", matrix.runners().join("\n  ")));
     if args.output.is_none() {
         ui.result(text.trim_end());
@@ -83,7 +86,7 @@ fn render(
     ui: &Ui,
 ) -> Result<String> {
     let folder = workspace.metadata.workspace_root.as_std_path();
-    let has_alias = folder.ancestors().take_while(|it| it.starts_with(root)).any(has_alias);
+    let has_alias = folder.ancestors().take_while(|parent| parent.starts_with(root)).any(has_alias);
     let provenance = Provenance::of_this_program();
     let install = provenance.install_arguments();
     let default_members = workspace.read_manifest(|text, file| {
@@ -119,6 +122,6 @@ fn without_dots(path: &Path) -> std::io::Result<PathBuf> {
     let resolved = path
         .ancestors()
         .skip(1)
-        .find_map(|it| Some(it.canonicalize().ok()?.join(path.strip_prefix(it).ok()?)));
+        .find_map(|parent| Some(parent.canonicalize().ok()?.join(path.strip_prefix(parent).ok()?)));
     Ok(resolved.unwrap_or(path))
 }

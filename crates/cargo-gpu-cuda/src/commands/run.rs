@@ -4,12 +4,15 @@ use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Std
 
 use anyhow::Result;
 use gpu_core::{Error, catalog::KnownLibrary, missing, vars};
+use gpu_runner::{
+    command_line::CommandLine,
+    host::{machine::TestHost, variables::resolve_env},
+};
 
 use crate::{
-    build::{Builder, Built, Report},
+    build::{builder::Builder, verified::VerifiedBuild},
     cargo,
-    cli::{Arguments, BuildFlags, ToolkitFlags, WorkspaceFlags},
-    host::{self, Host},
+    flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
     provision::Strictness,
     ui::Ui,
     workspace::Workspace,
@@ -18,7 +21,7 @@ use crate::{
 /// Build and verify, then run a binary or example in the locked environment
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu run --release --example demo -- --size 1024")]
-pub(crate) struct RunArgs {
+pub(crate) struct CargoRunArgs {
     /// Arguments for the program
     #[arg(trailing_var_arg = true)]
     arguments: Vec<OsString>,
@@ -29,13 +32,13 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "NAME", conflicts_with = "workspace")]
     example: Option<String>,
     #[command(flatten)]
-    shared: SharedFlags,
+    shared: CargoRunFlags,
 }
 
 /// Build and verify, then run the benchmarks in the locked environment
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu bench --bench matmul f16 -- --save-baseline main")]
-pub(crate) struct BenchArgs {
+pub(crate) struct CargoBenchArgs {
     /// Run only the benchmarks whose names hold this
     filter: Option<String>,
     /// Arguments for the benchmark programs
@@ -51,11 +54,11 @@ pub(crate) struct BenchArgs {
     #[arg(long)]
     no_run: bool,
     #[command(flatten)]
-    shared: SharedFlags,
+    shared: CargoRunFlags,
 }
 
 #[derive(Debug, clap::Args)]
-struct SharedFlags {
+struct CargoRunFlags {
     #[command(flatten)]
     toolkit: ToolkitFlags,
     #[command(flatten)]
@@ -67,31 +70,32 @@ struct SharedFlags {
 /// The two cargo commands: one that only builds, and one that finds it all fresh and runs it.
 struct CargoLines {
     build_subcommand: &'static str,
-    build_arguments: Vec<OsString>,
+    build_arguments: CommandLine,
     run_subcommand: &'static str,
     run_arguments: Vec<OsString>,
 }
 
-pub(super) fn run(args: &RunArgs, ui: &Ui) -> Result<()> {
-    let mut targets = Arguments::default();
+pub(crate) fn run(args: &CargoRunArgs, ui: &Ui) -> Result<()> {
+    let mut targets = CommandLine::default();
     targets.values("--bin", &args.bin);
     targets.values("--example", &args.example);
     let lines = CargoLines {
         build_subcommand: "build",
         run_subcommand: "run",
         run_arguments: [&targets.0[..], &["--".into()], &args.arguments].concat(),
-        build_arguments: targets.0,
+        build_arguments: targets,
     };
     verify_and_run(&lines, &args.shared, ui)
 }
 
-pub(super) fn bench(args: &BenchArgs, ui: &Ui) -> Result<()> {
-    let mut targets = Arguments::default();
+pub(crate) fn bench(args: &CargoBenchArgs, ui: &Ui) -> Result<()> {
+    let mut targets = CommandLine::default();
     targets.values("--bench", &args.bench);
     targets.switch("--lib", args.lib);
-    let build_arguments = [&targets.0[..], &["--no-run".into()]].concat();
+    let mut build_arguments = targets.clone();
+    build_arguments.words(["--no-run"]);
     targets.switch("--no-run", args.no_run);
-    targets.0.extend(args.filter.iter().map(Into::into));
+    targets.words(&args.filter);
     let lines = CargoLines {
         build_subcommand: "bench",
         build_arguments,
@@ -101,7 +105,7 @@ pub(super) fn bench(args: &BenchArgs, ui: &Ui) -> Result<()> {
     verify_and_run(&lines, &args.shared, ui)
 }
 
-fn verify_and_run(lines: &CargoLines, flags: &SharedFlags, ui: &Ui) -> Result<()> {
+fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&flags.workspace)?;
     let (project, overrides) = (&workspace.project, flags.toolkit.overrides());
     let builder = Builder::prepare(ui, &workspace, overrides, Strictness::of(project))?;
@@ -109,11 +113,11 @@ fn verify_and_run(lines: &CargoLines, flags: &SharedFlags, ui: &Ui) -> Result<()
     // A program may use the environment's libraries and have no kernel of its own.
     if !built.crates.is_empty() || workspace.kernel_members().next().is_some() {
         built.require_kernels()?;
-        ui.status("Verified", Report::summary(&built));
+        ui.status("Verified", built.summary());
     }
 
     // With one of these changed, cargo would compile the kernels again after they were verified.
-    let mut variables = host::resolve_env(&project.policy.env, &[]);
+    let mut variables = resolve_env(&project.policy.env, &[]);
     for (name, _) in variables.extract_if(.., |name, _| vars::is_read(name)) {
         if std::env::var_os(&name).is_none() {
             ui.warn(format!(
@@ -121,8 +125,7 @@ fn verify_and_run(lines: &CargoLines, flags: &SharedFlags, ui: &Ui) -> Result<()
             ));
         }
     }
-    let mut host =
-        Host::new(Some((&builder.lock.lock, &builder.locked)), variables, Some(&project.root))?;
+    let mut host = TestHost::new(Some(&builder.in_use), variables, Some(&project.root))?;
     host.add_libraries_for_running(&builder.setup)?;
     host.check_pinned()?;
     check_libraries_are_found(&built, &host)?;
@@ -135,7 +138,7 @@ fn verify_and_run(lines: &CargoLines, flags: &SharedFlags, ui: &Ui) -> Result<()
 }
 
 /// The loader would only say that a file is missing, and exit 127.
-fn check_libraries_are_found(built: &Built, host: &Host) -> Result<()> {
+fn check_libraries_are_found(built: &VerifiedBuild, host: &TestHost) -> Result<()> {
     let programs = built.artifacts.iter().filter_map(|artifact| artifact.executable.as_ref());
     for program in programs {
         let Ok(listing) = host.command("ldd").arg(program).env("LC_ALL", "C").output() else {

@@ -1,13 +1,10 @@
 //! `cargo gpu smoke`.
 
-use std::ffi::OsString;
-
 use anyhow::Result;
+use gpu_runner::{command_line::CommandLine, smoke::SmokeSuite};
 
 use crate::{
-    cli::Arguments,
-    run::{self, Item, Job, RunFlags, Stage},
-    smoke::{self, Options, Report},
+    suites::{SuiteCall, SuiteFlags},
     ui::Ui,
 };
 
@@ -16,7 +13,7 @@ use crate::{
 #[command(
     after_help = "Example:\n  cargo gpu smoke --expect 90 --remote ci@h100 --junit smoke.xml"
 )]
-pub(crate) struct Args {
+pub(crate) struct SmokeArgs {
     /// Only load the modules and resolve their kernels
     #[arg(long)]
     load_only: bool,
@@ -24,40 +21,17 @@ pub(crate) struct Args {
     #[arg(long)]
     mpi: bool,
     #[command(flatten)]
-    run: RunFlags,
+    run: SuiteFlags,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
-    run::main(args, &args.run, ui)
-}
-
-impl Job for Args {
-    type Report = Report;
-
-    const NAME: &str = "smoke";
-    const TIMEOUT_SECONDS: u32 = 120;
-    const SANITIZES: bool = false;
-
-    fn cargo_line(&self) -> (&'static str, Vec<OsString>) {
-        match self.load_only {
-            true => ("build", Vec::new()),
-            // `--test smoke` would leave out every kernel crate that has no such test.
-            false => ("test", vec!["--no-run".into(), "--tests".into()]),
-        }
+pub(crate) fn run(args: &SmokeArgs, ui: &Ui) -> Result<()> {
+    let mut cargo_arguments = CommandLine::default();
+    let mut cargo_subcommand = "build";
+    if !args.load_only {
+        // `--test smoke` would leave out every kernel crate that has no such test.
+        cargo_subcommand = "test";
+        cargo_arguments.words(["--no-run", "--tests"]);
     }
-
-    fn remote_arguments(&self) -> Vec<OsString> {
-        let mut arguments = Arguments::default();
-        arguments.switch("--load-only", self.load_only);
-        arguments.switch("--mpi", self.mpi);
-        arguments.0
-    }
-
-    fn run(&self, stage: &Stage<'_>, report: &mut Report) -> Result<()> {
-        smoke::run(stage, &Options { load_only: self.load_only, mpi: self.mpi }, report)
-    }
-
-    fn items(report: &Report) -> Vec<Item> {
-        report.items()
-    }
+    let suite = SmokeSuite { load_only: args.load_only, mpi: args.mpi };
+    SuiteCall { suite, cargo_subcommand, cargo_arguments, flags: &args.run, ui }.run()
 }

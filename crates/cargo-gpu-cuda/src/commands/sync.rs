@@ -1,7 +1,7 @@
 //! `cargo gpu sync`.
 
 use anyhow::Result;
-use gpu_core::Error;
+
 use gpu_host::toolkit::ToolkitRequest;
 use gpu_install::Refresh;
 use gpu_probe::snapshot::RecordedCopy;
@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    origin::{Origin, OriginFlags},
-    project::Project,
+    origin::{Origin, OriginFlags, nothing_to_match},
+    project::GpuProject,
     provision::Provisioner,
     ui::Ui,
 };
@@ -18,7 +18,7 @@ use crate::{
 /// Make this machine match gpu.lock and its snapshot
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu sync --locked --toolkit 12.9")]
-pub(crate) struct Args {
+pub(crate) struct SyncArgs {
     /// Only this locked toolkit [default: all of them]
     #[arg(long, value_name = "VERSION")]
     toolkit: Option<String>,
@@ -30,20 +30,20 @@ pub(crate) struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct SyncReport {
     toolkits: Vec<Value>,
     restored: Vec<RecordedCopy>,
 }
 
-pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
+pub(crate) fn run(args: &SyncArgs, ui: &Ui) -> Result<()> {
     let (origin, request) =
         (Origin::open(&args.origin)?, ToolkitRequest::new(args.toolkit.as_deref())?);
     let provisioner = Provisioner::new(ui, args.origin.workspace.is_offline())?;
-    let mut report = Report::default();
+    let mut report = SyncReport::default();
     match &origin {
         Origin::Project(project) => report.toolkits = install(&provisioner, project, &request, ui)?,
         Origin::Bundle(bundle) => {
-            let locked = bundle.pins()?.locked;
+            let locked = bundle.lock_in_use()?.toolkit;
             provisioner.mend(&locked)?;
             provisioner.libraries(&locked)?;
         }
@@ -54,7 +54,7 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         return Ok(());
     }
 
-    let host = origin.host(origin.pins(&request)?.as_ref())?;
+    let host = origin.host(origin.lock_in_use(&request)?.as_ref())?;
     match (host.snapshot()?, &origin) {
         (Some(snapshot), _) => {
             // pip reads this as its `--no-index`.
@@ -67,19 +67,16 @@ pub(super) fn run(args: &Args, ui: &Ui) -> Result<()> {
         (None, Origin::Nowhere) => return Err(nothing_to_match().into()),
         (None, _) => {}
     }
-    report.restored.iter().for_each(|library| ui.result(format!("restored {library}")));
+    for library in &report.restored {
+        ui.result(format!("restored {library}"));
+    }
     ui.report(&report);
     Ok(())
 }
 
-pub(super) fn nothing_to_match() -> Error {
-    Error::input("there is no workspace, bundle or snapshot to hold this machine against")
-        .hint("run it in a workspace, pass `--bundle`, or first run `cargo gpu lock --from-host`")
-}
-
 fn install(
     provisioner: &Provisioner<'_>,
-    project: &Project,
+    project: &GpuProject,
     request: &ToolkitRequest,
     ui: &Ui,
 ) -> Result<Vec<Value>> {

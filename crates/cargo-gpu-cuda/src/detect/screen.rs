@@ -4,9 +4,9 @@ use std::fmt;
 
 use gpu_core::{config::ByteSize, join};
 
-use super::{Report, Runs};
+use super::survey::{GpuForecast, MachineSurvey};
 
-impl fmt::Display for Report {
+impl fmt::Display for MachineSurvey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sections = [
             ("GPUs", self.gpu_lines()),
@@ -17,7 +17,7 @@ impl fmt::Display for Report {
             ("MPI", self.mpi_lines()),
             (
                 "/dev/shm",
-                Vec::from_iter(self.details.shared_memory.map(|it| ByteSize(it).to_string())),
+                Vec::from_iter(self.details.shared_memory.map(|bytes| ByteSize(bytes).to_string())),
             ),
             ("Targets", self.verdict_lines()),
         ];
@@ -30,7 +30,7 @@ impl fmt::Display for Report {
     }
 }
 
-impl Report {
+impl MachineSurvey {
     fn gpu_lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (gpu, detail) in self.driver.gpus.iter().zip(&self.details.visible) {
@@ -38,7 +38,7 @@ impl Report {
             let facts = [
                 Some(gpu.name.clone()),
                 Some(gpu.arch.to_string()),
-                gpu.memory.map(|it| ByteSize(it).to_string()),
+                gpu.memory.map(|bytes| ByteSize(bytes).to_string()),
                 is_mig.then(|| "MIG".to_owned()),
             ];
             lines.push(format!("{}: {}", gpu.index, join(facts.iter().flatten(), ", ")));
@@ -54,10 +54,11 @@ impl Report {
     fn driver_lines(&self) -> Vec<String> {
         let version = [
             self.details.driver_version.clone(),
-            self.driver.cuda.map(|it| format!("supports CUDA {it}")),
+            self.driver.cuda.map(|cuda| format!("supports CUDA {cuda}")),
         ];
-        let mut lines =
-            Vec::from_iter(Some(join(version.iter().flatten(), ", ")).filter(|it| !it.is_empty()));
+        let mut lines = Vec::from_iter(
+            Some(join(version.iter().flatten(), ", ")).filter(|line| !line.is_empty()),
+        );
         lines.extend(self.driver.library.iter().map(|path| path.display().to_string()));
         if let Some(problem) = self.driver.problem() {
             lines.push(problem.message);
@@ -113,12 +114,12 @@ impl Report {
             verdict.toolkit
         );
         let gpus = self.driver.gpus.iter().zip(&verdict.gpus).map(|(gpu, runs)| match runs {
-            Runs::Sass => format!("  GPU {} would run SASS", gpu.index),
-            Runs::Jit => format!("  GPU {} would run PTX, by JIT", gpu.index),
-            Runs::DriverTooOld { needs } => {
+            GpuForecast::Sass => format!("  GPU {} would run SASS", gpu.index),
+            GpuForecast::Jit => format!("  GPU {} would run PTX, by JIT", gpu.index),
+            GpuForecast::DriverTooOld { needs } => {
                 format!("  GPU {} would run nothing before driver {}", gpu.index, needs.as_driver())
             }
-            Runs::Nothing => format!("  GPU {} would run nothing", gpu.index),
+            GpuForecast::Nothing => format!("  GPU {} would run nothing", gpu.index),
         });
         [head].into_iter().chain(gpus).collect()
     }

@@ -8,13 +8,13 @@ use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value};
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-pub(super) struct Manifest {
+pub(super) struct CargoManifest {
     pub(super) path: PathBuf,
     original: String,
     document: DocumentMut,
 }
 
-impl Manifest {
+impl CargoManifest {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let original = fs_err::read_to_string(path)?;
         let document = original.trim_start_matches(BYTE_ORDER_MARK).parse().map_err(|error| {
@@ -63,13 +63,16 @@ impl Manifest {
         test.fmt();
         match self.document.entry("test").or_insert(ArrayOfTables::new().into()) {
             Item::ArrayOfTables(tests)
-                if !tests.iter().any(|it| it.get("name").and_then(Item::as_str) == Some(name)) =>
+                if !tests
+                    .iter()
+                    .any(|test| test.get("name").and_then(Item::as_str) == Some(name)) =>
             {
                 tests.push(test)
             }
             Item::Value(Value::Array(tests))
-                if !tests.iter().any(|it| {
-                    it.as_inline_table().and_then(|it| it.get("name")?.as_str()) == Some(name)
+                if !tests.iter().any(|test| {
+                    test.as_inline_table().and_then(|table| table.get("name")?.as_str())
+                        == Some(name)
                 }) =>
             {
                 tests.push(test.into_inline_table());

@@ -14,10 +14,11 @@ use gpu_cache::listing;
 use gpu_core::Error;
 use gpu_host::driver;
 use gpu_install::{Installer, NewLock};
+use gpu_runner::{paths::near, test_build::SMOKE};
 use toml_edit::{Array, Table, Value, value};
 
-use self::manifest::Manifest;
-use crate::{bundle::SMOKE, provenance::Provenance, workspace::Workspace};
+use self::manifest::CargoManifest;
+use crate::{provenance::Provenance, workspace::Workspace};
 
 const CONFIG: &str = "package.metadata.gpu";
 
@@ -30,7 +31,7 @@ const EXAMPLE: [(&str, &str); 3] = [
     ("tests/smoke.rs", include_str!("template/smoke.rs.txt")),
 ];
 
-pub(crate) struct Plan {
+pub(crate) struct InitPlan {
     /// New files, and then manifests that grow.
     pub(crate) files: Vec<(PathBuf, String)>,
     pub(crate) lock: NewLock,
@@ -38,28 +39,27 @@ pub(crate) struct Plan {
     pub(crate) steps: Vec<String>,
 }
 
-impl Plan {
+impl InitPlan {
     pub(crate) fn new(
         workspace: &Workspace,
         package: &Package,
         installer: &Installer,
     ) -> Result<Self> {
         let folder = package.manifest_path.parent().unwrap_or(&package.manifest_path).as_std_path();
-        let mut edit = Edit {
+        let mut edit = CrateEdit {
             folder,
-            manifest: Manifest::open(package.manifest_path.as_ref())?,
+            manifest: CargoManifest::open(package.manifest_path.as_ref())?,
             files: Vec::new(),
             steps: Vec::new(),
         };
         let mut sources = listing::sources(folder, "").files;
         let is_own = |file: &String| {
-            Path::new(file)
-                .ancestors()
-                .skip(1)
-                .all(|it| it == Path::new("") || !folder.join(it).join("Cargo.toml").exists())
+            Path::new(file).ancestors().skip(1).all(|parent| {
+                parent == Path::new("") || !folder.join(parent).join("Cargo.toml").exists()
+            })
         };
         sources.retain(|file| file.ends_with(".cu") && is_own(file));
-        let is_aside = |file: &String| NOT_KERNELS.iter().any(|it| file.starts_with(it));
+        let is_aside = |file: &String| NOT_KERNELS.iter().any(|start| file.starts_with(start));
         if !sources.iter().all(is_aside) {
             sources.retain(|file| !is_aside(file));
         }
@@ -73,24 +73,26 @@ impl Plan {
         let root_path = workspace.metadata.workspace_root.join("Cargo.toml");
         let mut manifests = vec![edit.manifest];
         if root_path != package.manifest_path {
-            manifests.insert(0, Manifest::open(root_path.as_ref())?);
+            manifests.insert(0, CargoManifest::open(root_path.as_ref())?);
         }
         let old = workspace.project.lock()?.map(|file| file.lock);
         let lock = policy::settle(&mut manifests[0], old.as_ref(), driver::probe(), installer)?;
-        let changed =
-            manifests.iter().filter(|it| it.is_changed()).map(|it| (it.path.clone(), it.text()));
+        let changed = manifests
+            .iter()
+            .filter(|manifest| manifest.is_changed())
+            .map(|manifest| (manifest.path.clone(), manifest.text()));
         Ok(Self { files: edit.files.into_iter().chain(changed).collect(), lock, steps: edit.steps })
     }
 }
 
-struct Edit<'a> {
+struct CrateEdit<'a> {
     folder: &'a Path,
-    manifest: Manifest,
+    manifest: CargoManifest,
     files: Vec<(PathBuf, String)>,
     steps: Vec<String>,
 }
 
-impl Edit<'_> {
+impl CrateEdit<'_> {
     fn add_example(&mut self) -> Result<()> {
         for (name, text) in EXAMPLE {
             let path = self.folder.join(name);
@@ -168,7 +170,7 @@ impl Edit<'_> {
         } else if !has_code(&fs_err::read(&path)?, "gpu_build::") {
             self.steps.push(format!(
                 "add this line to `main` in {}:\n  gpu_build::build();",
-                crate::ui::near(&path).display()
+                near(&path).display()
             ));
         }
         if own.is_none() && self.manifest.has("package.build") {
@@ -184,7 +186,7 @@ fn has_code(text: &[u8], words: &str) -> bool {
         !line.starts_with("* ")
             && line
                 .split("//")
-                .flat_map(|it| it.split("/*"))
+                .flat_map(|part| part.split("/*"))
                 .next()
                 .is_some_and(|code| code.contains(words))
     })

@@ -14,7 +14,7 @@ use gpu_core::{
 use gpu_install::{Installer, NewLock, Refresh};
 use toml_edit::{Array, value};
 
-use super::manifest::Manifest;
+use super::manifest::CargoManifest;
 
 const ARCHS: &str = "workspace.metadata.gpu.archs";
 const TOOLKIT: &str = "workspace.metadata.gpu.toolkit";
@@ -24,7 +24,7 @@ const USUAL_ARCHS: [Arch; 2] = [Arch::plain(80), Arch::plain(90)];
 
 /// Fills in what the root manifest leaves open, and gives the lock for the result.
 pub(super) fn settle(
-    root: &mut Manifest,
+    root: &mut CargoManifest,
     old: Option<&Lock>,
     driver: &Driver,
     installer: &Installer,

@@ -27,9 +27,10 @@ pub(super) fn write(root: &Path, files: &[PathBuf], to: impl Write) -> Result<()
 /// Gives the files that it wrote. The inner error says what is wrong with the archive.
 pub(crate) fn unpack(from: impl Read, folder: &Path) -> Result<Result<Vec<PathBuf>, String>> {
     let mut from = BufReader::new(from);
-    let result = match from.fill_buf()?.starts_with(&GZIP_MAGIC) {
-        true => unpack_tar(GzDecoder::new(from), folder),
-        false => unpack_tar(from, folder),
+    let result = if from.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        unpack_tar(GzDecoder::new(from), folder)
+    } else {
+        unpack_tar(from, folder)
     };
     use io::ErrorKind::*;
     match result {
@@ -51,7 +52,7 @@ fn unpack_tar(from: impl Read, folder: &Path) -> io::Result<Vec<PathBuf>> {
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path: PathBuf =
-            entry.path()?.components().filter(|it| *it != Component::CurDir).collect();
+            entry.path()?.components().filter(|part| *part != Component::CurDir).collect();
         match entry.header().entry_type() {
             _ if !is_inside(&path) => {
                 return Err(io::Error::other(format!("{} is outside its folder", path.display())));

@@ -11,62 +11,66 @@ use gpu_host::files;
 use object::{Object, ObjectSection};
 use xshell::{Shell, cmd};
 
-use super::{Bundle, COMMAND, FORMAT, MANIFEST, Manifest, SANITIZER, SEAL, Suite, digest_of, seal};
-use crate::run::interrupt;
+use super::{
+    manifest::{BundleManifest, COMMAND, FORMAT, MANIFEST, SANITIZER, SEAL, digest_of, seal},
+    open::Bundle,
+};
+use crate::{interrupt, test_build::TestBuild};
 
 /// Makes the bundle in a temporary folder. `sanitizer` is the one to carry.
-pub(crate) fn pack(
-    mut suite: Suite,
+pub fn pack(
+    mut build: TestBuild,
     lock: &Lock,
     sanitizer: Option<&Path>,
-) -> Result<(Bundle, Manifest)> {
+) -> Result<(Bundle, BundleManifest)> {
     let folder = interrupt::scratch_folder()?;
-    let mut stage = Stage { root: folder.path(), files: Vec::new() };
-    fs_err::write(stage.add(lock::FILE_NAME)?, lock.to_string())?;
-    strip("--strip-all", &std::env::current_exe()?, &stage.add(COMMAND)?)?;
+    let mut contents = BundleFolder { root: folder.path(), files: Vec::new() };
+    fs_err::write(contents.add(lock::FILE_NAME)?, lock.to_string())?;
+    strip("--strip-all", &std::env::current_exe()?, &contents.add(COMMAND)?)?;
     // Two builds of one package can be in a program, so the index keeps the names apart.
     let numbered = |kind: &str, index: usize, file: &Path| {
         PathBuf::from(format!("{kind}/{index}-{}", file.file_name().unwrap_or_default().display()))
     };
-    for (index, module) in suite.modules.iter_mut().enumerate() {
+    for (index, module) in build.modules.iter_mut().enumerate() {
         let file = numbered("modules", index, &module.file);
-        fs_err::copy(&module.file, stage.add(&file)?)?;
+        fs_err::copy(&module.file, contents.add(&file)?)?;
         module.file = file;
     }
-    for (index, program) in suite.programs.iter_mut().enumerate() {
+    for (index, program) in build.programs.iter_mut().enumerate() {
         let file = numbered("tests", index, &program.file);
         // Symbols stay, for the sanitizer's backtraces.
-        strip("--strip-debug", &program.file, &stage.add(&file)?)?;
+        strip("--strip-debug", &program.file, &contents.add(&file)?)?;
         program.file = file;
     }
     for part in sanitizer.map(sanitizer_parts).transpose()?.unwrap_or_default() {
         fs_err::copy(
             &part,
-            stage.add(Path::new(SANITIZER).join(part.file_name().unwrap_or_default()))?,
+            contents.add(Path::new(SANITIZER).join(part.file_name().unwrap_or_default()))?,
         )?;
     }
 
     let (mut files, mut glibc) = (BTreeMap::new(), None);
-    for file in stage.files {
+    for file in contents.files {
         let path = folder.path().join(&file);
         glibc = glibc.max(newest_glibc(&fs_err::read(&path)?));
         files.insert(file, digest_of(&path)?);
     }
-    let (platform, min_driver) = (Platform::host()?, suite.min_driver());
-    let manifest = Manifest { format: FORMAT, platform, min_driver, glibc, files, suite };
+    let (platform, min_driver) = (Platform::host()?, build.min_driver());
+    let manifest = BundleManifest { format: FORMAT, platform, min_driver, glibc, files, build };
     let json = serde_json::to_vec_pretty(&manifest)?;
     fs_err::write(folder.path().join(SEAL), seal(&json))?;
     fs_err::write(folder.path().join(MANIFEST), json)?;
-    let bundle = Bundle::open(folder.path())?;
-    Ok((Bundle { _unpacked: Some(folder), ..bundle }, manifest))
+    let mut bundle = Bundle::open(folder.path())?;
+    bundle._unpacked = Some(folder);
+    Ok((bundle, manifest))
 }
 
-struct Stage<'a> {
+struct BundleFolder<'a> {
     root: &'a Path,
     files: Vec<PathBuf>,
 }
 
-impl Stage<'_> {
+impl BundleFolder<'_> {
     /// Where to write a file of the bundle.
     fn add(&mut self, file: impl Into<PathBuf>) -> Result<PathBuf> {
         let file = file.into();

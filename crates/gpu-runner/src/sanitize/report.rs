@@ -1,31 +1,31 @@
-//! What `sanitize` checked, and what it found.
+//! What `sanitize` test, and what it found.
 
 use std::{
     fmt,
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
 use gpu_core::{count, join};
 use gpu_sanitizer::{Finding, Location, SanitizerOutcome, SanitizerVerdict, SuppressionTally};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    run::{Item, Status},
-    ui::{self, Table},
+    ci::{CiCheck, CiFault, CiStatus},
+    paths::near,
+    table::Table,
 };
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Report {
-    pub(super) tests: Vec<Checked>,
+pub struct SanitizeReport {
+    pub(super) tests: Vec<SanitizedTest>,
     pub(super) ignored: usize,
     pub(super) suppressions: Vec<SuppressionTally>,
 }
 
 /// One test under one tool.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Checked {
+pub(super) struct SanitizedTest {
     pub(super) program: String,
     pub(super) test: String,
     /// The GPU that it had as device 0.
@@ -38,8 +38,12 @@ pub(super) struct Checked {
     pub(super) log: Option<PathBuf>,
 }
 
-impl Checked {
-    pub(super) fn name(&self) -> String {
+impl SanitizedTest {
+    pub(super) fn label(&self) -> String {
+        format!("{} {} with {}", self.program, self.name(), self.outcome.tool)
+    }
+
+    fn name(&self) -> String {
         match self.gpu {
             0 => self.test.clone(),
             gpu => format!("{} on GPU {gpu}", self.test),
@@ -47,77 +51,57 @@ impl Checked {
     }
 
     /// Its findings, and then why it does not pass. Empty if it does.
-    fn faults(&self) -> Vec<(String, Option<Location>)> {
+    fn faults(&self) -> Vec<CiFault> {
         let Some(error) = self.outcome.error() else { return Vec::new() };
-        let findings = self
-            .outcome
-            .findings
-            .iter()
-            .map(|it| (it.render(source_line(it).as_deref()), it.location.clone()));
-        let log = self.log.iter().map(|log| format!("log: {}", ui::near(log).display()));
-        findings.chain([(error.note(&self.output).notes(log).to_string(), None)]).collect()
+        let findings = self.outcome.findings.iter().map(|finding| CiFault {
+            text: finding.render(source_line(finding).as_deref()),
+            location: finding.location.clone(),
+        });
+        let log = self.log.iter().map(|log| format!("log: {}", near(log).display()));
+        let text = error.note(&self.output).notes(log).to_string();
+        findings.chain([CiFault { text, location: None }]).collect()
+    }
+
+    pub(super) fn ci_check(&self) -> CiCheck {
+        CiCheck {
+            suite: self.program.clone(),
+            name: format!("{} ({})", self.name(), self.outcome.tool),
+            seconds: self.seconds,
+            status: match self.outcome.verdict {
+                SanitizerVerdict::Clean => CiStatus::Passed,
+                SanitizerVerdict::NoCuda => CiStatus::Skipped("it made no CUDA call".to_owned()),
+                _ => CiStatus::Failed(self.faults()),
+            },
+        }
     }
 }
 
 /// `None` where the source is not, as on a host that has only a bundle.
 fn source_line(finding: &Finding) -> Option<String> {
     let Location { file, line } =
-        finding.location.as_ref().filter(|it| Path::new(&it.file).is_file())?;
+        finding.location.as_ref().filter(|place| Path::new(&place.file).is_file())?;
     let text = String::from_utf8_lossy(&std::fs::read(file).ok()?).into_owned();
     text.lines().nth((*line as usize).checked_sub(1)?).map(str::to_owned)
 }
 
-impl Report {
-    /// For logs that came from another host.
-    pub(crate) fn move_logs(&mut self, from: &Path, to: &Path) -> Result<()> {
-        for log in self.tests.iter_mut().filter_map(|checked| checked.log.as_mut()) {
-            let name = log.file_name().unwrap_or_default().to_owned();
-            fs_err::create_dir_all(to)?;
-            *log = to.join(&name);
-            fs_err::copy(from.join(name), &log)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn items(&self) -> Vec<Item> {
-        let item = |checked: &Checked| Item {
-            suite: checked.program.clone(),
-            name: format!("{} ({})", checked.name(), checked.outcome.tool),
-            seconds: checked.seconds,
-            status: match checked.outcome.verdict {
-                SanitizerVerdict::Clean => Status::Passed,
-                SanitizerVerdict::NoCuda => Status::Skipped("it made no CUDA call".to_owned()),
-                _ => Status::Failed(checked.faults()),
-            },
-        };
-        self.tests.iter().map(item).collect()
-    }
-}
-
-impl fmt::Display for Report {
+impl fmt::Display for SanitizeReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.tests.is_empty() {
             return Ok(());
         }
-        for checked in &self.tests {
-            let faults = join(checked.faults().into_iter().map(|fault| fault.0), "\n\n");
+        for test in &self.tests {
+            let faults = join(test.faults().into_iter().map(|fault| fault.text), "\n\n");
             if !faults.is_empty() {
-                writeln!(
-                    f,
-                    "FAILED {} {} with {}\n\n{faults}\n",
-                    checked.program,
-                    checked.name(),
-                    checked.outcome.tool
-                )?;
+                writeln!(f, "FAILED {}\n\n{faults}\n", test.label())?;
             }
         }
         // Most tests of most workspaces use no CUDA, and would bury those that do.
         let (idle, shown): (Vec<_>, Vec<_>) =
-            self.tests.iter().partition(|it| it.outcome.verdict == SanitizerVerdict::NoCuda);
+            self.tests.iter().partition(|test| test.outcome.verdict == SanitizerVerdict::NoCuda);
         let mut table = Table::new(["test", "tool", ">time", "verdict"]);
-        for checked @ Checked { program, seconds, outcome, .. } in &shown {
+        for test @ SanitizedTest { program, seconds, outcome, .. } in &shown {
             table.row([
-                format!("{program} {}", checked.name()),
+                format!("{program} {}", test.name()),
                 outcome.tool.to_string(),
                 format!("{seconds:.2} s"),
                 outcome.verdict.to_string(),
@@ -126,7 +110,8 @@ impl fmt::Display for Report {
         if !shown.is_empty() {
             writeln!(f, "{table}\n")?;
         }
-        let clean = shown.iter().filter(|it| it.outcome.verdict == SanitizerVerdict::Clean).count();
+        let clean =
+            shown.iter().filter(|test| test.outcome.verdict == SanitizerVerdict::Clean).count();
         writeln!(
             f,
             "{clean} clean, {} failed, {} no CUDA, {} ignored",
@@ -139,7 +124,9 @@ impl fmt::Display for Report {
         {
             writeln!(f, "suppressed {}: {}", count(*errors as usize, "error"), suppression.reason)?;
         }
-        let folder = self.tests.iter().find_map(|checked| checked.log.as_ref()?.parent());
-        folder.iter().try_for_each(|folder| writeln!(f, "logs: {}", ui::near(folder).display()))
+        if let Some(folder) = self.tests.iter().find_map(|test| test.log.as_ref()?.parent()) {
+            writeln!(f, "logs: {}", near(folder).display())?;
+        }
+        Ok(())
     }
 }

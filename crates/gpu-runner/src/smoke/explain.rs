@@ -2,29 +2,36 @@
 
 use gpu_core::{Error, ErrorKind, machine::Gpu};
 
-use super::fit;
-use crate::bundle::Module;
+use crate::{fit, test_build::TestModule};
 
 const LOOK_CLOSER: &str = "run `cargo gpu sanitize`, which names the line";
 
-/// Code, the name that bindings print, whose fault it is, its meaning, and what to do.
+struct KnownCode {
+    code: i32,
+    /// As bindings print it, after `CUDA_ERROR_`.
+    name: &'static str,
+    kind: ErrorKind,
+    meaning: &'static str,
+    hint: &'static str,
+}
+
 #[rustfmt::skip]
-const CODES: &[(i32, &str, ErrorKind, &str, &str)] = &[
-    (2, "OUT_OF_MEMORY", ErrorKind::Machine, "the GPU is out of memory", "stop the other programs that use it"),
-    (34, "STUB_LIBRARY", ErrorKind::Machine, "libcuda.so is the toolkit's stub", "take the `stubs` folder off LD_LIBRARY_PATH"),
-    (46, "DEVICE_UNAVAILABLE", ErrorKind::Machine, "the GPU is in use by another process alone", "wait for it, or change the GPU's compute mode"),
-    (200, "INVALID_IMAGE", ErrorKind::Check, "the driver cannot read the image", "compare the toolkit with the driver in `cargo gpu detect`"),
-    (209, "NO_BINARY_FOR_GPU", ErrorKind::Check, "no image suits the GPU", "add the GPU's arch to the targets; for another library's code under forced JIT, mark the case `no_forced_jit`"),
-    (218, "INVALID_PTX", ErrorKind::Check, "the JIT compiler refuses the PTX", "build SASS for this GPU, so that ptxas names the line"),
-    (221, "JIT_COMPILER_NOT_FOUND", ErrorKind::Machine, "the driver's JIT compiler is not installed", "install libnvidia-ptxjitcompiler beside libcuda"),
-    (222, "UNSUPPORTED_PTX_VERSION", ErrorKind::Machine, "the PTX is newer than the driver", "update the driver, lock an older toolkit, or build SASS for this GPU"),
-    (223, "JIT_COMPILATION_DISABLED", ErrorKind::Check, "only PTX suits the GPU, and this run allows SASS alone", "if the case uses NVRTC or another library's PTX, mark it `no_forced_jit`"),
-    (500, "NOT_FOUND", ErrorKind::Check, "the image for this GPU has no kernel of that name", "check `extern \"C\"`, and list the kernel in `require`"),
-    (700, "ILLEGAL_ADDRESS", ErrorKind::Check, "a kernel used an address outside its memory", LOOK_CLOSER),
-    (701, "LAUNCH_OUT_OF_RESOURCES", ErrorKind::Check, "a block needs more registers or shared memory than the GPU has", "launch smaller blocks; `cargo gpu build` shows the registers"),
-    (710, "ASSERT", ErrorKind::Check, "an assert in a kernel failed", LOOK_CLOSER),
-    (716, "MISALIGNED_ADDRESS", ErrorKind::Check, "a kernel used a misaligned address", LOOK_CLOSER),
-    (719, "LAUNCH_FAILED", ErrorKind::Check, "a kernel trapped", LOOK_CLOSER),
+const CODES: &[KnownCode] = &[
+    KnownCode { code: 2, name: "OUT_OF_MEMORY", kind: ErrorKind::Machine, meaning: "the GPU is out of memory", hint: "stop the other programs that use it" },
+    KnownCode { code: 34, name: "STUB_LIBRARY", kind: ErrorKind::Machine, meaning: "libcuda.so is the toolkit's stub", hint: "take the `stubs` folder off LD_LIBRARY_PATH" },
+    KnownCode { code: 46, name: "DEVICE_UNAVAILABLE", kind: ErrorKind::Machine, meaning: "the GPU is in use by another process alone", hint: "wait for it, or change the GPU's compute mode" },
+    KnownCode { code: 200, name: "INVALID_IMAGE", kind: ErrorKind::Check, meaning: "the driver cannot read the image", hint: "compare the toolkit with the driver in `cargo gpu detect`" },
+    KnownCode { code: 209, name: "NO_BINARY_FOR_GPU", kind: ErrorKind::Check, meaning: "no image suits the GPU", hint: "add the GPU's arch to the targets; for another library's code under forced JIT, mark the case `no_forced_jit`" },
+    KnownCode { code: 218, name: "INVALID_PTX", kind: ErrorKind::Check, meaning: "the JIT compiler refuses the PTX", hint: "build SASS for this GPU, so that ptxas names the line" },
+    KnownCode { code: 221, name: "JIT_COMPILER_NOT_FOUND", kind: ErrorKind::Machine, meaning: "the driver's JIT compiler is not installed", hint: "install libnvidia-ptxjitcompiler beside libcuda" },
+    KnownCode { code: 222, name: "UNSUPPORTED_PTX_VERSION", kind: ErrorKind::Machine, meaning: "the PTX is newer than the driver", hint: "update the driver, lock an older toolkit, or build SASS for this GPU" },
+    KnownCode { code: 223, name: "JIT_COMPILATION_DISABLED", kind: ErrorKind::Check, meaning: "only PTX suits the GPU, and this run allows SASS alone", hint: "if the case uses NVRTC or another library's PTX, mark it `no_forced_jit`" },
+    KnownCode { code: 500, name: "NOT_FOUND", kind: ErrorKind::Check, meaning: "the image for this GPU has no kernel of that name", hint: "check `extern \"C\"`, and list the kernel in `require`" },
+    KnownCode { code: 700, name: "ILLEGAL_ADDRESS", kind: ErrorKind::Check, meaning: "a kernel used an address outside its memory", hint: LOOK_CLOSER },
+    KnownCode { code: 701, name: "LAUNCH_OUT_OF_RESOURCES", kind: ErrorKind::Check, meaning: "a block needs more registers or shared memory than the GPU has", hint: "launch smaller blocks; `cargo gpu build` shows the registers" },
+    KnownCode { code: 710, name: "ASSERT", kind: ErrorKind::Check, meaning: "an assert in a kernel failed", hint: LOOK_CLOSER },
+    KnownCode { code: 716, name: "MISALIGNED_ADDRESS", kind: ErrorKind::Check, meaning: "a kernel used a misaligned address", hint: LOOK_CLOSER },
+    KnownCode { code: 719, name: "LAUNCH_FAILED", kind: ErrorKind::Check, meaning: "a kernel trapped", hint: LOOK_CLOSER },
 ];
 
 /// The codes that are about images, and not about what a kernel did.
@@ -35,11 +42,14 @@ pub(super) fn driver_error(
     error: Error,
     code: Option<i32>,
     gpu: &Gpu,
-    modules: &[&Module],
+    modules: &[&TestModule],
 ) -> Error {
     let is_named = |name| error.to_string().contains(&format!("CUDA_ERROR_{name}"));
-    let row = CODES.iter().find(|row| code.map_or_else(|| is_named(row.1), |code| code == row.0));
-    let Some(&(code, _, kind, meaning, hint)) = row else {
+    let known = match code {
+        Some(code) => CODES.iter().find(|known| known.code == code),
+        None => CODES.iter().find(|known| is_named(known.name)),
+    };
+    let Some(&KnownCode { code, kind, meaning, hint, .. }) = known else {
         return error.notes(code.map(|code| format!("CUDA error {code}")));
     };
     let mut error =

@@ -1,173 +1,119 @@
 //! Proves that the kernels run: each module loads on each GPU, and each case gives the right values.
+//!
+//! `plan` says what to run, this file and `cases` run it, and `verdict` judges what came of it.
 
 mod cases;
 mod explain;
-pub(crate) mod fit;
-pub(crate) mod load;
-mod mpi;
-pub(crate) mod rank;
+mod plan;
 mod report;
+mod verdict;
 
 use anyhow::Result;
-use gpu_core::{Error, ErrorKind, count, gate::Gate, image::Shipped, machine::Gpu};
+use gpu_core::{Error, join, machine::Gpu};
+use gpu_probe::mpi::Mpi;
 
-pub(crate) use self::report::Report;
+pub use self::report::SmokeReport;
 use self::{
-    fit::{DISABLE_JIT, FORCE_JIT},
-    report::{Load, Outcome},
+    plan::{DISABLE_JIT, NO_CODE},
+    report::{GpuLoad, MpiExchange},
 };
 use crate::{
-    bundle::Module,
-    run::{
-        Stage,
-        child::{self, Task},
-    },
+    child::{self, ChildTask},
+    ci::CiCheck,
+    command_line::CommandLine,
+    fit::{self, PickedImage},
+    listener::RunEvent,
+    suite::{Suite, Testbed},
 };
 
-pub(crate) struct Options {
-    pub(crate) load_only: bool,
-    pub(crate) mpi: bool,
+pub struct SmokeSuite {
+    pub load_only: bool,
+    pub mpi: bool,
 }
 
-pub(crate) fn run(stage: &Stage<'_>, options: &Options, report: &mut Report) -> Result<()> {
-    let driver = &stage.driver;
-    *report = Report {
-        driver: driver.cuda,
-        gpus: driver.gpus.clone(),
-        load_only: options.load_only,
-        ..Report::default()
-    };
-    let mpi = options.mpi.then(|| mpi::find(stage)).transpose()?;
-    let picks = driver.gpus.iter().map(|gpu| fit::picks(stage.suite, gpu, driver.cuda));
-    let mut unloadable = Vec::new();
-    for (gpu, picks) in driver.gpus.iter().zip(picks.collect::<Result<Vec<_>, _>>()?) {
-        report.loads.push(load(stage, gpu, &picks, &[])?);
-        // NVIDIA does not document the two together, so the control is used only where it is seen to work.
-        if !options.load_only && load(stage, gpu, &picks, &fit::NO_CODE).is_err() {
-            unloadable.push(gpu);
+impl Suite for SmokeSuite {
+    type Results = SmokeReport;
+
+    const NAME: &str = "smoke";
+    const TIMEOUT_SECONDS: u32 = 120;
+    const SANITIZES: bool = false;
+
+    fn run(&self, testbed: &Testbed<'_>, report: &mut SmokeReport) -> Result<()> {
+        let Testbed { build, driver, .. } = testbed;
+        report.driver = driver.cuda;
+        report.gpus.clone_from(&driver.gpus);
+        report.load_only = self.load_only;
+        let mpi = self.mpi.then(|| find_mpi(testbed)).transpose()?;
+        let picks = driver.gpus.iter().map(|gpu| fit::picks(build, gpu, driver.cuda));
+        let mut blockable = Vec::new();
+        for (gpu, picks) in driver.gpus.iter().zip(picks.collect::<Result<Vec<_>, _>>()?) {
+            report.loads.push(load(testbed, gpu, &picks, &[])?);
+            // NVIDIA does not document the two variables together, so a control run uses them
+            // only where they are seen to stop modules from loading.
+            if !self.load_only && load(testbed, gpu, &picks, &NO_CODE).is_err() {
+                blockable.push(gpu);
+            }
         }
+        if !self.load_only {
+            cases::run_all(testbed, &blockable, report)?;
+            for warning in verdict::of_suite(report, build)? {
+                testbed.listener.tell(RunEvent::Warning(warning));
+            }
+        }
+        if let Some(mpi) = mpi
+            && let Some(error) = &report.mpi.insert(exchange(testbed, &mpi)?).error
+        {
+            return Err(error.clone().into());
+        }
+        Ok(())
     }
-    if !options.load_only {
-        cases::run_all(stage, &unloadable, report)?;
-        conclude(stage, report)?;
+
+    fn ci_checks(report: &SmokeReport) -> Vec<CiCheck> {
+        report.ci_checks()
     }
-    if let Some(mpi) = mpi {
-        let exchange = report.mpi.insert(mpi::exchange(stage, &mpi)?);
-        exchange.error.clone().map_or(Ok(()), Err)?;
+
+    fn add_remote_arguments(&self, line: &mut CommandLine) {
+        line.switch("--load-only", self.load_only);
+        line.switch("--mpi", self.mpi);
     }
-    Ok(())
 }
 
-/// Each of `variables` is set to 1.
 fn load(
-    stage: &Stage<'_>,
+    testbed: &Testbed<'_>,
     gpu: &Gpu,
-    picks: &[(&Module, Shipped)],
-    variables: &[&str],
-) -> Result<Load> {
-    let _spinner = stage.ui.spinner("Loading", format!("modules on {gpu}"));
-    let wanted = picks.iter().map(|(module, picked)| {
-        let held = module.images.iter().filter(|held| held.shipped == *picked);
-        let kernels = held.flat_map(|held| held.kernels.clone()).collect();
-        load::Wanted { file: module.file.clone(), output: module.output, kernels }
-    });
-    let wanted: Vec<_> = wanted.collect();
-    let kernels = wanted.iter().map(|module| module.kernels.len()).sum();
-    if kernels == 0 {
-        return Err(Error::check(format!("the build has no kernel for {gpu}"))
-            .hint("check the groups' archs, and the `#if`s around the kernels")
-            .into());
-    }
-
-    let mut command = stage.host.command(std::env::current_exe()?);
-    command
-        .env("CUDA_VISIBLE_DEVICES", stage.host.selecting(gpu))
-        .env("CUDA_MODULE_LOADING", "EAGER");
-    command
-        .env_remove(DISABLE_JIT)
-        .env_remove(FORCE_JIT)
-        .envs(variables.iter().map(|it| (it, "1")));
-    let (answer, ended) = child::ask_and_watch::<Result<(), load::Failure>>(
-        command,
-        &Task::Load(wanted),
-        stage.timeout,
-    )?;
-    let error = match answer {
-        Some(Ok(())) => return Ok(Load { gpu: gpu.index, modules: picks.len(), kernels, seconds: ended.duration.as_secs_f64() }),
-        Some(Err(load::Failure { module, step, code })) => {
-            let modules = Vec::from_iter(module.and_then(|index| picks.get(index)).map(|pick| pick.0));
-            let error = match modules.first() {
-                Some(module) => Error::check(format!("`{}` fails on {gpu}: {step}", module.name)),
-                None => Error::machine(format!("{gpu}: {step}")),
-            };
-            explain::driver_error(error.hint("see what `cargo gpu detect` says of the driver"), code, gpu, &modules)
-        }
-        None => Error::check(format!("loading the modules on {gpu} {ended}"))
-            .note(&ended.output)
-            .hint("JIT-compiling large PTX takes minutes: raise `--timeout`, or build SASS for this GPU"),
-    };
-    Err(error.into())
+    picks: &[PickedImage<'_>],
+    switches: &[&str],
+) -> Result<GpuLoad> {
+    let _activity = testbed.listener.begin("Loading", &format!("modules on {gpu}"), None);
+    let modules = plan::modules_to_load(picks, gpu)?;
+    let kernels = modules.iter().map(|module| module.kernels.len()).sum();
+    let mut command = testbed.host.command(std::env::current_exe()?);
+    command.env("CUDA_MODULE_LOADING", "EAGER");
+    cases::steer_driver(&mut command, &testbed.host.selecting(gpu), switches);
+    let reply = child::ask(command, &ChildTask::Load(modules), testbed.timeout)?;
+    verdict::of_load(&reply, gpu, picks)?;
+    let seconds = reply.ended.duration.as_secs_f64();
+    Ok(GpuLoad { gpu: gpu.index, modules: picks.len(), kernels, seconds })
 }
 
-fn conclude(stage: &Stage<'_>, report: &Report) -> Result<(), Error> {
-    let failures: Vec<_> = report.failures().collect();
-    if !failures.is_empty() {
-        // CI may retry a machine's fault, so a fault of the code's must not hide behind one.
-        let is_machine = failures.iter().all(|(_, error)| error.kind == ErrorKind::Machine);
-        let kind = if is_machine { ErrorKind::Machine } else { ErrorKind::Check };
-        let first_line =
-            |error: &Error| error.message.lines().next().unwrap_or_default().to_owned();
-        return Err(Error::new(kind, format!("{} failed", count(failures.len(), "smoke run")))
-            .notes(
-                failures
-                    .iter()
-                    .map(|(run, error)| format!("{}: {}", report.label(run), first_line(error))),
-            )
-            .hint("each failure is shown in full above the table"));
+fn find_mpi(testbed: &Testbed<'_>) -> Result<Mpi> {
+    let _activity = testbed.listener.begin("Checking", "MPI", None);
+    let mpi = Mpi::probe(&testbed.host.prober()?)?.ok_or_else(|| {
+        Error::machine("this machine has no MPI")
+            .hint("install Open MPI or MPICH, and put `mpirun` on PATH")
+    })?;
+    for warning in mpi.warnings() {
+        testbed.listener.tell(RunEvent::Warning(warning.to_string()));
     }
-    if report.runs.is_empty() {
-        return Err(no_case());
-    }
-    let passed = || report.runs.iter().filter(|run| matches!(run.outcome, Outcome::Passed { .. }));
-    if let Some(gpu) =
-        report.gpus.iter().find(|gpu| !passed().any(|run| run.gpu == Some(gpu.index)))
-    {
-        return Err(Error::check(format!("every case was skipped on {gpu}"))
-            .hint("add a case for this GPU, or hide it with CUDA_VISIBLE_DEVICES"));
-    }
-
-    let too_old = report.runs.iter().filter_map(|run| match run.outcome {
-        Outcome::DriverTooOld { needs } => Some(needs),
-        _ => None,
-    });
-    if let Some(needs) = too_old.max() {
-        stage.ui.warn(format!(
-            "the SASS ran, and the PTX was not tried: it needs driver {}",
-            needs.as_driver()
-        ));
-    }
-    let is_untested = |module: &&Module| {
-        let is_held = stage.suite.programs.iter().any(|it| it.is_smoke() && it.holds(module));
-        let has_case =
-            module.gate == Gate::default() || passed().any(|run| run.group == module.group);
-        report.gpus.iter().any(|gpu| module.gate.admits(gpu.arch)) && !(is_held && has_case)
-    };
-    let untested: Vec<_> = stage
-        .suite
-        .modules
-        .iter()
-        .filter(is_untested)
-        .map(|it| format!("{}/{}", it.package, it.name))
-        .collect();
-    if !untested.is_empty() {
-        stage
-            .ui
-            .warn(format!("these modules load, and no case is for them: {}", untested.join(", ")));
-    }
-    Ok(())
+    Ok(mpi)
 }
 
-fn no_case() -> Error {
-    Error::check("there is no smoke case to run")
-        .hint("add tests/smoke.rs with gpu-smoke, or ask for less with `--load-only`")
+fn exchange(testbed: &Testbed<'_>, mpi: &Mpi) -> Result<MpiExchange> {
+    let _activity = testbed.listener.begin("Running", "two MPI ranks", None);
+    let name = join([&mpi.implementation, &mpi.version].into_iter().flatten(), " ");
+    let mut command = mpi.two_ranks(&std::env::current_exe()?, &testbed.host.env)?;
+    command.env_remove(DISABLE_JIT);
+    let task = ChildTask::Rank { library: mpi.library.clone(), is_cuda_aware: mpi.is_cuda_aware() };
+    let reply = child::ask(command, &task, testbed.timeout)?;
+    Ok(verdict::of_exchange(&reply, if name.is_empty() { "MPI" } else { &name }))
 }

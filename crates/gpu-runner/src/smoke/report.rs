@@ -2,29 +2,53 @@
 
 use std::fmt;
 
-use gpu_core::{Error, arch::Sm, count, join, machine::Gpu, version::Version};
+use gpu_core::{Error, count, join, machine::Gpu, version::Version};
 use serde::{Deserialize, Serialize};
 
-use super::fit::Mode;
 use crate::{
-    run::{Item, Status},
-    ui::Table,
+    ci::{CiCheck, CiStatus},
+    table::Table,
 };
+
+/// Which code a run is made to use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum RunMode {
+    /// Every module has SASS.
+    Sass,
+    /// The JIT compiler is forced, or is all that there is.
+    Jit,
+    /// Some modules have only PTX, and the driver chooses.
+    Mixed,
+    /// No GPU is visible, or no code can load.
+    Control,
+}
+
+impl fmt::Display for RunMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sass => "SASS",
+            Self::Jit => "JIT",
+            Self::Mixed => "SASS+JIT",
+            Self::Control => "control",
+        })
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-pub(crate) struct Report {
+pub struct SmokeReport {
     /// The CUDA release that the driver supports.
     pub(super) driver: Option<Version>,
     pub(super) gpus: Vec<Gpu>,
-    pub(super) loads: Vec<Load>,
+    pub(super) loads: Vec<GpuLoad>,
     pub(super) load_only: bool,
-    pub(super) runs: Vec<Run>,
-    pub(super) mpi: Option<Exchange>,
+    pub(super) runs: Vec<CaseRun>,
+    pub(super) mpi: Option<MpiExchange>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Load {
+pub(super) struct GpuLoad {
     pub(super) gpu: usize,
     pub(super) modules: usize,
     pub(super) kernels: usize,
@@ -32,22 +56,22 @@ pub(super) struct Load {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Run {
+pub(super) struct CaseRun {
     pub(super) package: String,
     pub(super) case: String,
     pub(super) group: Option<String>,
     /// `None` for the control run.
     pub(super) gpu: Option<usize>,
     /// `None` for a case that did not start.
-    pub(super) mode: Option<Mode>,
+    pub(super) mode: Option<RunMode>,
     #[serde(flatten)]
-    pub(super) outcome: Outcome,
+    pub(super) outcome: CaseOutcome,
     pub(super) seconds: f64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "outcome")]
-pub(super) enum Outcome {
+pub(super) enum CaseOutcome {
     /// For the control run, that the case failed as it should.
     Passed {
         values: u64,
@@ -65,7 +89,7 @@ pub(super) enum Outcome {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) struct Exchange {
+pub(super) struct MpiExchange {
     pub(super) implementation: String,
     /// Whether MPI was given device pointers. If not, buffers were staged through the host.
     pub(super) device_pointers: bool,
@@ -73,22 +97,26 @@ pub(super) struct Exchange {
     pub(super) seconds: f64,
 }
 
-impl Report {
+impl SmokeReport {
     fn gpu(&self, index: Option<usize>) -> String {
-        let arch = |index| self.gpus.iter().find(|gpu| gpu.index == index).map(|gpu| gpu.arch);
-        index
-            .and_then(|index| arch(index).map(|arch: Sm| format!("{index} {arch}")))
-            .unwrap_or("none".into())
+        match self.gpus.iter().find(|gpu| Some(gpu.index) == index) {
+            Some(gpu) => format!("{} {}", gpu.index, gpu.arch),
+            None => "none".to_owned(),
+        }
     }
 
-    pub(super) fn failures(&self) -> impl Iterator<Item = (&Run, &Error)> {
+    pub(super) fn passes(&self) -> impl Iterator<Item = &CaseRun> {
+        self.runs.iter().filter(|run| matches!(run.outcome, CaseOutcome::Passed { .. }))
+    }
+
+    pub(super) fn failures(&self) -> impl Iterator<Item = (&CaseRun, &Error)> {
         self.runs.iter().filter_map(|run| match &run.outcome {
-            Outcome::Failed { error } => Some((run, error)),
+            CaseOutcome::Failed { error } => Some((run, error)),
             _ => None,
         })
     }
 
-    pub(super) fn label(&self, run: &Run) -> String {
+    pub(super) fn label(&self, run: &CaseRun) -> String {
         match (run.gpu, run.mode) {
             (Some(_), Some(mode)) => format!("{} (GPU {}, {mode})", run.case, self.gpu(run.gpu)),
             (Some(_), None) => format!("{} (GPU {})", run.case, self.gpu(run.gpu)),
@@ -96,42 +124,41 @@ impl Report {
         }
     }
 
-    pub(crate) fn items(&self) -> Vec<Item> {
-        let failed = |error: &Error| Status::Failed(vec![(error.to_string(), None)]);
-        let loads = self.loads.iter().map(|load| Item {
+    pub(crate) fn ci_checks(&self) -> Vec<CiCheck> {
+        let loads = self.loads.iter().map(|load| CiCheck {
             suite: "load".to_owned(),
             name: format!("GPU {}", self.gpu(Some(load.gpu))),
             seconds: load.seconds,
-            status: Status::Passed,
+            status: CiStatus::Passed,
         });
-        let runs = self.runs.iter().map(|run| Item {
+        let runs = self.runs.iter().map(|run| CiCheck {
             suite: format!("{}::smoke", run.package),
             name: self.label(run),
             seconds: run.seconds,
             status: match &run.outcome {
-                Outcome::Passed { .. } => Status::Passed,
-                Outcome::Failed { error } => failed(error),
-                other => Status::Skipped(other.describe(run.mode)),
+                CaseOutcome::Passed { .. } => CiStatus::Passed,
+                CaseOutcome::Failed { error } => CiStatus::failed(error),
+                other => CiStatus::Skipped(other.describe(run.mode)),
             },
         });
-        let exchange = self.mpi.iter().map(|exchange| Item {
+        let exchange = self.mpi.iter().map(|exchange| CiCheck {
             suite: "mpi".to_owned(),
             name: format!("halo exchange {}", exchange.route()),
             seconds: exchange.seconds,
-            status: exchange.error.as_ref().map_or(Status::Passed, failed),
+            status: exchange.error.as_ref().map_or(CiStatus::Passed, CiStatus::failed),
         });
         loads.chain(runs).chain(exchange).collect()
     }
 }
 
-impl Outcome {
+impl CaseOutcome {
     fn did_run(&self) -> bool {
         matches!(self, Self::Passed { .. } | Self::Failed { .. })
     }
 
-    pub(super) fn describe(&self, mode: Option<Mode>) -> String {
+    pub(super) fn describe(&self, mode: Option<RunMode>) -> String {
         match self {
-            Self::Passed { .. } if mode == Some(Mode::Control) => "ok, needs a GPU".to_owned(),
+            Self::Passed { .. } if mode == Some(RunMode::Control) => "ok, needs a GPU".to_owned(),
             Self::Passed { values } => format!("ok, {}", count(*values as usize, "value")),
             Self::Skipped { reason } => format!("skipped: {reason}"),
             Self::DriverTooOld { needs } => format!("not run: needs driver {}", needs.as_driver()),
@@ -140,13 +167,13 @@ impl Outcome {
     }
 }
 
-impl Exchange {
+impl MpiExchange {
     fn route(&self) -> &'static str {
         if self.device_pointers { "with device pointers" } else { "staged through the host" }
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for SmokeReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (run, error) in self.failures() {
             writeln!(f, "FAILED {}: {error}\n", self.label(run))?;

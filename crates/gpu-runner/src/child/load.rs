@@ -10,30 +10,31 @@ use gpu_core::config::Output;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Wanted {
-    pub(super) file: PathBuf,
-    pub(super) output: Output,
+pub(crate) struct ModuleToLoad {
+    pub(crate) file: PathBuf,
+    pub(crate) output: Output,
     /// Those of the image that the driver should pick.
-    pub(super) kernels: Vec<String>,
+    pub(crate) kernels: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct LoadFailure {
     /// `None` if the GPU could not be opened at all.
-    pub(super) module: Option<usize>,
-    pub(super) step: String,
-    pub(super) code: Option<i32>,
+    pub(crate) module: Option<usize>,
+    pub(crate) step: String,
+    pub(crate) code: Option<i32>,
 }
 
-pub(crate) fn all(modules: &[Wanted]) -> Result<(), Failure> {
+pub(crate) fn all(modules: &[ModuleToLoad]) -> Result<(), LoadFailure> {
     let context = CudaContext::new(0).map_err(|error| failure("cannot open it", error))?;
-    let load =
-        |(index, wanted)| one(&context, wanted).map_err(|it| Failure { module: Some(index), ..it });
-    modules.iter().enumerate().try_for_each(load)
+    for (index, module) in modules.iter().enumerate() {
+        one(&context, module).map_err(|failure| LoadFailure { module: Some(index), ..failure })?;
+    }
+    Ok(())
 }
 
-fn one(context: &Arc<CudaContext>, wanted: &Wanted) -> Result<(), Failure> {
-    let images = images(wanted).map_err(|error| Failure {
+fn one(context: &Arc<CudaContext>, wanted: &ModuleToLoad) -> Result<(), LoadFailure> {
+    let images = images(wanted).map_err(|error| LoadFailure {
         module: None,
         step: format!("{error:#}"),
         code: None,
@@ -45,7 +46,7 @@ fn one(context: &Arc<CudaContext>, wanted: &Wanted) -> Result<(), Failure> {
         let tries: Vec<_> = loaded.iter().map(|module| module.load_function(kernel)).collect();
         if !tries.iter().any(Result::is_ok) {
             let code = tries.into_iter().find_map(Result::err).map(|error| error.0 as i32);
-            return Err(Failure {
+            return Err(LoadFailure {
                 module: None,
                 step: format!("its kernel `{kernel}` does not resolve"),
                 code,
@@ -55,7 +56,7 @@ fn one(context: &Arc<CudaContext>, wanted: &Wanted) -> Result<(), Failure> {
     Ok(())
 }
 
-fn images(Wanted { file, output, .. }: &Wanted) -> anyhow::Result<Vec<Ptx>> {
+fn images(ModuleToLoad { file, output, .. }: &ModuleToLoad) -> anyhow::Result<Vec<Ptx>> {
     let bytes = fs_err::read(file)?;
     Ok(match output {
         Output::Fatbin => vec![Ptx::from_binary(bytes)],
@@ -70,6 +71,6 @@ fn images(Wanted { file, output, .. }: &Wanted) -> anyhow::Result<Vec<Ptx>> {
     })
 }
 
-fn failure(step: &str, error: DriverError) -> Failure {
-    Failure { module: None, step: step.to_owned(), code: Some(error.0 as i32) }
+fn failure(step: &str, error: DriverError) -> LoadFailure {
+    LoadFailure { module: None, step: step.to_owned(), code: Some(error.0 as i32) }
 }

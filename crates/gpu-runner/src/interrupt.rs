@@ -31,15 +31,16 @@ pub(crate) fn defer() {
 }
 
 fn received() -> Option<i32> {
-    RECEIVED.get().map(|it| it.load(Ordering::SeqCst) as i32).filter(|signal| *signal != 0)
+    let signal = RECEIVED.get()?.load(Ordering::SeqCst) as i32;
+    (signal != 0).then_some(signal)
 }
 
-pub(crate) fn check() -> Result<(), Error> {
+pub fn check() -> Result<(), Error> {
     received().map_or(Ok(()), |_| Err(Error::machine("interrupted")))
 }
 
 /// Ends the process by the signal that was put off, if there was one.
-pub(crate) fn resume() {
+pub fn resume() {
     if let Some(signal) = received() {
         let _ = low_level::emulate_default_handler(signal);
     }

@@ -1,22 +1,19 @@
-//! This machine as tests will meet it: their variables, its GPUs, and its libraries.
+//! The variables that tests get, and the driver and libraries that those lead to.
 
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::Command,
-    str::FromStr,
 };
 
 use anyhow::Result;
 use gpu_core::{
     Error,
-    arch::Sm,
     digest::Digest,
-    join,
     lock::{self, Lock, LockedToolkit},
     machine::{Driver, DriverState, Gpu},
-    plain, target, vars,
+    vars,
 };
 use gpu_host::{
     driver, env,
@@ -28,53 +25,36 @@ use gpu_probe::{
     snapshot::Snapshot,
 };
 
-use crate::{run::child, ui::Ui};
+use super::variables;
+use crate::{
+    child::{self, ChildTask},
+    listener::RunListener,
+};
 
-pub(crate) const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
-/// `NAME=VALUE` on the command line.
-#[derive(Debug, Clone)]
-pub(crate) struct Variable(pub(crate) String, pub(crate) String);
-
-impl FromStr for Variable {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        match text.split_once('=') {
-            Some((name, value)) if plain::is_identifier(name) => {
-                Ok(Self(name.into(), value.into()))
-            }
-            _ => Err(Error::input("it is not NAME=VALUE").hint("write it as NCCL_DEBUG=info")),
-        }
-    }
+/// A lock, and the entry of it that is in use.
+#[derive(Clone)]
+pub struct LockInUse {
+    pub lock: Lock,
+    pub toolkit: LockedToolkit,
 }
 
-/// A flag wins over a variable that is already set, and that over the configured `env`.
-pub(crate) fn resolve_env(
-    configured: &BTreeMap<String, String>,
-    flags: &[Variable],
-) -> BTreeMap<String, String> {
-    let configured = configured
-        .iter()
-        .map(|(name, value)| (name.clone(), std::env::var(name).unwrap_or(value.clone())));
-    configured.chain(flags.iter().map(|it| (it.0.clone(), it.1.clone()))).collect()
-}
-
-pub(crate) struct Host {
+pub struct TestHost {
     store: Store,
     /// The root of the project that the command works on, if there is one.
     project: Option<PathBuf>,
     /// Those of the pinned libraries that can be asked for their version.
-    pub(crate) pinned: Vec<PinnedLibrary>,
+    pub pinned: Vec<PinnedLibrary>,
     /// Where all the pinned libraries are.
     libraries: Option<Prefix>,
     /// What tests get on top of this process's variables.
-    pub(crate) env: BTreeMap<String, OsString>,
+    pub env: BTreeMap<String, OsString>,
 }
 
-impl Host {
-    pub(crate) fn new(
-        pins: Option<(&Lock, &LockedToolkit)>,
+impl TestHost {
+    pub fn new(
+        in_use: Option<&LockInUse>,
         env: BTreeMap<String, String>,
         project: Option<&Path>,
     ) -> Result<Self> {
@@ -86,7 +66,7 @@ impl Host {
             libraries: None,
             env,
         };
-        if let Some((lock, locked)) = pins
+        if let Some(LockInUse { lock, toolkit: locked }) = in_use
             && let Some(prefix) = host.store.libraries(locked)
         {
             prefix.mark_used();
@@ -103,12 +83,12 @@ impl Host {
         Ok(host)
     }
 
-    pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
+    pub fn variable(&self, name: &str) -> Option<OsString> {
         self.env.get(name).cloned().or_else(|| std::env::var_os(name))
     }
 
     /// Puts folders first in a list such as `PATH`.
-    pub(crate) fn prepend(
+    pub fn prepend(
         &mut self,
         name: &str,
         folders: impl IntoIterator<Item = PathBuf>,
@@ -116,11 +96,11 @@ impl Host {
         let folders: Vec<_> = folders.into_iter().collect();
         let old = self.variable(name).unwrap_or_default();
         // An empty entry would mean the current folder.
-        let old =
-            std::env::split_paths(&old).filter(|it| it != Path::new("") && !folders.contains(it));
+        let old = std::env::split_paths(&old)
+            .filter(|entry| entry != Path::new("") && !folders.contains(entry));
         let list = std::env::join_paths(folders.iter().cloned().chain(old)).map_err(|_| {
             Error::machine(format!("{name} cannot hold a folder with `:` in its name"))
-                .notes(folders.iter().map(|it| it.display().to_string()))
+                .notes(folders.iter().map(|folder| folder.display().to_string()))
                 .hint(format!("move it; for the store, set {}", vars::HOME))
         })?;
         self.env.insert(name.to_owned(), list);
@@ -128,42 +108,40 @@ impl Host {
     }
 
     /// A program with the variables of a test.
-    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        crate::cargo::forget_own_package(&mut command);
+        variables::forget_own_package(&mut command);
         command.envs(&self.env);
         command
     }
 
-    pub(crate) fn prober(&self) -> Result<Prober> {
+    pub fn prober(&self) -> Result<Prober> {
         Ok(Prober::new(std::env::current_exe()?, &[child::COMMAND, child::PROBE]).envs(&self.env))
     }
 
-    pub(crate) fn driver(&self) -> Result<Driver> {
+    pub fn driver(&self) -> Result<Driver> {
         if self.env.is_empty() {
             return Ok(driver::probe().clone());
         }
         // The loader reads its path at start-up, so only a new program sees what tests will.
-        let answer = child::ask(
-            self.command(std::env::current_exe()?),
-            &child::Task::Driver,
-            env::probe_timeout(),
-        )?;
-        Ok(answer.unwrap_or_else(|ended| Driver::unusable(DriverState::Failed(ended.to_string()))))
+        let command = self.command(std::env::current_exe()?);
+        let mut reply = child::ask(command, &ChildTask::Driver, env::probe_timeout())?;
+        let unusable = || Driver::unusable(DriverState::Failed(reply.ended.to_string()));
+        Ok(reply.answers.pop().unwrap_or_else(unusable))
     }
 
     /// The value of `CUDA_VISIBLE_DEVICES` that leaves only this GPU. An entry of the list is
     /// right for an index, a UUID and a MIG instance alike.
-    pub(crate) fn selecting(&self, gpu: &Gpu) -> String {
+    pub fn selecting(&self, gpu: &Gpu) -> String {
         let list =
-            self.variable("CUDA_VISIBLE_DEVICES").map(|it| it.to_string_lossy().into_owned());
+            self.variable("CUDA_VISIBLE_DEVICES").map(|list| list.to_string_lossy().into_owned());
         let entry = list.and_then(|list| Some(list.split(',').nth(gpu.index)?.trim().to_owned()));
         entry.unwrap_or_else(|| gpu.index.to_string())
     }
 
     /// Where `lock --from-host` writes. A project has its own, since its `env` and its pinned
     /// libraries decide what the loader picks.
-    pub(crate) fn snapshot_path(&self) -> PathBuf {
+    pub fn snapshot_path(&self) -> PathBuf {
         env::path(vars::SNAPSHOT).unwrap_or_else(|| self.default_snapshot(self.project.as_deref()))
     }
 
@@ -178,7 +156,7 @@ impl Host {
     }
 
     /// The named one; else that of the project that the command runs in; else the machine's.
-    pub(crate) fn snapshot(&self) -> Result<Option<Snapshot>> {
+    pub fn snapshot(&self) -> Result<Option<Snapshot>> {
         let here = std::env::current_dir().unwrap_or_default();
         let projects =
             self.project.as_deref().map_or(here.ancestors().collect(), |root| vec![root]);
@@ -201,7 +179,7 @@ impl Host {
     }
 
     /// Fails unless the pinned libraries are installed, and are what programs would load.
-    pub(crate) fn check_pinned(&self) -> Result<()> {
+    pub fn check_pinned(&self) -> Result<()> {
         check_pinned(&self.prober()?, &self.pinned)?;
         if self.libraries.as_ref().is_some_and(|prefix| !prefix.is_complete()) {
             let error = Error::machine("the pinned libraries are not installed");
@@ -211,39 +189,13 @@ impl Host {
     }
 
     /// Fails if a library is off the lock or the snapshot. Returns whether there is a snapshot.
-    pub(crate) fn check_libraries(&self, ui: &Ui) -> Result<bool> {
+    pub fn check_libraries(&self, listener: &dyn RunListener) -> Result<bool> {
         let (prober, snapshot) = (self.prober()?, self.snapshot()?);
-        let _spinner = ui.spinner("Checking", "libraries");
+        let _activity = listener.begin("Checking", "libraries", None);
         self.check_pinned()?;
-        snapshot.iter().try_for_each(|snapshot| snapshot.check(&prober, &self.pinned))?;
+        if let Some(snapshot) = &snapshot {
+            snapshot.check(&prober, &self.pinned)?;
+        }
         Ok(snapshot.is_some())
-    }
-}
-
-/// The value of `--expect`.
-#[derive(Debug, Clone)]
-pub(crate) struct Expected(pub(crate) Vec<Sm>);
-
-impl FromStr for Expected {
-    type Err = Error;
-
-    fn from_str(list: &str) -> Result<Self, Error> {
-        Ok(Self(target::parse_fixed(list)?.into_iter().map(|target| target.arch.sm).collect()))
-    }
-}
-
-/// Fails unless there is a GPU, and every one is as expected.
-pub(crate) fn require_gpus(driver: &Driver, expected: Option<&Expected>) -> Result<(), Error> {
-    if let Some(problem) = driver.problem() {
-        return Err(problem);
-    }
-    let Some(Expected(archs)) = expected else { return Ok(()) };
-    match driver.gpus.iter().find(|gpu| !archs.contains(&gpu.arch)) {
-        Some(gpu) => Err(Error::machine(format!(
-            "{} was expected, and this machine has {gpu}",
-            join(archs, " or ")
-        ))
-        .hint("check the runner's labels, or hide the other GPUs with CUDA_VISIBLE_DEVICES")),
-        None => Ok(()),
     }
 }

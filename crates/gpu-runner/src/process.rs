@@ -13,19 +13,19 @@ use std::{
 use anyhow::Result;
 use gpu_core::{Error, ending::Ending, missing};
 
-use super::interrupt;
+use crate::interrupt;
 
 /// Of a program's output, only the end is kept.
 const MOST_OUTPUT: u64 = 32 << 10;
 
-pub(crate) struct Ended {
+pub(crate) struct EndedProcess {
     pub(crate) ending: Ending,
     pub(crate) duration: Duration,
     /// Both streams.
     pub(crate) output: String,
 }
 
-pub(crate) fn run(command: Command, timeout: Duration) -> Result<Ended> {
+pub(crate) fn run(command: Command, timeout: Duration) -> Result<EndedProcess> {
     run_keeping(command, timeout, MOST_OUTPUT)
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn run_keeping(
     mut command: Command,
     timeout: Duration,
     most_output: u64,
-) -> Result<Ended> {
+) -> Result<EndedProcess> {
     interrupt::defer();
     // A file, since a pipe stays open for as long as any descendant lives.
     let mut log = tempfile::tempfile()?;
@@ -55,11 +55,17 @@ pub(crate) fn run_keeping(
         }
     };
     let duration = start.elapsed();
-    kill_tree(child.id().cast_signed(), status.is_none());
+    // Descendants may lead groups of their own, as mpirun's ranks do. Only a live leader shows them.
+    let leader = child.id().cast_signed();
+    let others = if status.is_none() { descendants(leader) } else { Vec::new() };
+    for process in [leader].into_iter().chain(others) {
+        // SAFETY: it takes plain integers, and only fails for a process that leads no group.
+        unsafe { libc::killpg(process, libc::SIGKILL) };
+    }
     // A process that is stuck inside the driver does not die, so do not wait for it here.
     std::thread::spawn(move || child.wait());
     interrupt::check()?;
-    Ok(Ended {
+    Ok(EndedProcess {
         ending: status.map_or(Ending::TimedOut, ending),
         duration,
         output: tail(&mut log, most_output)?,
@@ -67,7 +73,7 @@ pub(crate) fn run_keeping(
 }
 
 /// Runs it in this process's own group and streams, and then ends whatever it left running.
-pub(super) fn run_and_clear_up(command: &mut Command) -> Result<Ending> {
+pub(crate) fn run_and_clear_up(command: &mut Command) -> Result<Ending> {
     // SAFETY: it takes plain integers. Orphans now become our children, where they can be found.
     unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) };
     let status = command.status()?;
@@ -82,16 +88,6 @@ fn ending(status: ExitStatus) -> Ending {
     status
         .code()
         .map_or_else(|| Ending::Signaled(status.signal().unwrap_or_default()), Ending::Exited)
-}
-
-/// Kills the group, and the groups that its descendants have made, as mpirun does for its ranks.
-fn kill_tree(leader: i32, is_alive: bool) {
-    for process in
-        [leader].into_iter().chain(if is_alive { descendants(leader) } else { Vec::new() })
-    {
-        // SAFETY: it takes plain integers. A process that leads no group makes it fail, and no more.
-        unsafe { libc::killpg(process, libc::SIGKILL) };
-    }
 }
 
 fn descendants(ancestor: i32) -> Vec<i32> {
@@ -125,7 +121,7 @@ fn tail(log: &mut File, most: u64) -> Result<String> {
 }
 
 /// Completes a sentence about the program.
-impl fmt::Display for Ended {
+impl fmt::Display for EndedProcess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.ending {
             Ending::Exited(code) => write!(f, "exited with status {code}"),
@@ -136,17 +132,17 @@ impl fmt::Display for Ended {
     }
 }
 
-/// What to do about a program that the dynamic loader refused to start.
-pub(crate) fn how_to_load(ended: &Ended) -> String {
-    missing::loaded_library_in(&ended.output).map_or(
-        "build it on a system that is no newer than this one".to_owned(),
-        missing::how_to_run_with,
-    )
-}
+impl EndedProcess {
+    pub(crate) fn was_refused_by_loader(&self) -> bool {
+        let phrases = ["error while loading shared libraries", "' not found (required by"];
+        phrases.iter().any(|phrase| self.output.contains(phrase))
+    }
 
-/// Whether the dynamic loader refused to start the program.
-pub(crate) fn could_not_load(ended: &Ended) -> bool {
-    ["error while loading shared libraries", "' not found (required by"]
-        .iter()
-        .any(|it| ended.output.contains(it))
+    /// What to do about a program that the dynamic loader refused to start.
+    pub(crate) fn loader_hint(&self) -> String {
+        match missing::loaded_library_in(&self.output) {
+            Some(library) => missing::how_to_run_with(library),
+            None => "build it on a system that is no newer than this one".to_owned(),
+        }
+    }
 }

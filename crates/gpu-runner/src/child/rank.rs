@@ -1,6 +1,6 @@
 //! One rank of `smoke --mpi`: it swaps a buffer that a kernel has just written, and checks the other's.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use cudarc::{
@@ -8,10 +8,8 @@ use cudarc::{
     nvrtc::Ptx,
 };
 use gpu_host::env;
-use gpu_probe::mpi::MpiWorld;
+use gpu_probe::{mailbox::ReplySlot, mpi::MpiWorld};
 use serde::{Deserialize, Serialize};
-
-use crate::run::child;
 
 /// Written as PTX, so that the command builds without a toolkit and any driver can compile it.
 const KERNEL: &str = include_str!("halo.ptx");
@@ -23,20 +21,15 @@ const LENGTHS: [usize; 3] = [1021, 0, 262_147];
 const POISON: u8 = 0xff;
 const MODULUS: usize = 251;
 
-/// How far a rank has come. It is written before each step that may crash or hang.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Progress {
-    pub(super) device_pointers: bool,
-    pub(super) is_exchanging: bool,
-    pub(super) is_done: bool,
+/// A rank sends one before the exchange, which may crash or hang, and one after it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RankProgress {
+    pub(crate) device_pointers: bool,
+    pub(crate) is_done: bool,
 }
 
-pub(super) fn file(folder: &Path, rank: usize) -> PathBuf {
-    folder.join(format!("rank-{rank}.json"))
-}
-
-pub(crate) fn run(library: &Path, is_cuda_aware: bool, folder: &Path) -> Result<()> {
-    // Some transports look for a context as MPI starts, so the launcher's word has to pick the GPU.
+pub(crate) fn run(library: &Path, is_cuda_aware: bool, slot: &ReplySlot) -> Result<()> {
+    // Some transports look for a context as MPI starts, so the GPU is picked before it, by the launcher's variable.
     let local_rank =
         ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"].into_iter().find_map(env::text);
     let local_rank: usize = local_rank.and_then(|text| text.parse().ok()).unwrap_or_default();
@@ -48,12 +41,11 @@ pub(crate) fn run(library: &Path, is_cuda_aware: bool, folder: &Path) -> Result<
     let (rank, peer) = (world.rank(), 1 - world.rank());
 
     let device_pointers = is_cuda_aware && world.reports_cuda();
-    let mut progress = Progress { device_pointers, is_exchanging: true, is_done: false };
-    child::write(&file(folder, rank), &progress)?;
+    slot.answer(&RankProgress { device_pointers, is_done: false })?;
     for length in LENGTHS {
         // One byte more, to see an overrun and since the driver allocates nothing empty.
         let poison = vec![POISON; length + 1];
-        let (send, receive) = (Buffer::new(&poison)?, Buffer::new(&poison)?);
+        let (send, receive) = (DeviceBuffer::new(&poison)?, DeviceBuffer::new(&poison)?);
         let (count, first) = (length as u32, first_byte(rank) as u32);
         let mut launch = stream.launch_builder(&kernel);
         launch.arg(&send.address).arg(&count).arg(&first);
@@ -77,18 +69,17 @@ pub(crate) fn run(library: &Path, is_cuda_aware: bool, folder: &Path) -> Result<
         check(&received, peer)?;
     }
     world.finalize()?;
-    progress.is_done = true;
-    child::write(&file(folder, rank), &progress)
+    Ok(slot.answer(&RankProgress { device_pointers, is_done: true })?)
 }
 
 /// Plain device memory, which lasts until the rank ends. cudarc's own comes from a pool, which
 /// MPI cannot share between processes.
-struct Buffer {
+struct DeviceBuffer {
     address: u64,
     length: usize,
 }
 
-impl Buffer {
+impl DeviceBuffer {
     fn new(content: &[u8]) -> Result<Self> {
         // SAFETY: the context is current, and the copy fills the new allocation exactly.
         unsafe {

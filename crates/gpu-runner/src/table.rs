@@ -4,7 +4,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-pub(crate) struct Table {
+pub struct Table {
     /// The first is the heading.
     rows: Vec<Vec<String>>,
     is_right_aligned: Vec<bool>,
@@ -12,13 +12,13 @@ pub(crate) struct Table {
 
 impl Table {
     /// A heading that starts with `>` is for a column of numbers, aligned right.
-    pub(crate) fn new<'a>(headings: impl IntoIterator<Item = &'a str>) -> Self {
-        let split = |it: &str| (it.trim_start_matches('>').to_owned(), it.starts_with('>'));
+    pub fn new<'a>(headings: impl IntoIterator<Item = &'a str>) -> Self {
+        let split = |text: &str| (text.trim_start_matches('>').to_owned(), text.starts_with('>'));
         let (heading, is_right_aligned) = headings.into_iter().map(split).unzip();
         Self { rows: vec![heading], is_right_aligned }
     }
 
-    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
         self.rows.push(cells.into_iter().collect());
     }
 }
@@ -26,7 +26,11 @@ impl Table {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let widest = |column| {
-            self.rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.width()).max()
+            self.rows
+                .iter()
+                .filter_map(|row| row.get(column))
+                .map(|cell: &String| cell.width())
+                .max()
         };
         let widths: Vec<_> = (0..self.is_right_aligned.len()).filter_map(widest).collect();
         let line = |row: &Vec<String>| {

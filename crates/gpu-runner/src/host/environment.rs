@@ -17,7 +17,7 @@ use gpu_core::{
 };
 use gpu_host::{env, setup::Setup, store::Store, toolkit::Toolkit};
 
-use crate::host::{Host, LIBRARY_PATH};
+use super::machine::{LIBRARY_PATH, TestHost};
 
 /// Where cudarc and others look for a toolkit when no variable names one.
 const USUAL_TOOLKITS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
@@ -25,10 +25,10 @@ const USUAL_TOOLKITS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
 /// Above the descriptors that shell scripts choose for themselves.
 const LOWEST_FREE_DESCRIPTOR: i32 = 200;
 
-impl Host {
+impl TestHost {
     /// What dependencies' build scripts and the linker need. Build scripts do not track these
     /// variables, so taking turns with plain cargo rebuilds nothing.
-    pub(crate) fn add_toolkit_for_cargo(&mut self, setup: &Setup) -> Result<()> {
+    pub fn add_toolkit_for_cargo(&mut self, setup: &Setup) -> Result<()> {
         self.prepend("PATH", [setup.environment.bin()])?;
         self.prepend("LIBRARY_PATH", setup.environment.link_folders())?;
         // These are tracked, and worth a rebuild only if a script would take another toolkit.
@@ -42,7 +42,7 @@ impl Host {
     }
 
     /// All that tools which know nothing of the lock look at.
-    pub(crate) fn add_toolkit_for_any_tool(&mut self, setup: &Setup) -> Result<()> {
+    pub fn add_toolkit_for_any_tool(&mut self, setup: &Setup) -> Result<()> {
         let Setup { toolkit, environment, host_compiler, .. } = setup;
         self.add_toolkit_for_cargo(setup)?;
         self.set(&vars::TOOLKIT_ROOTS, &environment.root);
@@ -60,7 +60,7 @@ impl Host {
     }
 
     /// Lets a program start that links the environment's libraries, or the driver.
-    pub(crate) fn add_libraries_for_running(&mut self, setup: &Setup) -> Result<()> {
+    pub fn add_libraries_for_running(&mut self, setup: &Setup) -> Result<()> {
         self.prepend(LIBRARY_PATH, setup.environment.run_folders())?;
         let Some(stub_folder) = setup.environment.driver_stub_folder() else { return Ok(()) };
         if matches!(self.driver()?.state, DriverState::Missing(why) if why.contains("No such file"))

@@ -1,24 +1,21 @@
 //! The one place that prints. Results go to stdout; progress and diagnostics go to stderr.
 
-mod progress;
-mod table;
-
 use std::{
     fmt::Display,
     io::{IsTerminal, Write},
-    path::Path,
     sync::{Mutex, PoisonError},
+    time::Duration,
 };
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use gpu_core::Error;
-use indicatif::{MultiProgress, ProgressDrawTarget};
+use gpu_runner::listener::{Activity, RunEvent, RunListener};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub(crate) use self::{progress::Bar, table::Table};
-use crate::cli::OutputFlags;
+use crate::flags::OutputFlags;
 
 /// Of the JSON document. It goes up only if a field goes or changes its meaning.
 const JSON_FORMAT: u32 = 1;
@@ -39,16 +36,15 @@ pub(crate) struct Ui {
 
 impl Ui {
     pub(crate) fn new(flags: &OutputFlags) -> Self {
-        let from_cargo = gpu_host::env::text("CARGO_TERM_COLOR").and_then(|it| it.parse().ok());
+        let from_cargo = gpu_host::env::text("CARGO_TERM_COLOR").and_then(|when| when.parse().ok());
         match flags.color.or(from_cargo) {
             Some(clap::ColorChoice::Always) => ColorChoice::Always.write_global(),
             Some(clap::ColorChoice::Never) => ColorChoice::Never.write_global(),
             Some(clap::ColorChoice::Auto) | None => {}
         }
-        let target = match std::io::stderr().is_terminal() && !flags.quiet {
-            true => ProgressDrawTarget::stderr(),
-            false => ProgressDrawTarget::hidden(),
-        };
+        let shows_bars = std::io::stderr().is_terminal() && !flags.quiet;
+        let target =
+            if shows_bars { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
         Self {
             verbosity: flags.verbose,
             is_quiet: flags.quiet,
@@ -107,6 +103,12 @@ impl Ui {
         self.keep_warnings(vec![text.to_string()]);
     }
 
+    pub(crate) fn warn_all(&self, warnings: impl IntoIterator<Item = impl Display>) {
+        for warning in warnings {
+            self.warn(warning);
+        }
+    }
+
     /// Puts warnings that were already shown into the JSON document.
     pub(crate) fn keep_warnings(&self, warnings: Vec<String>) {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).extend(warnings);
@@ -139,8 +141,62 @@ impl Ui {
     }
 }
 
-/// The path from the current folder on, if it is under it.
-pub(crate) fn near(path: &Path) -> &Path {
-    let here = std::env::current_dir().ok();
-    here.and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path)
+/// Progress bars show only on a terminal, and are cleared when they are dropped.
+impl Ui {
+    /// For work of unknown length.
+    pub(crate) fn spinner(&self, verb: &str, text: impl Into<String>) -> ProgressBar {
+        self.bar("{wide_msg} {elapsed}", verb, text.into(), 0)
+    }
+
+    pub(crate) fn counter(&self, verb: &str, text: impl Into<String>, total: usize) -> ProgressBar {
+        self.bar("[{bar:25}] {pos}/{len} {wide_msg}", verb, text.into(), total as u64)
+    }
+
+    pub(crate) fn download(&self, text: impl Into<String>, bytes: u64) -> ProgressBar {
+        self.bar("[{bar:25}] {bytes}/{total_bytes} {wide_msg}", "Downloading", text.into(), bytes)
+    }
+
+    fn bar(&self, layout: &str, verb: &str, text: String, length: u64) -> ProgressBar {
+        let verb_style = if self.has_colour() { ".cyan.bold" } else { "" };
+        let style = ProgressStyle::with_template(&format!("{{prefix:>12{verb_style}}} {layout}"));
+        let bar = self.bars.add(ProgressBar::new(length).with_finish(ProgressFinish::AndClear));
+        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "));
+        bar.set_prefix(verb.to_owned());
+        bar.set_message(text);
+        if self.has_bars() {
+            bar.enable_steady_tick(Duration::from_millis(200));
+        }
+        bar
+    }
+}
+
+impl RunListener for Ui {
+    fn tell(&self, event: RunEvent) {
+        match event {
+            RunEvent::TestEnded { .. } if self.has_bars() => {}
+            RunEvent::Status { verb, text } | RunEvent::TestEnded { verb, text } => {
+                self.status(verb, text)
+            }
+            RunEvent::Note(text) => self.note(text),
+            RunEvent::Warning(text) => self.warn(text),
+            RunEvent::RemoteLine(line) => self.relay(line),
+            RunEvent::RemoteWarnings(warnings) => self.keep_warnings(warnings),
+        }
+    }
+
+    fn begin(&self, verb: &str, text: &str, steps: Option<usize>) -> Box<dyn Activity> {
+        Box::new(ActivityBar(match steps {
+            Some(steps) => self.counter(verb, text, steps),
+            None => self.spinner(verb, text),
+        }))
+    }
+}
+
+struct ActivityBar(ProgressBar);
+
+impl Activity for ActivityBar {
+    fn advance(&self, steps_done: usize, next_step: String) {
+        self.0.set_position(steps_done as u64);
+        self.0.set_message(next_step);
+    }
 }

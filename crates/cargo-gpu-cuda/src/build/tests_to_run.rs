@@ -1,0 +1,65 @@
+//! Describes a verified build to the runner.
+
+use anyhow::Result;
+use cargo_metadata::{Artifact, Target};
+use gpu_runner::test_build::{TestBuild, TestModule, TestProgram, UnbuiltGroup};
+use gpu_sanitizer::Suppressions;
+
+use super::{
+    builder::Builder,
+    executables::{self, Executable},
+    receipts::{KernelCrate, package_name},
+    verified::VerifiedBuild,
+};
+
+pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Result<TestBuild> {
+    let (mut modules, mut unbuilt) = (Vec::new(), Vec::new());
+    for KernelCrate { name, built, .. } in &verified.crates {
+        modules.extend(built.modules.iter().map(|module| TestModule::new(name, module)));
+        for group in built.skipped.iter().filter(|group| group.missing_features.is_empty()) {
+            let gate = group.gate.clone();
+            unbuilt.push(UnbuiltGroup { package: name.clone(), group: group.name.clone(), gate });
+        }
+    }
+    let executables = executables::examine(&verified.artifacts, &verified.crates)?;
+    let mut programs: Vec<_> =
+        verified.artifacts.iter().filter_map(|artifact| program(artifact, &executables)).collect();
+    // Cargo names them in the order in which they happened to finish.
+    programs.sort_by_key(TestProgram::name);
+    modules.sort_by(|a, b| a.package.cmp(&b.package));
+    Ok(TestBuild {
+        toolkit: builder.setup.toolkit.release(),
+        targets: builder.setup.selection.targets.clone(),
+        env: builder.workspace.project.policy.env.clone(),
+        suppressions: builder.workspace.read_manifest(Suppressions::from_manifest)?,
+        modules,
+        unbuilt,
+        programs,
+    })
+}
+
+/// A proc macro's tests need the compiler's own libraries, and have no use for a GPU.
+fn program(artifact: &Artifact, executables: &[Executable]) -> Option<TestProgram> {
+    if !artifact.profile.test || artifact.target.is_proc_macro() {
+        return None;
+    }
+    let file = artifact.executable.as_ref()?;
+    Some(TestProgram {
+        package: package_name(&artifact.package_id).to_owned(),
+        kind: kind(&artifact.target).to_owned(),
+        target: artifact.target.name.clone(),
+        file: file.into(),
+        modules: executables.iter().find(|found| found.path == *file)?.modules.clone(),
+        folder: artifact.manifest_path.parent().map(Into::into),
+    })
+}
+
+fn kind(target: &Target) -> &'static str {
+    match target {
+        _ if target.is_test() => "test",
+        _ if target.is_bin() => "bin",
+        _ if target.is_example() => "example",
+        _ if target.is_bench() => "bench",
+        _ => "lib",
+    }
+}

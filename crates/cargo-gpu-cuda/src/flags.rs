@@ -1,0 +1,171 @@
+//! The groups of flags that several subcommands share.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, ColorChoice};
+use gpu_host::{env, setup::Overrides};
+use gpu_runner::command_line::CommandLine;
+
+#[derive(Debug, Default, Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct OutputFlags {
+    /// Say why each job runs, and what is started
+    #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
+    pub(crate) verbose: u8,
+    /// Print only results, warnings and errors
+    #[arg(short, long, global = true)]
+    pub(crate) quiet: bool,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN")]
+    pub(crate) color: Option<ColorChoice>,
+    /// Print one JSON document on stdout, on failure too
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Workspace")]
+pub(crate) struct WorkspaceFlags {
+    /// Path to Cargo.toml
+    #[arg(long, value_name = "PATH")]
+    pub(crate) manifest_path: Option<PathBuf>,
+    /// Fail if Cargo.lock or gpu.lock would change
+    #[arg(long)]
+    locked: bool,
+    /// Do not use the network
+    #[arg(long)]
+    offline: bool,
+    /// Both --locked and --offline
+    #[arg(long)]
+    frozen: bool,
+}
+
+impl WorkspaceFlags {
+    pub(crate) fn is_locked(&self) -> bool {
+        self.locked || self.frozen
+    }
+
+    pub(crate) fn is_offline(&self) -> bool {
+        self.offline || self.frozen || env::is_on("CARGO_NET_OFFLINE")
+    }
+
+    pub(crate) fn for_cargo(&self) -> CommandLine {
+        let mut arguments = CommandLine::default();
+        arguments.values("--manifest-path", &self.manifest_path);
+        arguments.switch("--locked", self.is_locked());
+        arguments.switch("--offline", self.is_offline());
+        arguments
+    }
+}
+
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Toolkit and targets")]
+pub(crate) struct ToolkitFlags {
+    /// The locked toolkit to use, such as 13.1 [default: the first]
+    #[arg(long, value_name = "VERSION")]
+    pub(crate) toolkit: Option<String>,
+    /// The targets, such as 86, "8.0;9.0+PTX", native or locked
+    #[arg(long, value_name = "LIST")]
+    pub(crate) arch: Vec<String>,
+}
+
+impl ToolkitFlags {
+    pub(crate) fn overrides(&self) -> Overrides {
+        let arch = (!self.arch.is_empty()).then(|| self.arch.join(","));
+        Overrides { arch, toolkit: self.toolkit.clone(), lineinfo: false }
+    }
+}
+
+/// What to build, with cargo's meaning.
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Build")]
+pub(crate) struct BuildFlags {
+    /// The package to build
+    #[arg(short, long, value_name = "SPEC")]
+    package: Vec<String>,
+    /// Build every package of the workspace
+    #[arg(long)]
+    workspace: bool,
+    /// With --workspace, leave this package out
+    #[arg(long, value_name = "SPEC", requires = "workspace")]
+    exclude: Vec<String>,
+    /// The features to turn on
+    #[arg(short = 'F', long)]
+    features: Vec<String>,
+    /// Turn on every feature
+    #[arg(long)]
+    all_features: bool,
+    /// Turn off the default features
+    #[arg(long)]
+    no_default_features: bool,
+    /// Build with the release profile
+    #[arg(short, long, conflicts_with = "profile")]
+    release: bool,
+    /// Build with this profile
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// The folder for all that is built
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) target_dir: Option<PathBuf>,
+    /// How many jobs run at once
+    #[arg(short, long, value_name = "N", allow_hyphen_values = true)]
+    jobs: Option<String>,
+}
+
+impl BuildFlags {
+    pub(crate) fn is_release(&self) -> bool {
+        self.release || self.profile.as_deref().is_some_and(|name| !["dev", "test"].contains(&name))
+    }
+
+    pub(crate) fn for_cargo(&self) -> CommandLine {
+        let mut arguments = CommandLine::default();
+        arguments.values("--package", &self.package);
+        arguments.switch("--workspace", self.workspace);
+        arguments.values("--exclude", &self.exclude);
+        arguments.values("--features", &self.features);
+        arguments.switch("--all-features", self.all_features);
+        arguments.switch("--no-default-features", self.no_default_features);
+        arguments.switch("--release", self.release);
+        arguments.values("--profile", &self.profile);
+        arguments.values("--target-dir", &self.target_dir);
+        arguments.values("--jobs", &self.jobs);
+        arguments
+    }
+}
+
+/// Which of the packages' targets to build, with cargo's meaning.
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Cargo targets")]
+pub(crate) struct TargetFlags {
+    /// The library
+    #[arg(long)]
+    lib: bool,
+    /// This binary
+    #[arg(long, value_name = "NAME")]
+    bin: Vec<String>,
+    /// This example
+    #[arg(long, value_name = "NAME")]
+    example: Vec<String>,
+    /// This integration test
+    #[arg(long, value_name = "NAME")]
+    test: Vec<String>,
+    /// Every target that has tests
+    #[arg(long)]
+    tests: bool,
+    /// Every target
+    #[arg(long)]
+    all_targets: bool,
+}
+
+impl TargetFlags {
+    pub(crate) fn for_cargo(&self) -> CommandLine {
+        let mut arguments = CommandLine::default();
+        arguments.switch("--lib", self.lib);
+        arguments.values("--bin", &self.bin);
+        arguments.values("--example", &self.example);
+        arguments.values("--test", &self.test);
+        arguments.switch("--tests", self.tests);
+        arguments.switch("--all-targets", self.all_targets);
+        arguments
+    }
+}

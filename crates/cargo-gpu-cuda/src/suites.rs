@@ -1,0 +1,207 @@
+//! Gets a suite what it runs, from a workspace or a bundle, and shows its report.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use gpu_core::{join, machine::Driver};
+use gpu_host::setup::Overrides;
+use gpu_runner::{
+    bundle::{open::Bundle, pack::pack},
+    ci::CiReport,
+    command_line::CommandLine,
+    host::{
+        gpus::{ExpectedArchs, require_gpus},
+        machine::{LIBRARY_PATH, TestHost},
+        variables::{EnvAssignment, resolve_env},
+    },
+    interrupt,
+    remote::RemoteRun,
+    suite::{Suite, Testbed},
+};
+
+use crate::{
+    build::{builder::Builder, tests_to_run, verified::VerifiedBuild},
+    failure::classify,
+    flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
+    provision::{Provisioner, Strictness},
+    ui::Ui,
+    workspace::Workspace,
+};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SuiteFlags {
+    /// Exit 3 unless every visible GPU is of this arch
+    #[arg(long, value_name = "ARCH")]
+    expect: Option<ExpectedArchs>,
+    /// Run this bundle, a file or an unpacked folder, and build nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["BuildFlags", "ToolkitFlags", "manifest_path"])]
+    pub(crate) bundle: Option<PathBuf>,
+    /// Run on this host, through your ssh and its config
+    #[arg(long, value_name = "[USER@]HOST")]
+    remote: Option<String>,
+    /// How long each test may take [default: 120 for smoke, 600 for sanitize]
+    #[arg(long, value_name = "SECS", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
+    /// A variable for the tests, on top of the configured `env`
+    #[arg(long, value_name = "NAME=VALUE")]
+    env: Vec<EnvAssignment>,
+    /// Write a JUnit report, on failure too
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    toolkit: ToolkitFlags,
+    #[command(flatten)]
+    build: BuildFlags,
+    #[command(flatten)]
+    workspace: WorkspaceFlags,
+}
+
+pub(crate) struct SuiteCall<'a, S> {
+    pub(crate) suite: S,
+    /// With `cargo_arguments`, it builds what the suite runs.
+    pub(crate) cargo_subcommand: &'static str,
+    pub(crate) cargo_arguments: CommandLine,
+    pub(crate) flags: &'a SuiteFlags,
+    pub(crate) ui: &'a Ui,
+}
+
+impl<S: Suite> SuiteCall<'_, S> {
+    /// Gives the report in every form that was asked for, whatever became of the run.
+    pub(crate) fn run(&self) -> Result<()> {
+        let mut report = S::Results::default();
+        let result = match (&self.flags.bundle, &self.flags.remote) {
+            (None, None) => self.build_and_run_here(&mut report),
+            (None, Some(host)) => self.build_and_send(host, &mut report),
+            (Some(path), None) => self.run_bundle_here(path, &mut report),
+            (Some(path), Some(host)) => Bundle::open(path)
+                .and_then(|bundle| self.send(&bundle, host, Path::new(""), &mut report)),
+        };
+        interrupt::check()?;
+        let error = result.err().map(classify);
+        let text = report.to_string();
+        if !text.is_empty() {
+            self.ui.result(text.trim_end());
+        }
+        self.ui.report(&report);
+        let for_ci = CiReport::new(S::NAME, S::ci_checks(&report), error.as_ref());
+        for line in for_ci.annotations() {
+            self.ui.relay(line);
+        }
+        let written = for_ci.write(self.flags.junit.as_deref());
+        error.map_or(written, |error| Err(error.into()))
+    }
+
+    fn run_bundle_here(&self, path: &Path, report: &mut S::Results) -> Result<()> {
+        let bundle = Bundle::open(path)?;
+        let (build, in_use) = (&bundle.build, bundle.lock_in_use()?);
+        let host = TestHost::new(Some(&in_use), resolve_env(&build.env, &self.flags.env), None)?;
+        let driver = self.check_gpus(&host)?;
+        host.check_libraries(self.ui)?;
+        let sanitizer = match bundle.sanitizer() {
+            None if S::SANITIZES => Some(self.provisioner()?.sanitizer(&in_use.toolkit, None)?),
+            carried => carried,
+        };
+        let (listener, timeout, output_folder) = (self.ui, self.timeout(), PathBuf::new());
+        self.suite.run(
+            &Testbed { listener, build, host, driver, timeout, sanitizer, output_folder },
+            report,
+        )
+    }
+
+    fn build_and_run_here(&self, report: &mut S::Results) -> Result<()> {
+        let workspace = self.workspace()?;
+        let project = &workspace.project;
+        let env = resolve_env(&project.policy.env, &self.flags.env);
+        let driver = self.check_gpus(&TestHost::new(None, env.clone(), None)?)?;
+        let builder =
+            Builder::prepare(self.ui, &workspace, self.overrides(), Strictness::of(project))?;
+        let mut host = TestHost::new(Some(&builder.in_use), env, Some(&project.root))?;
+        host.check_libraries(self.ui)?;
+        let sanitizer = self.sanitizer(&builder)?;
+        let built = self.build(&builder)?;
+        let build = &tests_to_run::describe(&builder, &built)?;
+        host.prepend(LIBRARY_PATH, built.library_folders.clone())?;
+        let (listener, timeout) = (self.ui, self.timeout());
+        let output_folder = workspace.target_folder(&self.flags.build);
+        self.suite.run(
+            &Testbed { listener, build, host, driver, timeout, sanitizer, output_folder },
+            report,
+        )
+    }
+
+    fn build_and_send(&self, host: &str, report: &mut S::Results) -> Result<()> {
+        let workspace = self.workspace()?;
+        let mut overrides = self.overrides();
+        overrides.default_to_locked();
+        let builder =
+            Builder::prepare(self.ui, &workspace, overrides, Strictness::Refuse("a bundle"))?;
+        let sanitizer = self.sanitizer(&builder)?;
+        let built = self.build(&builder)?;
+        let build = tests_to_run::describe(&builder, &built)?;
+        let (bundle, _) = pack(build, &builder.in_use.lock, sanitizer.as_deref())?;
+        self.send(&bundle, host, &workspace.target_folder(&self.flags.build), report)
+    }
+
+    fn send(
+        &self,
+        bundle: &Bundle,
+        host: &str,
+        output_folder: &Path,
+        report: &mut S::Results,
+    ) -> Result<()> {
+        let mut suite_flags = CommandLine::default();
+        suite_flags.values("--expect", self.flags.expect.iter().map(|archs| join(&archs.0, ",")));
+        suite_flags.values("--timeout", self.flags.timeout.map(|seconds| seconds.to_string()));
+        let mut common_flags = CommandLine::default();
+        common_flags.switch("--quiet", self.ui.is_quiet);
+        common_flags.switch("--offline", self.flags.workspace.is_offline());
+        let env = resolve_env(&bundle.build.env, &self.flags.env);
+        let remote = RemoteRun { host, bundle, env, suite_flags, common_flags, output_folder };
+        remote.run(&self.suite, self.ui, report)
+    }
+
+    fn workspace(&self) -> Result<Workspace> {
+        let workspace = Workspace::open(&self.flags.workspace)?;
+        if !S::SANITIZES {
+            workspace.require_kernels()?;
+        }
+        Ok(workspace)
+    }
+
+    fn build(&self, builder: &Builder<'_>) -> Result<VerifiedBuild> {
+        let built = builder.run(self.cargo_subcommand, &self.flags.build, &self.cargo_arguments)?;
+        if !S::SANITIZES || !built.crates.is_empty() {
+            built.require_kernels()?;
+            self.ui.status("Verified", built.summary());
+        }
+        Ok(built)
+    }
+
+    fn sanitizer(&self, builder: &Builder<'_>) -> Result<Option<PathBuf>> {
+        let find =
+            || self.provisioner()?.sanitizer(&builder.in_use.toolkit, Some(&builder.setup.toolkit));
+        S::SANITIZES.then(find).transpose()
+    }
+
+    fn check_gpus(&self, host: &TestHost) -> Result<Driver> {
+        let _spinner = self.ui.spinner("Checking", "the driver");
+        let driver = host.driver()?;
+        require_gpus(&driver, self.flags.expect.as_ref())?;
+        Ok(driver)
+    }
+
+    fn overrides(&self) -> Overrides {
+        Overrides { lineinfo: S::SANITIZES, ..self.flags.toolkit.overrides() }
+    }
+
+    fn provisioner(&self) -> Result<Provisioner<'_>> {
+        Provisioner::new(self.ui, self.flags.workspace.is_offline())
+    }
+
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(self.flags.timeout.unwrap_or(S::TIMEOUT_SECONDS).into())
+    }
+}

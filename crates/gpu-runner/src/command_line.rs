@@ -1,0 +1,23 @@
+//! The arguments for another program.
+
+use std::ffi::OsString;
+
+#[derive(Clone, Default)]
+pub struct CommandLine(pub Vec<OsString>);
+
+impl CommandLine {
+    pub fn words(&mut self, words: impl IntoIterator<Item = impl Into<OsString>>) {
+        self.0.extend(words.into_iter().map(Into::into));
+    }
+
+    pub fn switch(&mut self, name: &str, is_on: bool) {
+        self.0.extend(is_on.then(|| name.into()));
+    }
+
+    /// Joined with `=`, so that a value which starts with `-` stays a value.
+    pub fn values(&mut self, name: &str, values: impl IntoIterator<Item = impl Into<OsString>>) {
+        for value in values {
+            self.0.push(OsString::from_iter([name.into(), "=".into(), value.into()]));
+        }
+    }
+}

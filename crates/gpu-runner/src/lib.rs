@@ -1,0 +1,27 @@
+//! Runs a build's tests on a GPU: on this machine, from a bundle, or over ssh.
+//!
+//! Each [`suite::Suite`] plans its runs as data, carries them out, and judges the results in
+//! functions that do no IO. Text, JSON, JUnit and annotations are views of its one report.
+//!
+//! This crate builds nothing, parses no command line and never prints: it tells a
+//! [`listener::RunListener`] what happens. It serves the command only, and promises nothing to others.
+#![doc(hidden)]
+
+pub mod bundle;
+pub mod child;
+pub mod ci;
+pub mod command_line;
+mod fit;
+#[cfg(test)]
+mod fixtures;
+pub mod host;
+pub mod interrupt;
+pub mod listener;
+pub mod paths;
+mod process;
+pub mod remote;
+pub mod sanitize;
+pub mod smoke;
+pub mod suite;
+pub mod table;
+pub mod test_build;

@@ -1,0 +1,31 @@
+//! How a run tells its caller what happens.
+
+pub enum RunEvent {
+    /// A step of the run, with a verb such as "Sending".
+    Status {
+        verb: &'static str,
+        text: String,
+    },
+    /// One test has ended. The report will have it too.
+    TestEnded {
+        verb: &'static str,
+        text: String,
+    },
+    Note(String),
+    Warning(String),
+    /// A line that the run on another host printed.
+    RemoteLine(String),
+    /// The warnings of that run, which were among its lines.
+    RemoteWarnings(Vec<String>),
+}
+
+pub trait RunListener: Sync {
+    fn tell(&self, event: RunEvent);
+    /// Work begins, which has this many steps if that is known.
+    fn begin(&self, verb: &str, text: &str, steps: Option<usize>) -> Box<dyn Activity>;
+}
+
+/// Work that goes on until this is dropped.
+pub trait Activity {
+    fn advance(&self, steps_done: usize, next_step: String);
+}

@@ -1,0 +1,104 @@
+//! Says which tests to run, on which GPUs and with which arguments. It does no IO.
+
+use gpu_core::{digest::Digest, join, machine::Gpu};
+use gpu_sanitizer::SanitizerTool;
+
+use crate::test_build::TestProgram;
+
+/// What a program says of the tests that the user's arguments select.
+pub(super) enum TestListing {
+    /// It has a `main` of its own, which would run at any request.
+    OwnMain,
+    Libtest {
+        names: Vec<String>,
+        ignored: Vec<String>,
+    },
+}
+
+pub(super) struct PlannedTest<'a> {
+    pub(super) program: &'a TestProgram,
+    pub(super) gpu: &'a Gpu,
+    pub(super) name: String,
+    /// The program's arguments for this test alone.
+    pub(super) arguments: Vec<String>,
+}
+
+/// The first GPU of each arch.
+pub(super) fn gpus(all: &[Gpu]) -> impl Iterator<Item = &Gpu> {
+    all.iter().filter(|gpu| all.iter().find(|first| first.arch == gpu.arch) == Some(gpu))
+}
+
+pub(super) fn runs_ignored_tests(arguments: &[String]) -> bool {
+    arguments.iter().any(|argument| argument == "--ignored" || argument == "--include-ignored")
+}
+
+pub(super) fn tests<'a>(
+    program: &'a TestProgram,
+    gpu: &'a Gpu,
+    listing: &TestListing,
+    arguments: &[String],
+) -> Vec<PlannedTest<'a>> {
+    let test = |name: &str, arguments| PlannedTest { program, gpu, name: name.into(), arguments };
+    let TestListing::Libtest { names, ignored } = listing else {
+        let filters: Vec<_> = arguments.iter().filter(|word| !word.starts_with('-')).collect();
+        let is_selected =
+            filters.is_empty() || filters.iter().any(|filter| program.target.contains(*filter));
+        return if is_selected { vec![test("main", Vec::new())] } else { Vec::new() };
+    };
+    // Under `--exact`, only a whole name could select a second test.
+    let mut options = arguments.to_vec();
+    options.retain(|word| word != "--exact" && !names.contains(word));
+    options.extend(["--exact".into(), "--".into()]);
+    // An ignored test exits 0 without running, and would be taken for one that uses no CUDA.
+    let names = names.iter().filter(|name| !ignored.contains(name));
+    names.map(|name| test(name, options.iter().chain([name]).cloned().collect())).collect()
+}
+
+impl PlannedTest<'_> {
+    /// Readable, and with a hash so that two tests never share a file.
+    pub(super) fn log_name(&self, tool: SanitizerTool) -> String {
+        let name = format!("{}::{}", self.program.name(), self.name);
+        let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let readable = join(words.filter(|word| !word.is_empty()), "-");
+        let hash = Digest::of(format!("{name} {}", self.gpu.index));
+        format!("{readable:.120}-{:.6}.{tool}.log", hash.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{build, gpu};
+
+    fn words(line: &str) -> Vec<String> {
+        line.split_whitespace().map(str::to_owned).collect()
+    }
+
+    fn lines(listing: &TestListing, arguments: &str) -> Vec<String> {
+        let (build, gpu) = (build(Vec::new()), gpu(0, 86));
+        let planned = tests(&build.programs[0], &gpu, listing, &words(arguments));
+        planned.iter().map(|test| format!("{}: {}", test.name, test.arguments.join(" "))).collect()
+    }
+
+    #[test]
+    fn each_test_that_is_not_ignored_runs_alone() {
+        let listing = TestListing::Libtest { names: words("a b c"), ignored: words("c") };
+        assert_eq!(
+            lines(&listing, "--exact a b c --nocapture"),
+            ["a: --nocapture --exact -- a", "b: --nocapture --exact -- b"]
+        );
+    }
+
+    #[test]
+    fn a_program_with_its_own_main_is_selected_by_its_name() {
+        assert_eq!(lines(&TestListing::OwnMain, "--nocapture"), ["main: "]);
+        assert_eq!(lines(&TestListing::OwnMain, "other smo"), ["main: "]);
+        assert_eq!(lines(&TestListing::OwnMain, "other"), [""; 0]);
+    }
+
+    #[test]
+    fn one_gpu_stands_for_its_arch() {
+        let all = [gpu(0, 86), gpu(1, 86), gpu(2, 90)];
+        assert_eq!(Vec::from_iter(gpus(&all).map(|gpu| gpu.index)), [0, 2]);
+    }
+}

@@ -1,0 +1,67 @@
+//! What `smoke` and `sanitize` have in common, and what each is given to run with.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::Result;
+use gpu_core::{machine::Driver, vars};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    ci::CiCheck,
+    command_line::CommandLine,
+    host::machine::TestHost,
+    listener::RunListener,
+    test_build::{TestBuild, TestProgram},
+};
+
+pub trait Suite {
+    /// What ran, as far as the suite got. Its `Display` is the result for people.
+    type Results: Default + Display + Serialize + DeserializeOwned;
+
+    const NAME: &str;
+    const TIMEOUT_SECONDS: u32;
+    /// Such a suite also gets line numbers in its kernels, and needs no kernel crate.
+    const SANITIZES: bool;
+
+    fn run(&self, testbed: &Testbed<'_>, report: &mut Self::Results) -> Result<()>;
+    fn ci_checks(report: &Self::Results) -> Vec<CiCheck>;
+    /// Adds the suite's own arguments, for the same run on another host.
+    fn add_remote_arguments(&self, line: &mut CommandLine);
+    /// Takes over the files that a run on another host left in `from`.
+    fn adopt_files(&self, _from: &Path, _to: &Path, _report: &mut Self::Results) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A build, and a machine that has been found fit to run it.
+pub struct Testbed<'a> {
+    pub listener: &'a dyn RunListener,
+    pub build: &'a TestBuild,
+    pub host: TestHost,
+    pub driver: Driver,
+    pub timeout: Duration,
+    /// There is one if the suite sanitizes.
+    pub sanitizer: Option<PathBuf>,
+    /// Where files for the user go by default.
+    pub output_folder: PathBuf,
+}
+
+impl Testbed<'_> {
+    /// `program`, set up to run `test` as cargo would, with no skipping.
+    pub(crate) fn command(&self, program: &Path, test: &TestProgram) -> Command {
+        let mut command = self.host.command(program);
+        command.env(vars::REQUIRE, "1").env("CARGO_PKG_NAME", &test.package);
+        for name in [vars::SMOKE_LIST, vars::SMOKE_OUTCOME, vars::SMOKE_CONTROL] {
+            command.env_remove(name);
+        }
+        if let Some(folder) = &test.folder {
+            command.current_dir(folder).env("CARGO_MANIFEST_DIR", folder);
+        }
+        command
+    }
+}

@@ -1,0 +1,127 @@
+//! What there is to run: the modules and test programs of one build.
+//!
+//! A local run and a bundle share this. In a bundle it is the manifest, and its paths are relative.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use gpu_core::{
+    built::BuiltModule, config::Output, gate::Gate, image::Shipped, machine::Gpu, target::Target,
+    version::Version,
+};
+use gpu_sanitizer::Suppressions;
+use serde::{Deserialize, Serialize};
+
+/// The name of the test target that holds smoke cases.
+pub const SMOKE: &str = "smoke";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct TestBuild {
+    pub toolkit: Version,
+    pub targets: Vec<Target>,
+    pub env: BTreeMap<String, String>,
+    pub suppressions: Suppressions,
+    pub modules: Vec<TestModule>,
+    /// The groups that no target of the build suited.
+    pub unbuilt: Vec<UnbuiltGroup>,
+    pub programs: Vec<TestProgram>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TestModule {
+    pub package: String,
+    pub name: String,
+    pub group: Option<String>,
+    pub gate: Gate,
+    pub output: Output,
+    pub file: PathBuf,
+    pub images: Vec<ModuleImage>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ModuleImage {
+    #[serde(flatten)]
+    pub shipped: Shipped,
+    pub kernels: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UnbuiltGroup {
+    pub package: String,
+    pub group: String,
+    pub gate: Gate,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TestProgram {
+    pub package: String,
+    /// `lib`, `bin`, `test`, `example` or `bench`.
+    pub kind: String,
+    pub target: String,
+    pub file: PathBuf,
+    /// Those that it holds, each as `package/module`.
+    pub modules: Vec<String>,
+    /// Its package's folder, where cargo would run it. A bundle has none.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
+}
+
+impl TestBuild {
+    /// Those that are meant to run on this GPU.
+    pub fn modules_for(&self, gpu: &Gpu) -> impl Iterator<Item = &TestModule> {
+        self.modules.iter().filter(|module| module.gate.admits(gpu.arch))
+    }
+
+    /// No image of some module loads on a driver older than this.
+    pub fn min_driver(&self) -> Version {
+        let oldest = self
+            .modules
+            .iter()
+            .filter_map(|module| module.shipped().map(|image| image.driver).min());
+        oldest.max().unwrap_or(self.toolkit.first_of_major())
+    }
+}
+
+impl TestModule {
+    pub fn new(package: &str, module: &BuiltModule) -> Self {
+        let images = module.shipped().zip(&module.held);
+        Self {
+            package: package.to_owned(),
+            name: module.name.clone(),
+            group: module.group.clone(),
+            gate: module.gate.clone(),
+            output: module.output,
+            file: module.artifact.clone(),
+            images: images
+                .map(|(shipped, held)| ModuleImage { shipped, kernels: held.kernels.clone() })
+                .collect(),
+        }
+    }
+
+    pub(crate) fn full_name(&self) -> String {
+        format!("{}/{}", self.package, self.name)
+    }
+
+    pub fn shipped(&self) -> impl Iterator<Item = Shipped> {
+        self.images.iter().map(|held| held.shipped)
+    }
+}
+
+impl TestProgram {
+    /// As nextest names it: `kernels`, `kernels::smoke` or `kernels::bin/demo`.
+    pub fn name(&self) -> String {
+        match self.kind.as_str() {
+            "lib" => self.package.clone(),
+            "test" => format!("{}::{}", self.package, self.target),
+            kind => format!("{}::{kind}/{}", self.package, self.target),
+        }
+    }
+
+    pub fn holds(&self, module: &TestModule) -> bool {
+        self.modules.contains(&module.full_name())
+    }
+
+    pub fn is_smoke(&self) -> bool {
+        self.kind == "test" && self.target == SMOKE
+    }
+}
