@@ -1,11 +1,14 @@
 //! A bundle runs where there is nothing else, and a damaged one does not run.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use gpu_core::vars;
 use gpu_host::files;
 
-use crate::support::{COMMAND, Project, Run, write};
+use crate::support::{COMMAND, Project, Run, script, tools, wait_until, write};
 
 fn unpack(bundle: &Path, folder: &Path) {
     files::remove(folder).unwrap();
@@ -97,4 +100,45 @@ fn a_tar_with_paths_or_links_out_of_its_folder_writes_nothing_there() {
         assert!(["tmp", "outside"].iter().all(|it| files::children(&at(it), "").is_empty()));
     }
     Run::new(COMMAND).line("smoke --bundle").arg(at("absent")).fails(2, "does not exist");
+}
+
+/// The folder of a `strip` that first runs `before`. Packing starts with that program.
+fn strip_after(project: &Project, before: &str) -> PathBuf {
+    script(&project.beside("bin/strip"), &format!("{before}\nPATH=${{PATH#*:}} exec strip \"$@\""));
+    project.beside("bin")
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn two_bundles_made_at_once_in_one_target_folder_each_get_their_own_modules() {
+    let project = Project::new();
+    let pausing = strip_after(
+        &project,
+        "touch packing; timeout 240 sh -c 'until [ -e go ]; do sleep 0.1; done'",
+    );
+    let first = project.gpu("build --arch 80 --bundle 80.tgz").first_on_path(&pausing).start();
+    wait_until("the first is packing", || project.root.join("packing").exists());
+    let line = "exec \"$0\" build --arch 90 --bundle 90.tgz 2>said";
+    let second = project.write("said", "").run("sh").args(["-c", line, COMMAND]).start();
+    wait_until("the second waits", || project.read("said").contains("Waiting for another"));
+    project.write("go", "");
+    first.exits(0);
+    second.exits(0);
+    for arch in ["80", "90"] {
+        let folder = project.beside("unpacked");
+        unpack(&project.root.join(format!("{arch}.tgz")), &folder);
+        let module = files::children(&folder.join("modules"), "").remove(0);
+        assert!(tools::cuobjdump("-ptx", &module).contains(&format!(".target sm_{arch}")));
+    }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn what_plain_cargo_rebuilds_during_packing_is_not_packed() {
+    let project = Project::new();
+    let rebuild = format!("{}=90 {:?} test --no-run", vars::ARCH, env!("CARGO"));
+    let build =
+        project.gpu("build --bundle 80.tgz").first_on_path(&strip_after(&project, &rebuild));
+    build.fails(1, "changed after it was verified");
+    assert!(!project.root.join("80.tgz").exists());
 }

@@ -167,3 +167,19 @@ fn every_program_is_checked_on_every_arch_and_leaves_no_process() {
     outcome.says("FAILED fixture::own main on GPU 2").says("2,0,1");
     wait_until("the child has ended", || has_ended(&project.root.join("child")));
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_program_that_is_replaced_while_the_suite_runs_fails_it() {
+    let project = plain();
+    scripted_toolkit(&project);
+    let test = r#"#[test] fn replaces_itself() {
+        let own = std::env::current_exe().unwrap();
+        std::fs::copy(&own, own.with_extension("new")).unwrap();
+        std::fs::rename(own.with_extension("new"), &own).unwrap();
+    }"#;
+    project.write("tests/all.rs", test);
+    scripted(&project, "--test all", "clean")
+        .fails(1, "changed after it was verified")
+        .says("1 clean");
+}

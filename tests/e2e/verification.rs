@@ -76,3 +76,17 @@ fn an_artifact_that_was_altered_is_made_again() {
     project.gpu("build").ok().says("STORE.fatbin changed");
     project.assert_stores(1001);
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn run_lets_go_of_the_target_folder_which_stays_marked_as_a_cache() {
+    let project = Project::new();
+    let main = r#"fn main() {
+        let target = std::env::var("CARGO_TARGET_DIR").unwrap();
+        std::fs::File::open(target + "/.cargo-gpu-lock").unwrap().try_lock().unwrap();
+    }"#;
+    project.write("src/main.rs", main).gpu("run").ok();
+    // Cargo stops at the unknown package, so the mark is not its own.
+    project.gpu("build -p absent --target-dir new").exits(2);
+    assert!(project.read("new/CACHEDIR.TAG").starts_with("Signature: "));
+}

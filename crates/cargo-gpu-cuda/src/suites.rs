@@ -126,10 +126,11 @@ impl<S: Suite> SuiteCall<'_, S> {
         host.prepend(LIBRARY_PATH, built.library_folders.clone())?;
         let (listener, timeout) = (self.ui, self.timeout());
         let output_folder = workspace.target_folder(&self.flags.build);
-        self.suite.run(
-            &Testbed { listener, build, host, driver, timeout, sanitizer, output_folder },
-            report,
-        )
+        let testbed = Testbed { listener, build, host, driver, timeout, sanitizer, output_folder };
+        let result = self.suite.run(&testbed, report);
+        // A pass or a failure of other code says nothing of this build.
+        built.guard.check_unchanged()?;
+        result
     }
 
     fn build_and_send(&self, host: &str, report: &mut S::Results) -> Result<()> {
@@ -142,6 +143,9 @@ impl<S: Suite> SuiteCall<'_, S> {
         let built = self.build(&builder)?;
         let build = tests_to_run::describe(&builder, &built)?;
         let (bundle, _) = pack(build, &builder.in_use.lock, sanitizer.as_deref())?;
+        built.guard.check_unchanged()?;
+        // The bundle has copies, so other builds need not wait for the host.
+        drop(built);
         self.send(&bundle, host, &workspace.target_folder(&self.flags.build), report)
     }
 

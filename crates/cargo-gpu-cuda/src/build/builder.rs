@@ -15,6 +15,7 @@ use gpu_runner::{
 };
 
 use super::{
+    guard::OutputGuard,
     receipts::{self, KernelCrate, ReceiptCheck},
     verified::VerifiedBuild,
 };
@@ -71,6 +72,7 @@ impl<'a> Builder<'a> {
         more: &CommandLine,
     ) -> Result<VerifiedBuild> {
         self.announce(flags);
+        let mut guard = OutputGuard::lock(&self.workspace.target_folder(flags), self.ui)?;
         let machine = MachineInputs::of(&self.setup);
         let mut jobs = Vec::new();
         let mut is_last_try = false;
@@ -82,7 +84,7 @@ impl<'a> Builder<'a> {
             jobs.append(&mut outputs.jobs);
 
             let (mut crates, mut is_current) = (Vec::new(), true);
-            for check in receipts::examine(self.workspace, &outputs, &machine)? {
+            for check in receipts::examine(self.workspace, &outputs, &machine, &mut guard)? {
                 match check {
                     ReceiptCheck::Current(found) => crates.push(found),
                     ReceiptCheck::Stale { error, .. } if is_last_try => return Err(error.into()),
@@ -106,6 +108,7 @@ impl<'a> Builder<'a> {
                     artifacts: outputs.artifacts,
                     library_folders,
                     jobs,
+                    guard,
                 });
             }
             is_last_try = true;

@@ -73,7 +73,7 @@ pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<
         .collect()
 }
 
-fn final_file(artifact: &Artifact) -> Option<&Path> {
+pub(super) fn final_file(artifact: &Artifact) -> Option<&Path> {
     let library = || {
         artifact
             .filenames

@@ -3,6 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod compile_commands;
 mod executables;
+mod guard;
 mod receipts;
 pub(crate) mod report;
 pub(crate) mod tests_to_run;

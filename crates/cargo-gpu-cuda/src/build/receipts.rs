@@ -14,6 +14,7 @@ use gpu_core::{
     vars,
 };
 
+use super::{executables::final_file, guard::OutputGuard};
 use crate::{cargo::CargoOutputs, workspace::Workspace};
 
 pub(crate) struct KernelCrate {
@@ -34,11 +35,16 @@ pub(super) enum ReceiptCheck {
     },
 }
 
+/// Has `guard` stamp each program and module first, so that no later change goes unseen.
 pub(super) fn examine(
     workspace: &Workspace,
     outputs: &CargoOutputs,
     now: &MachineInputs,
+    guard: &mut OutputGuard,
 ) -> Result<Vec<ReceiptCheck>> {
+    for program in outputs.artifacts.iter().filter_map(final_file) {
+        guard.stamp(program);
+    }
     // A receipt alone could be left from a time when the script still called gpu-build.
     let is_ours = |script: &&BuildScript| script.env.iter().any(|(name, _)| name == vars::GROUPS);
     let scripts: Vec<_> = outputs.scripts.iter().filter(is_ours).collect();
@@ -51,10 +57,10 @@ pub(super) fn examine(
                 .into());
         }
     }
-    Ok(scripts.into_iter().map(|script| examine_one(script, now)).collect())
+    Ok(scripts.into_iter().map(|script| examine_one(script, now, guard)).collect())
 }
 
-fn examine_one(script: &BuildScript, now: &MachineInputs) -> ReceiptCheck {
+fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuard) -> ReceiptCheck {
     let package = package_name(&script.package_id).to_owned();
     let stale = |why: String, hint: &str| ReceiptCheck::Stale {
         error: Error::check(format!("the kernels of `{package}` are not current: {why}"))
@@ -69,6 +75,11 @@ fn examine_one(script: &BuildScript, now: &MachineInputs) -> ReceiptCheck {
             "give gpu-build and cargo gpu the same version",
         );
     };
+    if let BuildOutcome::Built(built) = &receipt.outcome {
+        for module in &built.modules {
+            guard.stamp(&module.artifact);
+        }
+    }
     let changed = receipt.changed_input(now).cloned();
     let Receipt { root, outcome, .. } = receipt;
     let built = match outcome {

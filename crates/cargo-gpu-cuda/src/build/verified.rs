@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use cargo_metadata::Artifact;
 use gpu_core::{Error, built::BuiltModule, count};
 
-use super::receipts::KernelCrate;
+use super::{guard::OutputGuard, receipts::KernelCrate};
 use crate::cargo::CompilerRun;
 
 pub(crate) struct VerifiedBuild {
@@ -13,6 +13,7 @@ pub(crate) struct VerifiedBuild {
     pub(crate) artifacts: Vec<Artifact>,
     pub(crate) library_folders: Vec<PathBuf>,
     pub(crate) jobs: Vec<CompilerRun>,
+    pub(crate) guard: OutputGuard,
 }
 
 impl VerifiedBuild {

@@ -88,6 +88,7 @@ fn write_bundle(
 ) -> Result<WrittenBundle> {
     let (bundle, manifest) =
         pack(tests_to_run::describe(builder, built)?, &builder.in_use.lock, sanitizer)?;
+    built.guard.check_unchanged()?;
     let mut tar = Vec::new();
     bundle.write(&mut tar)?;
     interrupt::check()?;

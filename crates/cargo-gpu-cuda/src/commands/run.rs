@@ -130,6 +130,9 @@ fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<
     host.check_pinned()?;
     check_libraries_are_found(&built, &host)?;
 
+    built.guard.check_unchanged()?;
+    // The program may run for days, and must not keep other builds waiting.
+    drop(built);
     let mut command = builder.cargo(lines.run_subcommand, &flags.build, host)?;
     // The build has been shown, and cargo would repeat its warnings.
     command.arg("--quiet").args(&lines.run_arguments).stdin(Stdio::inherit());
