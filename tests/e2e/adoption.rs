@@ -66,7 +66,7 @@ fn installed_from_git_it_takes_a_new_crate_to_smoke_and_a_workflow() {
             && manifest.contains("host-compiler = \"gcc 11\""),
         "{manifest}"
     );
-    cargo("gpu build").ok().says("Verified 1 kernel").never_says("warning");
+    cargo("gpu build").ok().says("Verified 1 kernel").says("no program that was built holds");
     let kernels = doubles::kernels(&[demo.join("src/scale.cu")], "scale");
     cargo("gpu smoke")
         .env("DOUBLE_KERNELS", kernels)

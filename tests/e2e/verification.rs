@@ -90,3 +90,14 @@ fn run_lets_go_of_the_target_folder_which_stays_marked_as_a_cache() {
     project.gpu("build -p absent --target-dir new").exits(2);
     assert!(project.read("new/CACHEDIR.TAG").starts_with("Signature: "));
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_build_that_can_launch_nothing_is_warned_of() {
+    let project = Project::new();
+    project.gpu("build").ok().never_says("warning");
+    project.write("src/main.rs", "fn main() {}");
+    project.gpu("build").ok().says("warning: no program that was built holds a module");
+    project.config("output = \"static\"").write("src/store.cu", "int host() { return 1; }");
+    project.gpu("build").ok().says("warning: the build has only host code, and no kernel");
+}

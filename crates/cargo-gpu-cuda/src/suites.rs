@@ -178,8 +178,7 @@ impl<S: Suite> SuiteCall<'_, S> {
     fn build(&self, builder: &Builder<'_>) -> Result<VerifiedBuild> {
         let built = builder.run(self.cargo_subcommand, &self.flags.build, &self.cargo_arguments)?;
         if !S::SANITIZES || !built.crates.is_empty() {
-            built.require_kernels()?;
-            self.ui.status("Verified", built.summary());
+            built.announce(self.ui)?;
         }
         Ok(built)
     }

@@ -15,6 +15,7 @@ use gpu_runner::{
 };
 
 use super::{
+    executables,
     guard::OutputGuard,
     receipts::{self, KernelCrate, ReceiptCheck},
     verified::VerifiedBuild,
@@ -104,6 +105,7 @@ impl<'a> Builder<'a> {
                 library_folders.retain(|folder| !folder.ends_with(built::LIBRARY_FOLDER));
                 library_folders.push(self.setup.environment.lib());
                 return Ok(VerifiedBuild {
+                    executables: executables::examine(&outputs.artifacts, &crates)?,
                     crates,
                     artifacts: outputs.artifacts,
                     library_folders,

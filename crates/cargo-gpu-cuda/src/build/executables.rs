@@ -34,7 +34,7 @@ struct ModuleBytes {
 /// The programs and shared libraries among the artifacts, with the modules in each.
 pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<Vec<Executable>> {
     let paths: Vec<_> = artifacts.iter().filter_map(final_file).collect();
-    if paths.is_empty() {
+    if paths.is_empty() || crates.is_empty() {
         return Ok(Vec::new());
     }
     let mut needles = Vec::new();

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, fmt, path::PathBuf};
 
-use anyhow::Result;
 use gpu_core::{
     arch::Arch,
     built::BuiltModule,
@@ -15,11 +14,7 @@ use gpu_core::{
 use gpu_runner::{paths::near, table::Table};
 use serde::Serialize;
 
-use super::{
-    builder::Builder,
-    executables::{self, Executable},
-    verified::VerifiedBuild,
-};
+use super::{builder::Builder, executables::Executable, verified::VerifiedBuild};
 use crate::cargo::CompilerRun;
 
 #[derive(Serialize)]
@@ -31,7 +26,7 @@ pub(crate) struct BuildReport<'a> {
     modules: Vec<ModuleRow<'a>>,
     skipped: Vec<SkippedRow<'a>>,
     oldest_driver: OldestDriver,
-    executables: Vec<Executable>,
+    executables: &'a [Executable],
     compiler_warnings: Vec<&'a String>,
     jobs: &'a [CompilerRun],
     pub(crate) bundle: Option<WrittenBundle>,
@@ -83,7 +78,7 @@ struct OldestDriver {
 }
 
 impl<'a> BuildReport<'a> {
-    pub(crate) fn new(builder: &'a Builder<'_>, built: &'a VerifiedBuild) -> Result<Self> {
+    pub(crate) fn new(builder: &'a Builder<'_>, built: &'a VerifiedBuild) -> Self {
         let (toolkit, selection) = (&builder.setup.toolkit, &builder.setup.selection);
         let (mut modules, mut skipped) = (Vec::new(), Vec::new());
         for found in &built.crates {
@@ -94,7 +89,7 @@ impl<'a> BuildReport<'a> {
                 skipped.push(SkippedRow { package, group: &group.name, reason: group.reason() });
             }
         }
-        Ok(Self {
+        Self {
             toolkit: ToolkitUsed { nvcc: &toolkit.facts.nvcc, path: &toolkit.root },
             targets: &selection.targets,
             targets_from: selection.origin.to_string(),
@@ -104,7 +99,7 @@ impl<'a> BuildReport<'a> {
                 sass: oldest_driver(built, Code::Sass),
                 jit: oldest_driver(built, Code::Ptx),
             },
-            executables: executables::examine(&built.artifacts, &built.crates)?,
+            executables: &built.executables,
             compiler_warnings: built
                 .crates
                 .iter()
@@ -112,7 +107,7 @@ impl<'a> BuildReport<'a> {
                 .collect(),
             jobs: &built.jobs,
             bundle: None,
-        })
+        }
     }
 }
 
@@ -173,7 +168,7 @@ impl fmt::Display for BuildReport<'_> {
         for SkippedRow { package, group, reason } in &self.skipped {
             writeln!(f, "skipped group `{}`: {reason}", short(&format!("{package}/{group}")))?;
         }
-        for Executable { path, modules } in &self.executables {
+        for Executable { path, modules } in self.executables {
             let kept = if modules.is_empty() {
                 "no module".to_owned()
             } else {

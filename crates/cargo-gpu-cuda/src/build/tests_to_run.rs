@@ -7,7 +7,7 @@ use gpu_sanitizer::Suppressions;
 
 use super::{
     builder::Builder,
-    executables::{self, Executable},
+    executables::Executable,
     receipts::{KernelCrate, package_name},
     verified::VerifiedBuild,
 };
@@ -21,9 +21,12 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
             unbuilt.push(UnbuiltGroup { package: name.clone(), group: group.name.clone(), gate });
         }
     }
-    let executables = executables::examine(&verified.artifacts, &verified.crates)?;
-    let mut programs: Vec<_> =
-        verified.artifacts.iter().filter_map(|artifact| program(artifact, &executables)).collect();
+
+    let mut programs: Vec<_> = verified
+        .artifacts
+        .iter()
+        .filter_map(|artifact| program(artifact, &verified.executables))
+        .collect();
     // Cargo names them in the order in which they happened to finish.
     programs.sort_by_key(TestProgram::name);
     modules.sort_by(|a, b| a.package.cmp(&b.package));
@@ -44,12 +47,13 @@ fn program(artifact: &Artifact, executables: &[Executable]) -> Option<TestProgra
         return None;
     }
     let file = artifact.executable.as_ref()?;
+    let found = executables.iter().find(|found| found.path == *file);
     Some(TestProgram {
         package: package_name(&artifact.package_id).to_owned(),
         kind: kind(&artifact.target).to_owned(),
         target: artifact.target.name.clone(),
         file: file.into(),
-        modules: executables.iter().find(|found| found.path == *file)?.modules.clone(),
+        modules: found.map(|found| found.modules.clone()).unwrap_or_default(),
         folder: artifact.manifest_path.parent().map(Into::into),
     })
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use cargo_metadata::Artifact;
 use gpu_core::{Error, built::BuiltModule, count};
 
-use super::{guard::OutputGuard, receipts::KernelCrate};
-use crate::cargo::CompilerRun;
+use super::{executables::Executable, guard::OutputGuard, receipts::KernelCrate};
+use crate::{cargo::CompilerRun, ui::Ui};
 
 pub(crate) struct VerifiedBuild {
     pub(crate) crates: Vec<KernelCrate>,
     pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) executables: Vec<Executable>,
     pub(crate) library_folders: Vec<PathBuf>,
     pub(crate) jobs: Vec<CompilerRun>,
     pub(crate) guard: OutputGuard,
@@ -21,13 +22,18 @@ impl VerifiedBuild {
         self.crates.iter().flat_map(|found| &found.built.modules)
     }
 
-    pub(crate) fn summary(&self) -> String {
-        let kernels = count(self.modules().map(|module| module.kernels().len()).sum(), "kernel");
-        format!("{kernels} in {}, with cuobjdump", count(self.modules().count(), "module"))
+    /// Says what was verified, or fails if that is nothing.
+    pub(crate) fn announce(&self, ui: &Ui) -> Result<(), Error> {
+        self.require_kernels()?;
+        let kernels = self.modules().map(|module| module.kernels().len()).sum();
+        let modules = count(self.modules().count(), "module");
+        ui.status("Verified", format!("{} in {modules}, with cuobjdump", count(kernels, "kernel")));
+        ui.warn_all(nothing_to_launch(kernels, &self.executables));
+        Ok(())
     }
 
     /// No command takes a build without kernels for a success.
-    pub(crate) fn require_kernels(&self) -> Result<(), Error> {
+    fn require_kernels(&self) -> Result<(), Error> {
         if self.modules().next().is_some() {
             return Ok(());
         }
@@ -43,5 +49,31 @@ impl VerifiedBuild {
                     .map(|group| format!("group `{}` is skipped: {}", group.name, group.reason())),
             )
             .hint(hint))
+    }
+}
+
+/// A warning for a build that is right as far as it goes, and that can launch nothing.
+fn nothing_to_launch(kernels: usize, programs: &[Executable]) -> Option<&'static str> {
+    if kernels == 0 {
+        // gpu-build has already failed a fatbin or PTX crate that has none.
+        Some("the build has only host code, and no kernel; check the `#if`s around the kernels")
+    } else if !programs.is_empty() && programs.iter().all(|program| program.modules.is_empty()) {
+        Some("no program that was built holds a module; the linker drops those that no code uses")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_program_with_a_module_is_enough_and_a_library_needs_none() {
+        let program = |modules| Executable { path: PathBuf::new(), modules };
+        assert_eq!(nothing_to_launch(1, &[]), None);
+        assert_eq!(nothing_to_launch(1, &[program(vec![]), program(vec!["a/b".into()])]), None);
+        assert!(nothing_to_launch(1, &[program(vec![])]).unwrap().starts_with("no program"));
+        assert!(nothing_to_launch(0, &[]).unwrap().contains("only host code"));
     }
 }

@@ -57,9 +57,8 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
     }
     let builder = Builder::prepare(ui, &workspace, overrides, strictness)?;
     let built = builder.run(subcommand, &args.build, &arguments)?;
-    built.require_kernels()?;
-    let mut report = BuildReport::new(&builder, &built)?;
-    ui.status("Verified", built.summary());
+    built.announce(ui)?;
+    let mut report = BuildReport::new(&builder, &built);
 
     if args.compile_commands {
         let path = compile_commands::write(&workspace, &builder.setup.environment, &built.crates)?;

@@ -112,8 +112,7 @@ fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<
     let built = builder.run(lines.build_subcommand, &flags.build, &lines.build_arguments)?;
     // A program may use the environment's libraries and have no kernel of its own.
     if !built.crates.is_empty() || workspace.kernel_members().next().is_some() {
-        built.require_kernels()?;
-        ui.status("Verified", built.summary());
+        built.announce(ui)?;
     }
 
     // With one of these changed, cargo would compile the kernels again after they were verified.
