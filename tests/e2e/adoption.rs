@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use gpu_core::vars;
+use gpu_core::{built::FUNCTION_MARK, vars};
 use gpu_host::files;
 
 use crate::support::{COMMAND, Project, Run, doubles, repository, tools, write};
@@ -198,21 +198,25 @@ fn clangd_resolves_the_includes_and_defines() {
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn two_crates_that_define_one_launcher_are_warned_of() {
+fn two_crates_may_define_one_launcher_only_in_different_programs() {
     let project = Project::new();
     let launcher = "__global__ void idle() {}\nextern \"C\" int launch() { return 1; }";
+    let call = "unsafe extern \"C\" { safe fn launch() -> i32; }\n\
+        pub fn call() -> i32 { launch() }\n";
+    let alone = format!("{call}fn main() {{ call(); }}");
     project
         .config("output = \"static\"")
         .write("src/store.cu", launcher)
-        .write("src/main.rs", "fn main() {}");
+        .write("src/main.rs", &alone);
     project.other_tables("[dependencies]\nfixture-other.path = \"other\"");
-    project.write(
-        "other/Cargo.toml",
-        Project::package("fixture-other") + "\n[package.metadata.gpu]\noutput = \"static\"",
-    );
-    project
-        .write("other/build.rs", project.read("build.rs"))
-        .write("other/src/lib.rs", "")
-        .write("other/src/k.cu", launcher);
-    project.gpu("build").ok().says("both define `launch`");
+    let manifest =
+        Project::package("fixture-other") + "\n[package.metadata.gpu]\noutput = \"static\"";
+    project.write("other/Cargo.toml", manifest).write("other/build.rs", project.read("build.rs"));
+    project.write("other/src/k.cu", launcher).write("other/src/lib.rs", call);
+    project.write("other/src/main.rs", "fn main() { fixture_other::call(); }");
+    project.gpu("build --workspace").ok().says("Verified 2 kernels").never_says("define");
+
+    project.write("src/main.rs", format!("{call}fn main() {{ call(); fixture_other::call(); }}"));
+    project.gpu("build").fails(2, "two kernel crates in one program define `launch`");
+    project.cargo("build").exits(101).says(&format!("{FUNCTION_MARK}launch"));
 }

@@ -1,5 +1,6 @@
 //! Runs cargo, and reads what it says.
 
+mod errors;
 mod jobs;
 
 use std::{
@@ -12,12 +13,15 @@ use std::{
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Artifact, BuildScript, Message, Metadata, MetadataCommand};
-use gpu_core::{Error, lock::LockedToolkit, missing, vars};
+use gpu_core::{Error, lock::LockedToolkit, vars};
 use gpu_host::env;
 use gpu_runner::host::variables::forget_own_package;
 
 pub(crate) use self::jobs::CompilerRun;
-use self::jobs::EventJournal;
+use self::{
+    errors::{compile_error, refusal},
+    jobs::EventJournal,
+};
 use crate::{flags::WorkspaceFlags, ui::Ui};
 
 /// What one run of cargo made, or found fresh.
@@ -132,20 +136,6 @@ pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Re
     Err(error.into())
 }
 
-/// A dependency's build script may be the one that misses a header, and any crate a library.
-fn compile_error(said: &str, locked: &LockedToolkit) -> Error {
-    let libraries = missing::linked_libraries_in(said).map(|name| format!("lib{name}.so"));
-    let files = libraries.chain(missing::header_in(said).map(str::to_owned));
-    let mut hints: Vec<_> =
-        files.filter_map(|file| missing::how_to_build_with(&file, Some(locked))).collect();
-    hints.sort();
-    hints.dedup();
-    if hints.is_empty() {
-        hints.push("correct the first error above, and build again".to_owned());
-    }
-    Error::compile("cargo could not compile the Rust code").hint(hints.join("; "))
-}
-
 fn output_flags(ui: &Ui) -> Vec<OsString> {
     let colour = if ui.has_colour() { "--color=always" } else { "--color=never" };
     let mut flags = vec!["--message-format=json-render-diagnostics", colour];
@@ -162,27 +152,6 @@ fn relay(ui: &Ui, stream: impl std::io::Read) -> String {
         said.extend([&line, "\n"]);
     }
     said
-}
-
-/// Cargo exits with 101 whatever went wrong, so its words have to tell.
-fn refusal(message: &str, said: &str) -> Error {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
-    if says(&["--locked was passed", "--frozen was passed"]) {
-        Error::check(message).hint("run `cargo generate-lockfile`, and commit Cargo.lock")
-    } else if says(&[
-        "failed to download",
-        "Unable to update registry",
-        "offline mode",
-        "--offline was",
-    ]) {
-        Error::machine(message).hint("run `cargo fetch` where there is a network")
-    } else if says(&["Permission denied", "Read-only file system"]) {
-        Error::machine(message).hint("check the permissions, or pass `--target-dir`")
-    } else if says(&["could not find `Cargo.toml`"]) {
-        Error::input(message).hint("run it in a cargo workspace, or pass `--manifest-path`")
-    } else {
-        Error::input(message).hint("correct what cargo names")
-    }
 }
 
 pub(crate) fn cannot_start(error: std::io::Error) -> Error {
