@@ -101,3 +101,12 @@ fn a_build_that_can_launch_nothing_is_warned_of() {
     project.config("output = \"static\"").write("src/store.cu", "int host() { return 1; }");
     project.gpu("build").ok().says("warning: the build has only host code, and no kernel");
 }
+
+#[test]
+fn no_command_builds_with_the_kernels_off() {
+    let project = Project::new();
+    for line in ["build", "run", "bench", "smoke", "sanitize", "exec -- true"] {
+        let run = project.gpu(line).on_gpus("86").env(vars::KERNELS, "off");
+        run.fails(2, "does not build with CARGO_GPU_KERNELS=off").never_says("Compiling");
+    }
+}

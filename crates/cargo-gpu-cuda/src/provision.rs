@@ -286,6 +286,15 @@ impl<'a> Provisioner<'a> {
     }
 }
 
+/// An editor may build without kernels, but no command takes such a build for a success.
+pub(crate) fn refuse_kernels_off() -> Result<(), Error> {
+    if env::are_kernels_off()? {
+        return Err(Error::input(format!("cargo gpu does not build with {}=off", vars::KERNELS))
+            .hint("unset it here, and set it only for your editor's `cargo check`"));
+    }
+    Ok(())
+}
+
 /// The error that says how the lock is behind the policy. `None` if it is current.
 pub(crate) fn staleness(project: &GpuProject, lock: Option<&LockFile>) -> Result<Option<Error>> {
     let error = match lock {

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     cargo,
     flags::BuildFlags,
-    provision::{Provisioner, Strictness},
+    provision::{Provisioner, Strictness, refuse_kernels_off},
     ui::Ui,
     workspace::Workspace,
 };
@@ -45,6 +45,7 @@ impl<'a> Builder<'a> {
         overrides: Overrides,
         strictness: Strictness,
     ) -> Result<Self> {
+        refuse_kernels_off()?;
         let provisioner = Provisioner::new(ui, workspace.project.flags.is_offline())?;
         let (lock, setup) = provisioner.prepare(&workspace.project, &overrides, strictness)?;
         let toolkit = setup.locked.clone().context("the build has no locked toolkit")?;

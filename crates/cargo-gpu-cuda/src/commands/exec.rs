@@ -11,7 +11,7 @@ use crate::{
     flags::ToolkitFlags,
     origin::{Origin, OriginFlags},
     project::GpuProject,
-    provision::{Provisioner, Strictness},
+    provision::{Provisioner, Strictness, refuse_kernels_off},
     ui::Ui,
 };
 
@@ -29,6 +29,7 @@ pub(crate) struct ExecArgs {
 }
 
 pub(crate) fn run(args: &ExecArgs, ui: &Ui) -> Result<()> {
+    refuse_kernels_off()?;
     let host = environment(args, ui)?;
     let (program, arguments) = args.line.split_first().expect("clap requires the command");
     // The program takes this process's place, so signals and the exit status are its own.
