@@ -220,3 +220,17 @@ fn two_crates_may_define_one_launcher_only_in_different_programs() {
     project.gpu("build").fails(2, "two kernel crates in one program define `launch`");
     project.cargo("build").exits(101).says(&format!("{FUNCTION_MARK}launch"));
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn compile_commands_list_every_source_of_a_linked_module() {
+    let project = Project::new();
+    project.config("rdc = true").write("src/main.rs", "fn main() {}");
+    project.write("src/twice.cu", "__device__ int twice(int x) { return 2 * x; }");
+    project.gpu("build --compile-commands").ok().says("in 1 module");
+    let entries: Vec<serde_json::Value> =
+        serde_json::from_str(&project.read("compile_commands.json")).unwrap();
+    let files: Vec<_> =
+        entries.iter().map(|entry| Path::new(entry["file"].as_str().unwrap())).collect();
+    assert_eq!(files, ["src/store.cu", "src/twice.cu"].map(|name| project.root.join(name)));
+}

@@ -46,9 +46,11 @@ pub(crate) fn write(
                 module.held.first().map(|oldest| format!("--cuda-gpu-arch={}", oldest.image.arch)),
             );
             options.extend(module.clang_options.iter().cloned());
-            let file = root.join(&module.source).display().to_string();
-            let arguments = [&options[..], &["-c".to_owned(), file.clone()]].concat();
-            entries.push(json!({ "directory": root.to_string_lossy(), "file": file, "arguments": arguments }));
+            for source in [&module.source].into_iter().chain(&module.linked_sources) {
+                let file = root.join(source).display().to_string();
+                let arguments = [&options[..], &["-c".to_owned(), file.clone()]].concat();
+                entries.push(json!({ "directory": root.to_string_lossy(), "file": file, "arguments": arguments }));
+            }
         }
     }
     files::write_if_changed(&path, &serde_json::to_vec_pretty(&entries)?)?;
