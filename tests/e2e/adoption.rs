@@ -234,3 +234,33 @@ fn compile_commands_list_every_source_of_a_linked_module() {
         entries.iter().map(|entry| Path::new(entry["file"].as_str().unwrap())).collect();
     assert_eq!(files, ["src/store.cu", "src/twice.cu"].map(|name| project.root.join(name)));
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn init_follows_includes_and_keeps_the_builder_optional() {
+    let old = "[build-dependencies]\ncc = { path = \"cc\", optional = true }\n[features]\ncuda = [\"dep:cc\"]\n";
+    let project = without_kernels(&format!("{MANIFEST}{old}"));
+    project.write("cc/Cargo.toml", "[package]\nname = \"cc\"").write("cc/src/lib.rs", "");
+    project.write("k/fill.cu", "#define VALUE 1\n#include \"body.cu\"\n#include \"launch.cuh\"");
+    project.write("k/body.cu", "__global__ void fill(int* out) { *out = VALUE; }");
+    project.write("k/launch.cuh", "void launch(int* out) { fill<<<1, 1>>>(out); }");
+    let call = "  #[cfg(feature = \"cuda\")]\n  gpu_build::build();";
+    project
+        .write("build.rs", "fn main() {}")
+        .gpu("init")
+        .ok()
+        .says(call)
+        .says("next: cargo gpu build --features cuda");
+    let manifest = project.read("Cargo.toml");
+    for words in [
+        "output = \"static\"",
+        "exclude = [\"k/body.cu\"]",
+        "cuda = [\"dep:cc\", \"dep:gpu-build\"]",
+        "gpu-build\", optional = true }",
+    ] {
+        assert!(manifest.contains(words), "no {words} in {manifest}");
+    }
+    project.write("build.rs", format!("fn main() {{\n{call}\n}}"));
+    project.gpu("build --features cuda").ok().says("Verified 1 kernel in 1 module");
+    project.cargo("build").ok();
+}

@@ -33,7 +33,7 @@ pub(crate) fn run(args: &InitArgs, ui: &Ui) -> Result<()> {
     let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
     let package = package(args, &workspace)?;
     let spinner = ui.spinner("Solving", "packages from conda-forge");
-    let InitPlan { mut files, lock: NewLock { lock, warnings }, steps } =
+    let InitPlan { mut files, lock: NewLock { lock, warnings }, steps, next_command } =
         InitPlan::new(&workspace, package, &provisioner.installer()?)?;
     drop(spinner);
     ui.warn_all(warnings);
@@ -67,7 +67,7 @@ pub(crate) fn run(args: &InitArgs, ui: &Ui) -> Result<()> {
     for step in &steps {
         ui.result(step);
     }
-    ui.result("next: cargo gpu build");
+    ui.result(format!("next: {next_command}"));
     let written: Vec<_> = files.iter().map(|(path, _)| path.to_string_lossy()).collect();
     ui.report(&json!({ "written": written, "steps": steps }));
     Ok(())

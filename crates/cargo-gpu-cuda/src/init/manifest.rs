@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpu_core::Error;
-use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value};
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
@@ -55,6 +55,16 @@ impl CargoManifest {
         fields: impl IntoIterator<Item = (&'static str, impl Into<Value>)>,
     ) {
         self.add(key, Value::from(InlineTable::from_iter(fields)));
+    }
+
+    /// A feature that is not written down is the one that cargo makes for an optional dependency.
+    pub(super) fn add_to_feature(&mut self, feature: &str, entry: &str) {
+        self.add("features", Table::new());
+        let Some(features) = self.document["features"].as_table_like_mut() else { return };
+        let implicit = Array::from_iter([format!("dep:{feature}")]);
+        if let Some(list) = features.entry(feature).or_insert(implicit.into()).as_array_mut() {
+            list.push(entry);
+        }
     }
 
     /// Adds a `[[test]]` with no harness, unless there is one of this name.

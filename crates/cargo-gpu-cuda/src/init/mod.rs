@@ -1,7 +1,9 @@
 //! Works out what a crate lacks to be a kernel crate. It writes nothing itself.
 
 mod manifest;
+mod old_builder;
 mod policy;
+mod sources;
 
 use std::{
     collections::BTreeSet,
@@ -9,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use cargo_metadata::Package;
+use cargo_metadata::{DependencyKind, Package};
 use gpu_cache::listing;
 use gpu_core::Error;
 use gpu_host::driver;
@@ -17,7 +19,11 @@ use gpu_install::{Installer, NewLock};
 use gpu_runner::{paths::near, test_build::SMOKE};
 use toml_edit::{Array, Table, Value, value};
 
-use self::manifest::CargoManifest;
+use self::{
+    manifest::CargoManifest,
+    old_builder::BuildDependency,
+    sources::{SourceSurvey, has_code, literal},
+};
 use crate::{provenance::Provenance, workspace::Workspace};
 
 const CONFIG: &str = "package.metadata.gpu";
@@ -37,6 +43,7 @@ pub(crate) struct InitPlan {
     pub(crate) lock: NewLock,
     /// What is left for the user to type.
     pub(crate) steps: Vec<String>,
+    pub(crate) next_command: String,
 }
 
 impl InitPlan {
@@ -68,7 +75,10 @@ impl InitPlan {
             (false, true) => edit.add_example()?,
             (false, false) => edit.configure(&sources)?,
         }
-        edit.add_build_script(package)?;
+        let features = edit.add_builder(package);
+        edit.add_build_script(package, &features)?;
+        let flag = features.first().map(|feature| format!(" --features {feature}"));
+        let next_command = format!("cargo gpu build{}", flag.unwrap_or_default());
 
         let root_path = workspace.metadata.workspace_root.join("Cargo.toml");
         let mut manifests = vec![edit.manifest];
@@ -81,7 +91,12 @@ impl InitPlan {
             .iter()
             .filter(|manifest| manifest.is_changed())
             .map(|manifest| (manifest.path.clone(), manifest.text()));
-        Ok(Self { files: edit.files.into_iter().chain(changed).collect(), lock, steps: edit.steps })
+        Ok(Self {
+            files: edit.files.into_iter().chain(changed).collect(),
+            lock,
+            steps: edit.steps,
+            next_command,
+        })
     }
 }
 
@@ -141,11 +156,17 @@ impl CrateEdit<'_> {
         if self.folder.join("include").is_dir() {
             self.manifest.add(&format!("{CONFIG}.include"), value(Array::from_iter(["include"])));
         }
-        let texts: Vec<_> = sources
-            .iter()
-            .map(|file| fs_err::read(self.folder.join(file)))
-            .collect::<Result<_, _>>()?;
-        if texts.iter().any(|text| has_code(text, "<<<")) {
+        let read = |file: &Path| {
+            Some(String::from_utf8_lossy(&std::fs::read(self.folder.join(file)).ok()?).into_owned())
+        };
+        let SourceSurvey { only_included, has_launch } = sources::survey(sources, read);
+        if !only_included.is_empty() {
+            let names = gpu_core::join(&only_included, ", ");
+            self.steps.push(format!("other sources include {names}, so `exclude` leaves that out"));
+            let patterns = Array::from_iter(only_included.into_iter().map(literal));
+            self.manifest.add(&format!("{CONFIG}.exclude"), value(patterns));
+        }
+        if has_launch {
             self.manifest.add(&format!("{CONFIG}.output"), value("static"));
             self.steps.push("the sources launch kernels, so they become a static library: declare its functions in `extern \"C\"`".to_owned());
         } else {
@@ -157,20 +178,44 @@ impl CrateEdit<'_> {
         Ok(())
     }
 
-    fn add_build_script(&mut self, package: &Package) -> Result<()> {
-        self.manifest.add_dependency(
-            "build-dependencies.gpu-build",
-            Provenance::of_this_program().dependency("gpu-build"),
-        );
+    /// Adds gpu-build. Gives the features that turn it on, if it is optional.
+    fn add_builder(&mut self, package: &Package) -> Vec<String> {
+        let for_build =
+            package.dependencies.iter().filter(|used| used.kind == DependencyKind::Build);
+        let dependencies: Vec<_> = for_build
+            .map(|used| BuildDependency {
+                package: &used.name,
+                key: used.rename.as_ref().unwrap_or(&used.name),
+                is_optional: used.optional,
+            })
+            .collect();
+        let features = old_builder::features(&dependencies, &package.features);
+        let source = Provenance::of_this_program().dependency("gpu-build");
+        let mut fields: Vec<_> =
+            source.into_iter().map(|(key, text)| (key, Value::from(text))).collect();
+        if !features.is_empty() {
+            fields.push(("optional", true.into()));
+        }
+        self.manifest.add_dependency("build-dependencies.gpu-build", fields);
+        for feature in &features {
+            self.manifest.add_to_feature(feature, "dep:gpu-build");
+        }
+        features
+    }
+
+    fn add_build_script(&mut self, package: &Package, features: &[String]) -> Result<()> {
+        let call = old_builder::call(features);
         let own = package.targets.iter().find(|target| target.is_custom_build());
         let path =
             own.map_or(self.folder.join("build.rs"), |target| target.src_path.clone().into());
         if !path.exists() {
-            self.files.push((path, include_str!("template/build.rs.txt").to_owned()));
-        } else if !has_code(&fs_err::read(&path)?, "gpu_build::") {
+            self.files.push((path, format!("fn main() {{\n    {}\n}}\n", call.join("\n    "))));
+        } else if !has_code(&String::from_utf8_lossy(&fs_err::read(&path)?), "gpu_build::") {
             self.steps.push(format!(
-                "add this line to `main` in {}:\n  gpu_build::build();",
-                near(&path).display()
+                "add {} to `main` in {}:\n  {}",
+                if call.len() == 1 { "this line" } else { "these lines" },
+                near(&path).display(),
+                call.join("\n  ")
             ));
         }
         if own.is_none() && self.manifest.has("package.build") {
@@ -178,23 +223,4 @@ impl CrateEdit<'_> {
         }
         Ok(())
     }
-}
-
-/// Whether `words` are in the text, outside the usual forms of comment.
-fn has_code(text: &[u8], words: &str) -> bool {
-    String::from_utf8_lossy(text).lines().map(str::trim_start).any(|line| {
-        !line.starts_with("* ")
-            && line
-                .split("//")
-                .flat_map(|part| part.split("/*"))
-                .next()
-                .is_some_and(|code| code.contains(words))
-    })
-}
-
-/// The pattern that matches this name alone.
-fn literal(name: &str) -> String {
-    name.chars()
-        .map(|c| if "*?[]".contains(c) { format!("[{c}]") } else { c.to_string() })
-        .collect()
 }
