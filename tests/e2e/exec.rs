@@ -90,6 +90,13 @@ fn without_cargo_cmake_finds_cublas_and_gcc_finds_thrust() {
     assert_eq!(exec("build/demo").ok().stdout, "12");
     project.gpu("lock --check").in_folder(&folder).ok();
 
+    // It counts inside a cargo workspace too, as the nearer of the two.
+    let inner = project.root.join("python");
+    write(&inner.join("gpu.toml"), "toolkit = '13.1'");
+    project.gpu("exec -- nvcc --version").in_folder(&inner).ok().says("V13.1.");
+    write(&inner.join("gpu.toml"), "[workspace.metadata.gpu]\narchs = 80");
+    project.gpu("lock").in_folder(&inner).fails(2, "go at the top level");
+
     // With no config at all, the lock that the first run writes is the policy.
     let folder = project.beside("bare");
     write(

@@ -195,3 +195,22 @@ fn an_editor_that_keeps_saving_other_files_costs_no_second_compile() {
         project.gpu("build").env("NVCC_CCBIN", &compiler).ok().never_says("Stale");
     }
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn run_verifies_the_build_that_its_env_gives() {
+    let project = Project::new();
+    project.write("include/value.h", "").write(
+        "build.rs",
+        r#"fn main() {
+            println!("cargo::rerun-if-env-changed=TILE");
+            gpu_build::Build::new().define("VALUE", std::env::var("TILE").unwrap()).build();
+        }"#,
+    );
+    project.policy("env = { TILE = '222' }").gpu("run").ok();
+    project.assert_stores(222);
+    project
+        .policy("env = { TILE = '222', DOCS_RS = '1' }")
+        .gpu("run")
+        .fails(1, "since DOCS_RS is set");
+}

@@ -16,7 +16,11 @@ use gpu_runner::{
     },
 };
 
-use crate::{flags::WorkspaceFlags, project::GpuProject, workspace::Workspace};
+use crate::{
+    flags::WorkspaceFlags,
+    project::{GpuProject, POLICY_FILE},
+    workspace::Workspace,
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct OriginFlags {
@@ -40,14 +44,18 @@ impl Origin {
             return Ok(Self::Bundle(Box::new(Bundle::open(path)?)));
         }
         let here = std::env::current_dir()?;
-        let project =
-            if flags.workspace.manifest_path.is_some() || here.ancestors().any(has_manifest) {
-                Workspace::open(&flags.workspace)?.project
-            } else if let Some(root) = here.ancestors().find(|folder| GpuProject::is_at(folder)) {
-                GpuProject::without_cargo(root, &flags.workspace)?
-            } else {
-                return Ok(Self::Nowhere);
-            };
+        let has_policy_file = |folder: &Path| folder.join(POLICY_FILE).is_file();
+        let nearest =
+            here.ancestors().find(|folder| has_manifest(folder) || has_policy_file(folder));
+        let is_cargos =
+            flags.workspace.manifest_path.is_some() || nearest.is_some_and(has_manifest);
+        let project = if is_cargos {
+            Workspace::open(&flags.workspace)?.project
+        } else if let Some(root) = here.ancestors().find(|folder| GpuProject::is_at(folder)) {
+            GpuProject::without_cargo(root, &flags.workspace)?
+        } else {
+            return Ok(Self::Nowhere);
+        };
         Ok(Self::Project(Box::new(project)))
     }
 

@@ -10,7 +10,7 @@ use gpu_runner::bundle::manifest::MANIFEST;
 use crate::flags::WorkspaceFlags;
 
 /// Holds the policy of a project that has no Cargo.toml.
-const POLICY_FILE: &str = "gpu.toml";
+pub(crate) const POLICY_FILE: &str = "gpu.toml";
 
 pub(crate) struct GpuProject {
     pub(crate) root: PathBuf,

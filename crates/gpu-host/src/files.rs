@@ -103,7 +103,7 @@ pub fn stamp(metadata: &std::fs::Metadata) -> String {
 
 /// The device and inode, which tell one file from another.
 pub fn identity(metadata: &std::fs::Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
+    os::identity(metadata)
 }
 
 /// When the file's content, name or permissions last changed.

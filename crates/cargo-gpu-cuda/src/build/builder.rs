@@ -36,6 +36,8 @@ pub(crate) struct Builder<'a> {
     lock_path: PathBuf,
     pub(crate) in_use: LockInUse,
     pub(crate) setup: Setup,
+    /// More variables for cargo, which build scripts may read.
+    pub(crate) env: BTreeMap<String, String>,
 }
 
 impl<'a> Builder<'a> {
@@ -50,7 +52,15 @@ impl<'a> Builder<'a> {
         let (lock, setup) = provisioner.prepare(&workspace.project, &overrides, strictness)?;
         let toolkit = setup.locked.clone().context("the build has no locked toolkit")?;
         let in_use = LockInUse { lock: lock.lock, toolkit };
-        Ok(Self { ui, workspace, overrides, lock_path: lock.path, in_use, setup })
+        Ok(Self {
+            ui,
+            workspace,
+            overrides,
+            lock_path: lock.path,
+            in_use,
+            setup,
+            env: BTreeMap::new(),
+        })
     }
 
     /// `cargo SUBCOMMAND` in the locked environment, with `host`'s variables as well.
@@ -80,7 +90,7 @@ impl<'a> Builder<'a> {
         let mut is_last_try = false;
         loop {
             let mut command =
-                self.cargo(subcommand, flags, TestHost::new(None, BTreeMap::new(), None)?)?;
+                self.cargo(subcommand, flags, TestHost::new(None, self.env.clone(), None)?)?;
             command.args(&more.0);
             let mut outputs = cargo::build(self.ui, command, &self.in_use.toolkit)?;
             jobs.append(&mut outputs.jobs);

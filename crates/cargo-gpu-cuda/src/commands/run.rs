@@ -108,14 +108,8 @@ pub(crate) fn bench(args: &CargoBenchArgs, ui: &Ui) -> Result<()> {
 fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&flags.workspace)?;
     let (project, overrides) = (&workspace.project, flags.toolkit.overrides());
-    let builder = Builder::prepare(ui, &workspace, overrides, Strictness::of(project))?;
-    let built = builder.run(lines.build_subcommand, &flags.build, &lines.build_arguments)?;
-    // A program may use the environment's libraries and have no kernel of its own.
-    if !built.crates.is_empty() || workspace.kernel_members().next().is_some() {
-        built.announce(ui)?;
-    }
-
-    // With one of these changed, cargo would compile the kernels again after they were verified.
+    let mut builder = Builder::prepare(ui, &workspace, overrides, Strictness::of(project))?;
+    // These choose what is built, which has been settled by now.
     let mut variables = resolve_env(&project.policy.env, &[]);
     for (name, _) in variables.extract_if(.., |name, _| vars::is_read(name)) {
         if std::env::var_os(&name).is_none() {
@@ -124,6 +118,14 @@ fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<
             ));
         }
     }
+    // Both runs of cargo get the same, or the second might rebuild what the first had verified.
+    builder.env.clone_from(&variables);
+    let built = builder.run(lines.build_subcommand, &flags.build, &lines.build_arguments)?;
+    // A program may use the environment's libraries and have no kernel of its own.
+    if !built.crates.is_empty() || workspace.kernel_members().next().is_some() {
+        built.announce(ui)?;
+    }
+
     let mut host = TestHost::new(Some(&builder.in_use), variables, Some(&project.root))?;
     host.add_libraries_for_running(&builder.setup)?;
     host.check_pinned()?;

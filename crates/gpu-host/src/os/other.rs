@@ -32,6 +32,10 @@ pub(crate) fn stamp(metadata: &Metadata) -> String {
     format!("{}-{:?}", metadata.len(), change_time(metadata))
 }
 
+pub(crate) fn identity(_: &Metadata) -> (u64, u64) {
+    (0, 0)
+}
+
 pub(crate) fn change_time(metadata: &Metadata) -> SystemTime {
     metadata.modified().unwrap_or(UNIX_EPOCH)
 }

@@ -43,6 +43,10 @@ pub(crate) fn stamp(metadata: &Metadata) -> String {
     format!("{inode}-{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec())
 }
 
+pub(crate) fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
 pub(crate) fn change_time(metadata: &Metadata) -> SystemTime {
     UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
 }
