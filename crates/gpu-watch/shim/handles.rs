@@ -1,0 +1,130 @@
+//! Which kernel and which image each of the driver's handles stands for.
+
+use std::{
+    collections::HashMap,
+    ffi::{CStr, c_char},
+    ptr,
+    sync::{
+        Arc, LazyLock, PoisonError, RwLock, RwLockWriteGuard,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use crate::{
+    driver::{Handle, SUCCESS, call_driver},
+    journal,
+    record::{ImageFingerprint, KernelLaunch},
+};
+
+/// A `CUfunction` or a `CUkernel`. A launch call takes either.
+pub(crate) struct Function {
+    pub(crate) kernel: KernelLaunch,
+    /// Its module or library, or zero if that is not known.
+    owner: usize,
+    is_on_record: AtomicBool,
+}
+
+#[derive(Default)]
+struct Handles {
+    /// By module or library.
+    images: HashMap<usize, ImageFingerprint>,
+    functions: HashMap<usize, Arc<Function>>,
+}
+
+static HANDLES: LazyLock<RwLock<Handles>> = LazyLock::new(RwLock::default);
+
+fn handles() -> RwLockWriteGuard<'static, Handles> {
+    HANDLES.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Function {
+    /// Whether a launch of it is in the log, so that another needs no work.
+    pub(crate) fn is_on_record(&self) -> bool {
+        self.is_on_record.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_on_record(&self) {
+        self.is_on_record.store(true, Ordering::Relaxed);
+    }
+}
+
+/// The driver gives the address of an unloaded module to the next one, so each load starts afresh.
+pub(crate) fn loaded(owner: Handle, image: Option<ImageFingerprint>) {
+    unloaded(owner);
+    handles().images.extend(image.map(|image| (owner as usize, image)));
+}
+
+pub(crate) fn unloaded(owner: Handle) {
+    let mut handles = handles();
+    handles.images.remove(&(owner as usize));
+    // A function whose owner is not known may have been this one's.
+    handles.functions.retain(|_, function| function.owner != owner as usize && function.owner != 0);
+}
+
+/// `module` is what `library` becomes in the current context.
+pub(crate) fn share_image(module: Handle, library: Handle) {
+    let image = image_of(library);
+    handles().images.extend(image.map(|image| (module as usize, image)));
+}
+
+fn image_of(owner: Handle) -> Option<ImageFingerprint> {
+    handles().images.get(&(owner as usize)).copied()
+}
+
+pub(crate) fn named(function: Handle, owner: Handle, symbol: Option<String>) -> Arc<Function> {
+    let kernel = KernelLaunch { symbol, image: image_of(owner) };
+    let entry =
+        Arc::new(Function { kernel, owner: owner as usize, is_on_record: AtomicBool::new(false) });
+    handles().functions.insert(function as usize, Arc::clone(&entry));
+    entry
+}
+
+/// `function` is what `kernel` becomes in the current context.
+pub(crate) fn same_as(function: Handle, kernel: Handle) {
+    if let Some(known) = known(kernel) {
+        handles().functions.insert(function as usize, known);
+    }
+}
+
+fn known(function: Handle) -> Option<Arc<Function>> {
+    HANDLES
+        .read()
+        .unwrap_or_else(PoisonError::into_inner)
+        .functions
+        .get(&(function as usize))
+        .cloned()
+}
+
+/// A program can get a handle without naming its kernel, and then only the driver knows it.
+///
+/// # Safety
+///
+/// `function` must be a handle that the program is about to launch.
+pub(crate) unsafe fn describe(function: Handle) -> Arc<Function> {
+    if let Some(known) = known(function) {
+        return known;
+    }
+    if function.is_null() || !journal::may_ask_driver() {
+        return named(function, ptr::null_mut(), None);
+    }
+    let (mut name, mut owner): (*const c_char, Handle) = (ptr::null(), ptr::null_mut());
+    // SAFETY: the signatures are those of cuda.h, and each call writes one pointer. The driver
+    // checks which kind of handle it is given. Before CUDA 12.3 it has none of these functions.
+    let symbol = unsafe {
+        if call_driver!(cuFuncGetName(&mut name => *mut *const c_char, function => Handle))
+            == SUCCESS
+        {
+            call_driver!(cuFuncGetModule(&mut owner => *mut Handle, function => Handle));
+        } else if call_driver!(cuKernelGetName(&mut name => *mut *const c_char, function => Handle))
+            == SUCCESS
+        {
+            call_driver!(cuKernelGetLibrary(&mut owner => *mut Handle, function => Handle));
+        } else {
+            name = ptr::null();
+        }
+        (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
+    };
+    // cudart 12 launches from a module that it never loaded by a call that is wrapped.
+    let owner = if image_of(owner).is_some() { owner } else { ptr::null_mut() };
+    named(function, owner, symbol)
+}

@@ -1,0 +1,14 @@
+//! The library that stands in front of `libcuda.so.1` inside a watched process.
+//!
+//! It uses the standard library alone, since build.rs compiles it with a plain rustc. Each wrapper
+//! has the signature that cuda.h gives its function, and hands its arguments on as they came.
+#![allow(non_snake_case)]
+
+mod driver;
+mod handles;
+mod journal;
+mod launching;
+mod loading;
+mod lookup;
+#[path = "../src/record.rs"]
+mod record;
