@@ -12,6 +12,7 @@ mod bundles;
 mod candle;
 mod compatibility;
 mod detect;
+mod double;
 mod environment;
 mod exec;
 mod faults;

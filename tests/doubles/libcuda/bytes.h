@@ -11,6 +11,7 @@ class Bytes {
 public:
     explicit Bytes(std::size_t size = 0) : data_(new char[size]()), size_(size) {}
     Bytes(const void* source, std::size_t size) : Bytes(size) { std::memcpy(data_, source, size); }
+    Bytes(const Bytes& other) : Bytes(other.data_, other.size_) {}
     Bytes(Bytes&& other) : data_(other.data_), size_(other.size_) {
         other.data_ = nullptr;
         other.size_ = 0;

@@ -44,19 +44,35 @@ int driver_ptx_isa() {
     return 100 * (major - 4) + (major == 12 && minor >= 6 ? minor - 1 : minor);
 }
 
+Result load_sass(const Image& sass, Code& code) {
+    if (!read_code(sass, code)) return invalid_image;
+    return code.toolkit_major > driver_version() / 1000 ? invalid_image : success;
+}
+
+// CUDA_DISABLE_PTX_JIT stops the compiler, but not the use of what it compiled before.
+// No cache holds PTX that is too new for the driver.
+Result load_ptx(const Image& ptx, Code& code) {
+    if (!read_code(ptx, code)) return invalid_image;
+    bool is_too_new = code.ptx_isa > driver_ptx_isa();
+    bool has_cache =
+        switched_to("DOUBLE_JIT_CACHE", "warm") && variable("CUDA_CACHE_DISABLE") != "1";
+    if (has_cache && !is_too_new) return success;
+    if (variable("CUDA_DISABLE_PTX_JIT") == "1") return jit_compilation_disabled;
+    return is_too_new ? unsupported_ptx_version : success;
+}
+
 }  // namespace
 
-Result load_best_image(const std::vector<Image>& images, int gpu, Code& code) {
+Result load_best_image(const char* data, int gpu, Code& code) {
+    data = unwrap_fatbin(data);
+    std::vector<Image> images;
+    if (!data || !list_images(data, images)) return invalid_image;
+    // A bare cubin loads whatever the variable says.
+    bool skips_sass = is_fatbin(data) && variable("CUDA_FORCE_PTX_JIT") == "1";
     const Image* sass = best_image(images, Format::cubin, gpu);
-    if (sass && variable("CUDA_FORCE_PTX_JIT") != "1") {
-        if (!read_code(*sass, code)) return invalid_image;
-        return code.toolkit_major > driver_version() / 1000 ? invalid_image : success;
-    }
+    if (sass && !skips_sass) return load_sass(*sass, code);
     const Image* ptx = best_image(images, Format::ptx, gpu);
-    if (!ptx) return no_binary_for_gpu;
-    if (variable("CUDA_DISABLE_PTX_JIT") == "1") return jit_compilation_disabled;
-    if (!read_code(*ptx, code)) return invalid_image;
-    return code.ptx_isa > driver_ptx_isa() ? unsupported_ptx_version : success;
+    return ptx ? load_ptx(*ptx, code) : no_binary_for_gpu;
 }
 
 }  // namespace doubles

@@ -6,6 +6,7 @@
 
 namespace doubles {
 
-Result load_best_image(const std::vector<Image>& images, int gpu, Code& code);
+// Reads the best image in a fatbin, cubin or PTX text for a GPU of this arch, such as 90.
+Result load_best_image(const char* data, int gpu, Code& code);
 
 }  // namespace doubles

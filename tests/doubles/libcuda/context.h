@@ -99,6 +99,18 @@ Context* find_context(const void* handle);
 // The queue behind a stream handle; null if there is no such stream.
 Queue* find_queue(Context& context, const void* stream);
 
+// Success, unless a capture keeps the stream from taking work for its queue.
+Result capture_conflict(Context& context, const void* stream);
+
+inline bool is_legacy_stream(const void* stream) {
+    return reinterpret_cast<std::uintptr_t>(stream) <= 1;  // null or CU_STREAM_LEGACY
+}
+
+inline void* const per_thread_stream = reinterpret_cast<void*>(2);
+
+// The stream that a `_ptsz` call means by this handle.
+inline void* or_per_thread(void* stream) { return stream ? stream : per_thread_stream; }
+
 template <class Body>
 Result with_context(Body body) {
     return with_driver([&] {
@@ -112,7 +124,9 @@ template <class Body>
 Result with_queue(const void* stream, Body body) {
     return with_context([&](Context& context) {
         Queue* queue = find_queue(context, stream);
-        return queue ? body(context, *queue) : invalid_handle;
+        if (!queue) return invalid_handle;
+        Result conflict = capture_conflict(context, stream);
+        return conflict == success ? body(context, *queue) : conflict;
     });
 }
 

@@ -38,6 +38,11 @@ struct FatbinHeader {
     uint64_t entries_size;
 };
 
+struct FatbinWrapper {
+    uint32_t magic, version;
+    const char* fatbin;
+};
+
 struct EntryHeader {
     uint16_t kind, version;
     uint32_t header_size;
@@ -216,6 +221,11 @@ bool has_magic(const char* data, const char* magic) { return std::strncmp(data, 
 }  // namespace
 
 bool is_fatbin(const char* data) { return has_magic(data, "\x50\xed\x55\xba"); }
+
+const char* unwrap_fatbin(const char* data) {
+    if (!has_magic(data, "\xb1\x43\x62\x46")) return data;
+    return read<FatbinWrapper>({data, sizeof(FatbinWrapper)}).fatbin;
+}
 
 bool list_images(const char* data, std::vector<Image>& out) {
     if (is_fatbin(data)) return list_fatbin(data, out);

@@ -33,6 +33,9 @@ struct Code {
 
 bool is_fatbin(const char* data);
 
+// The fatbin that cudart's wrapper points at; any other data comes back as it is.
+const char* unwrap_fatbin(const char* data);
+
 // These return false for damaged input. Like the real driver, they are not told its length.
 bool list_images(const char* data, std::vector<Image>& out);
 bool read_code(const Image& image, Code& out);

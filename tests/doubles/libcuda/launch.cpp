@@ -6,7 +6,9 @@
 #include "../environment.h"
 #include "bytes.h"
 #include "context.h"
+#include "graph.h"
 #include "grid.h"
+#include "library.h"
 #include "memory.h"
 #include "module.h"
 
@@ -14,6 +16,16 @@ namespace doubles {
 namespace {
 
 constexpr unsigned max_dynamic_shared_bytes = 48 << 10;
+
+// The kernel that `cargo gpu` launches to check its watcher.
+constexpr std::string_view empty_kernel = "cargo_gpu_empty";
+
+// The start of CUlaunchConfig. The attributes that follow are not read.
+struct LaunchConfig {
+    Dim3 grid, block;
+    unsigned shared_bytes;
+    void* stream;
+};
 
 bool fits(Dim3 size, Dim3 limit) {
     return size.x > 0 && size.y > 0 && size.z > 0 &&  //
@@ -46,16 +58,15 @@ bool has_all_arguments(const HostKernel& kernel, void* const* arguments) {
     return true;
 }
 
-// A table of pointers to the arguments, followed by their values with pointers translated.
-Bytes capture_arguments(const HostKernel& kernel, void* const* arguments) {
-    std::size_t table_size = kernel.parameter_count * sizeof(void*), size = table_size;
+// The values of the arguments, with pointers translated.
+Bytes copy_arguments(const HostKernel& kernel, void* const* arguments) {
+    std::size_t size = 0;
     for (std::size_t i = 0; i < kernel.parameter_count; i++) size += kernel.parameters[i].size;
 
-    Bytes captured(size);
-    char* value = captured.data() + table_size;
+    Bytes values(size);
+    char* value = values.data();
     for (std::size_t i = 0; i < kernel.parameter_count; i++) {
         const Parameter& parameter = kernel.parameters[i];
-        reinterpret_cast<void**>(captured.data())[i] = value;
         std::memcpy(value, arguments[i], parameter.size);
         if (parameter.is_pointer) {
             DeviceAddress address;
@@ -65,25 +76,26 @@ Bytes capture_arguments(const HostKernel& kernel, void* const* arguments) {
         }
         value += parameter.size;
     }
-    return captured;
+    return values;
 }
 
-}  // namespace
-
-extern "C" Result cuLaunchKernel(const void* function, unsigned grid_x, unsigned grid_y,
-                                 unsigned grid_z, unsigned block_x, unsigned block_y,
-                                 unsigned block_z, unsigned shared_bytes, void* stream,
-                                 void** arguments, void** extra) {
-    Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
-    return with_queue(stream, [&](Context& context, Queue& queue) {
-        const char* name = function_name(context, function);
-        if (!name) return invalid_handle;
-        if (!is_valid_shape(grid, block)) return invalid_value;
-        if (shared_bytes > max_dynamic_shared_bytes) return invalid_value;
-        if (switched_to("DOUBLE_LAUNCH", "nothing")) return success;
+// `function` is a CUfunction or a CUkernel.
+Result launch(const void* function, const LaunchConfig& config, void** arguments, void** extra) {
+    return with_context([&](Context& context) {
+        Queue* queue = find_queue(context, config.stream);
+        if (!queue) return invalid_handle;
+        if (is_blocked_by_capture(context, config.stream)) return stream_capture_implicit;
+        if (!module_of(context, function)) {
+            Result status = function_of_kernel(context, function, &function);
+            if (status != success) return status;
+        }
+        const char* name = function_name(function);
+        if (!is_valid_shape(config.grid, config.block)) return invalid_value;
+        if (config.shared_bytes > max_dynamic_shared_bytes) return invalid_value;
+        if (switched_to("DOUBLE_LAUNCH", "nothing") || name == empty_kernel) return success;
 
         if (extra) {
-            complain("cuLaunchKernel", "arguments in `extra` are not modelled");
+            complain(name, "arguments in `extra` are not modelled");
             return not_supported;
         }
         const HostKernel* kernel = find_host_kernel(name);
@@ -92,10 +104,65 @@ extern "C" Result cuLaunchKernel(const void* function, unsigned grid_x, unsigned
             return not_supported;
         }
         if (!has_all_arguments(*kernel, arguments)) return invalid_value;
-        return queue.submit([=, captured = capture_arguments(*kernel, arguments)] {
-            return run_grid(*kernel, grid, block, reinterpret_cast<void* const*>(captured.data()));
-        });
+        Launch work{kernel, config.grid, config.block, copy_arguments(*kernel, arguments)};
+        Capture* capture = find_capture(context, config.stream);
+        if (!capture) return queue->submit(work);
+        capture->launches.push_back(work);
+        return success;
     });
 }
+
+}  // namespace
+
+extern "C" {
+
+Result cuLaunchKernel(const void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                      void* stream, void** arguments, void** extra) {
+    Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
+    return launch(function, {grid, block, shared_bytes, stream}, arguments, extra);
+}
+
+Result cuLaunchKernel_ptsz(const void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                           unsigned block_x, unsigned block_y, unsigned block_z,
+                           unsigned shared_bytes, void* stream, void** arguments, void** extra) {
+    Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
+    return launch(function, {grid, block, shared_bytes, or_per_thread(stream)}, arguments, extra);
+}
+
+Result cuLaunchCooperativeKernel(const void* function, unsigned grid_x, unsigned grid_y,
+                                 unsigned grid_z, unsigned block_x, unsigned block_y,
+                                 unsigned block_z, unsigned shared_bytes, void* stream,
+                                 void** arguments) {
+    Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
+    return launch(function, {grid, block, shared_bytes, stream}, arguments, nullptr);
+}
+
+Result cuLaunchCooperativeKernel_ptsz(const void* function, unsigned grid_x, unsigned grid_y,
+                                      unsigned grid_z, unsigned block_x, unsigned block_y,
+                                      unsigned block_z, unsigned shared_bytes, void* stream,
+                                      void** arguments) {
+    Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
+    return launch(function, {grid, block, shared_bytes, or_per_thread(stream)}, arguments, nullptr);
+}
+
+#ifndef DOUBLE_DRIVER_525
+
+Result cuLaunchKernelEx(const void* config, const void* function, void** arguments, void** extra) {
+    if (!config) return invalid_value;
+    return launch(function, *static_cast<const LaunchConfig*>(config), arguments, extra);
+}
+
+Result cuLaunchKernelEx_ptsz(const void* config, const void* function, void** arguments,
+                             void** extra) {
+    if (!config) return invalid_value;
+    LaunchConfig own = *static_cast<const LaunchConfig*>(config);
+    own.stream = or_per_thread(own.stream);
+    return launch(function, own, arguments, extra);
+}
+
+#endif
+
+}  // extern "C"
 
 }  // namespace doubles

@@ -18,12 +18,16 @@ enum class Result {
     jit_compilation_disabled = 223,
     file_not_found = 301,
     invalid_handle = 400,
+    illegal_state = 401,
     not_found = 500,
     not_ready = 600,
     illegal_address = 700,
     context_is_destroyed = 709,
     launch_failed = 719,
+    not_permitted = 800,
     not_supported = 801,
+    stream_capture_unsupported = 900,
+    stream_capture_implicit = 906,
 };
 using enum Result;
 

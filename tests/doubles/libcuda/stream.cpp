@@ -42,8 +42,7 @@ struct Event : Resource {
 }  // namespace
 
 Queue* find_queue(Context& context, const void* handle) {
-    // Null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD.
-    if (reinterpret_cast<std::uintptr_t>(handle) <= 2) return &context.default_queue;
+    if (is_legacy_stream(handle) || handle == per_thread_stream) return &context.default_queue;
     Stream* stream = context.find<Stream>(handle);
     return stream ? stream->queue : nullptr;
 }

@@ -45,24 +45,34 @@ pub(crate) fn kernels(sources: &[PathBuf], names: &str) -> PathBuf {
 /// Holds `libcuda.so.1` and `libnvidia-ml.so.1`.
 pub(crate) fn folder() -> &'static PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(|| {
-        let sources = |part| files::children(&repository().join("tests/doubles").join(part), "");
-        let texts =
-            ["", "host", "libcuda", "nvml"].into_iter().flat_map(sources).flat_map(fs::read);
-        let folder = kept(&format!("doubles-{}", Digest::of_all(texts).short()));
-        let turn = File::create(kept("doubles.lock")).unwrap();
-        turn.lock().unwrap();
-        if !folder.join("libcuda.so").exists() {
-            for (part, library) in [("libcuda", "libcuda.so.1"), ("nvml", "libnvidia-ml.so.1")] {
-                // One unit reads the standard headers once, which is most of the time.
-                let units = sources(part).into_iter().filter(|it| it.extension().unwrap() == "cpp");
-                let unit = folder.join(format!("{part}.cpp"));
-                write(&unit, String::from_iter(units.map(|it| format!("#include {it:?}\n"))));
-                let compiler = Run::new("g++").line(FLAGS).line("-Wall -Wextra -Werror -o");
-                compiler.arg(folder.join(library)).arg(unit).arg("-ldl").ok();
-            }
-            symlink("libcuda.so.1", folder.join("libcuda.so")).unwrap();
-        }
-        folder
-    })
+    FOLDER.get_or_init(|| build("doubles", ""))
+}
+
+/// Like [`folder`], but its driver lacks the calls that name a kernel, as driver 525 does, and
+/// `cuLaunchKernelEx` too.
+pub(crate) fn old_driver_folder() -> &'static PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| build("doubles-525", "-DDOUBLE_DRIVER_525"))
+}
+
+fn build(name: &str, defines: &str) -> PathBuf {
+    let sources = |part| files::children(&repository().join("tests/doubles").join(part), "");
+    let texts = ["", "host", "libcuda", "nvml"].into_iter().flat_map(sources).flat_map(fs::read);
+    let folder = kept(&format!("{name}-{}", Digest::of_all(texts).short()));
+    let turn = File::create(kept(&format!("{name}.lock"))).unwrap();
+    turn.lock().unwrap();
+    if folder.join("libcuda.so").exists() {
+        return folder;
+    }
+    for (part, library) in [("libcuda", "libcuda.so.1"), ("nvml", "libnvidia-ml.so.1")] {
+        // One unit reads the standard headers once, which is most of the time.
+        let units = sources(part).into_iter().filter(|path| path.extension().unwrap() == "cpp");
+        let unit = folder.join(format!("{part}.cpp"));
+        write(&unit, String::from_iter(units.map(|path| format!("#include {path:?}\n"))));
+        // With -Bsymbolic, a library in front never sees one entry point call another.
+        let compiler = Run::new("g++").line(FLAGS).line("-Wall -Wextra -Werror -Wl,-Bsymbolic");
+        compiler.line(defines).arg("-o").arg(folder.join(library)).arg(unit).arg("-ldl").ok();
+    }
+    symlink("libcuda.so.1", folder.join("libcuda.so")).unwrap();
+    folder
 }
