@@ -88,6 +88,11 @@ impl Finding {
         }
     }
 
+    /// A failed `assert` whose stack holds nothing but CUDA's handler for it.
+    pub(crate) fn is_assertion(&self) -> bool {
+        self.kernel.as_deref() == Some("__assertfail")
+    }
+
     /// The device stack if the fault was in a kernel, and otherwise the host stack.
     pub(crate) fn stack(&self) -> &[Frame] {
         if self.device_stack.is_empty() { &self.host_stack } else { &self.device_stack }

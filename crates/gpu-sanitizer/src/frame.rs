@@ -4,7 +4,44 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::scan::{after, before, keep};
+use crate::{
+    demangle::demangle_rust,
+    scan::{after, before, keep},
+};
+
+/// Parts of a path that show a header to be the toolkit's or the system's.
+const TOOLKIT_PATHS: [&str; 11] = [
+    "-linux/include/",
+    "/usr/include/",
+    "/usr/local/cuda",
+    "/opt/cuda/",
+    "/site-packages/nvidia/",
+    "/cargo-gpu/toolkits/",
+    "/cargo-gpu/environments/",
+    // These are known by name, wherever the toolkit is.
+    "_atomic_functions.h",
+    "_intrinsics.hpp",
+    "cuda_fp16.hpp",
+    "cuda_bf16.hpp",
+];
+
+/// How the functions of Rust's runtime, of the test harnesses and of cudarc start. A program with
+/// no debug information has no paths to know them by. A user's own crate can be named `test`.
+const RUNTIME_FUNCTIONS: [&str; 13] = [
+    "std::",
+    "core::",
+    "alloc::",
+    "__rust_",
+    "test::__rust_",
+    "test::run_test",
+    "test::test_main",
+    "test::console::",
+    "test::types::",
+    "libtest_mimic::",
+    "gpu_smoke::",
+    "gpu_host::",
+    "cudarc::",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
@@ -37,6 +74,18 @@ impl Frame {
         }
     }
 
+    /// As [`Self::parse`], and demangles a Rust name. Device frames keep their names, since
+    /// suppressions match those.
+    pub(crate) fn parse_host(text: &str) -> Self {
+        let mut frame = Self::parse(text);
+        // `function` may have been cut short, so the text comes first.
+        let first_word = before(text.trim_start(), " ");
+        if let Some(name) = demangle_rust(first_word).or_else(|| demangle_rust(&frame.function)) {
+            frame.function = keep(&name);
+        }
+        frame
+    }
+
     fn new(signature: &str, offset: Option<&str>, location: Option<Location>) -> Self {
         let offset = offset.filter(|_| location.is_none()).map(keep);
         Self { function: keep(function_name(signature)), location, offset }
@@ -47,10 +96,29 @@ impl Frame {
         self.function.trim_start_matches('$').starts_with("__")
     }
 
-    /// Code of the standard library, or of a crate that cargo downloaded.
+    pub(crate) fn is_in_toolkit_header(&self) -> bool {
+        self.path_has_any(&TOOLKIT_PATHS)
+    }
+
+    /// Code of the standard library, of a test harness, or of a crate that cargo downloaded.
     pub(crate) fn is_rust_dependency(&self) -> bool {
+        let name = self.function.trim_start_matches('<');
+        RUNTIME_FUNCTIONS.iter().any(|start| name.starts_with(start))
+            || name.contains(" as core::ops::function::")
+            || self.path_has_any(&["/rustc/", "/registry/src/", "/git/checkouts/"])
+    }
+
+    /// Whether this is the closure through which `#[test]` calls `test`.
+    pub(crate) fn is_wrapper_of(&self, test: &Self) -> bool {
+        matches!(
+            self.function.strip_prefix(&test.function),
+            Some("::{{closure}}" | "::{closure#0}")
+        )
+    }
+
+    fn path_has_any(&self, parts: &[&str]) -> bool {
         let Some(Location { file, .. }) = &self.location else { return false };
-        ["/rustc/", "/registry/src/", "/git/checkouts/"].iter().any(|part| file.contains(part))
+        parts.iter().any(|part| file.contains(part))
     }
 }
 
@@ -131,6 +199,18 @@ mod tests {
             ("0x90", "?+0x90"),
         ] {
             assert_eq!(Frame::parse(text).to_string(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_harness_is_a_dependency_and_a_crate_named_test_is_not() {
+        for (text, expected) in [
+            ("_RNCNvCs3mSbOeLENLV_4test8run_test0B3_", true),
+            ("<fn() as core::ops::function::FnOnce<()>>::call_once", true),
+            ("test::softmax::h0123456789abcdef", false),
+            ("<app::Buffer as core::ops::drop::Drop>::drop", false),
+        ] {
+            assert_eq!(Frame::parse_host(text).is_rust_dependency(), expected, "{text}");
         }
     }
 }

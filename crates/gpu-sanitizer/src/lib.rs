@@ -7,9 +7,16 @@
 //! It serves the sibling crates only, and promises nothing to others.
 #![doc(hidden)]
 
+mod assertion;
+mod command_line;
+mod demangle;
+mod explain;
 mod finding;
+mod fold;
 mod frame;
+mod help;
 mod log;
+mod meter;
 mod outcome;
 mod record;
 mod render;
@@ -17,11 +24,16 @@ mod run;
 mod scan;
 mod suppression;
 mod tool;
+mod user_args;
 
+pub use command_line::SanitizerCommandLine;
+pub use explain::ShownFinding;
 pub use finding::{Allocation, Finding, FindingKind};
 pub use frame::{Frame, Location};
 pub use log::{LogFlaw, SanitizerLog};
-pub use outcome::{SanitizerOutcome, SanitizerVerdict};
+pub use meter::{LogLimit, LogMeter};
+pub use outcome::{Launched, SanitizedRun, SanitizerOutcome, SanitizerVerdict};
 pub use run::{SuppressionTally, conclude};
 pub use suppression::{Suppression, Suppressions};
 pub use tool::SanitizerTool;
+pub use user_args::SanitizerArgs;

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const PREFIX: &str = "=========";
-const LONGEST_LINE: u64 = 64 * 1024;
+pub(crate) const LONGEST_LINE: u64 = 64 * 1024;
 const MOST_FINDINGS: usize = 500;
 const MOST_RAW_LINES: usize = 30;
 const ALARMING_WORDS: [&str; 6] = ["error", "warning", "fatal", "fail", "hazard", "summary"];
@@ -32,6 +32,7 @@ pub enum LogFlaw {
     NoSummary,
     UnknownText,
     Miscounted,
+    MissedLaunch,
 }
 
 impl fmt::Display for LogFlaw {
@@ -41,6 +42,7 @@ impl fmt::Display for LogFlaw {
             Self::NoSummary => "the sanitizer's log does not end in a summary",
             Self::UnknownText => "the sanitizer reported something that is not a known finding",
             Self::Miscounted => "the sanitizer counted more errors than its log holds",
+            Self::MissedLaunch => "the test launched a kernel, but the sanitizer saw no CUDA call",
         })
     }
 }
@@ -54,6 +56,8 @@ pub struct SanitizerLog {
     pub(crate) used_cuda: bool,
     pub(crate) unsupported: bool,
     pub(crate) flaw: Option<LogFlaw>,
+    /// Whether the last finding comes from nothing but a record that the log ends in the middle of.
+    pub(crate) ends_in_partial_finding: bool,
     /// The records that were not understood, or else the end of the log.
     pub(crate) raw: Vec<String>,
 }
@@ -67,7 +71,7 @@ impl SanitizerLog {
             if !line.ends_with(b"\n") && input.skip_until(b'\n')? == 0 {
                 parser.cut = line.starts_with(b"=");
             }
-            parser.read_line(String::from_utf8_lossy(&line).trim_end());
+            parser.read_line(&line);
             line.clear();
         }
         Ok(parser.finish())
@@ -75,7 +79,7 @@ impl SanitizerLog {
 }
 
 #[derive(Default)]
-struct LogParser {
+pub(crate) struct LogParser {
     /// The open record, with its first lines in case it proves to be unknown.
     record: Option<LogRecord>,
     record_lines: Vec<String>,
@@ -108,20 +112,33 @@ struct ErrorCounts {
 }
 
 impl LogParser {
-    fn read_line(&mut self, line: &str) {
+    /// How many errors have been read in whole.
+    pub(crate) fn errors_read(&self) -> u64 {
+        self.counts.read
+    }
+
+    pub(crate) fn has_summary(&self) -> bool {
+        self.has_summary
+    }
+
+    pub(crate) fn read_line(&mut self, bytes: &[u8]) {
+        let whole_line = String::from_utf8_lossy(bytes);
+        let line = whole_line.trim_end();
         if self.last_lines.len() == MOST_RAW_LINES {
             self.last_lines.pop_front();
         }
         self.last_lines.push_back(keep(line));
 
         // Any other line is the program's own output.
-        let Some(text) = line.strip_prefix(PREFIX).filter(|text| !text.starts_with('=')) else {
+        let Some(text) = whole_line.strip_prefix(PREFIX).filter(|text| !text.starts_with('='))
+        else {
             return;
         };
-        // A heading can have one space too many. The lines under it have four or more.
+        // A heading can have one space too many. The lines under it have four or more, even
+        // the blank ones.
         match &mut self.record {
-            Some(record) if text.starts_with("    ") => record.read_line(text.trim_start()),
-            _ => self.read_heading(text.trim_start()),
+            Some(record) if text.starts_with("    ") => record.read_line(text.trim()),
+            _ => self.read_heading(text.trim()),
         }
         if self.record.is_some() && self.record_lines.len() < MOST_RAW_LINES {
             self.record_lines.push(keep(line));
@@ -212,7 +229,9 @@ impl LogParser {
     }
 
     fn finish(mut self) -> SanitizerLog {
+        let whole_findings = self.findings.len();
         self.close_record();
+        let ends_in_partial_finding = self.findings.len() > whole_findings;
         let flaw = self.flaw();
         let has_unknown_text = flaw == Some(LogFlaw::UnknownText);
         let ErrorCounts { unprinted, skipped, dropped, .. } = self.counts;
@@ -222,6 +241,7 @@ impl LogParser {
             used_cuda: !self.never_used_cuda,
             unsupported: self.unsupported,
             flaw,
+            ends_in_partial_finding,
             raw: if has_unknown_text { self.unknown_lines } else { self.last_lines.into() },
         }
     }

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use self::SanitizerVerdict::*;
 use crate::{
+    assertion::locate_assertions,
     finding::{Finding, error_count},
     log::{LogFlaw, SanitizerLog},
+    meter::LogLimit,
     render::errors,
     suppression::Suppressions,
     tool::SanitizerTool,
@@ -20,6 +22,8 @@ pub enum SanitizerVerdict {
     Clean,
     /// Passed, but gave the sanitizer nothing to check.
     NoCuda,
+    /// Passed and called CUDA, but launched no kernel.
+    NoLaunch,
     Findings,
     Failed,
     Crashed,
@@ -52,6 +56,7 @@ impl fmt::Display for SanitizerVerdict {
         f.pad(match self {
             Clean => "clean",
             NoCuda => "no CUDA",
+            NoLaunch => "no launch",
             Findings => "findings",
             Failed => "failed",
             Crashed => "crashed",
@@ -61,6 +66,26 @@ impl fmt::Display for SanitizerVerdict {
             NotStarted => "not started",
         })
     }
+}
+
+/// Whether a test launched a kernel. The sanitizer's log does not say.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Launched {
+    Yes,
+    No,
+    NotWatched,
+}
+
+/// What the caller saw of one test under one tool, apart from the log.
+#[derive(Debug, Clone, Copy)]
+pub struct SanitizedRun<'a> {
+    pub tool: SanitizerTool,
+    pub ending: Ending,
+    pub launched: Launched,
+    /// The limit at which the caller stopped the test, if it did.
+    pub stopped: Option<LogLimit>,
+    /// What the test printed. It must include stderr.
+    pub output: &'a str,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +101,9 @@ pub struct SanitizerOutcome {
     pub flaw: Option<LogFlaw>,
     /// Lines of the log, kept if it has a flaw or the sanitizer could not check the test.
     pub raw: Vec<String>,
+    /// The limit at which the test was stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<LogLimit>,
 }
 
 impl SanitizerOutcome {
@@ -92,14 +120,57 @@ impl SanitizerOutcome {
         if flaw.is_none() && !matches!(verdict, UnsupportedDevice | NotStarted) {
             raw.clear();
         }
-        Self { tool, verdict, ending, findings, suppressed, unlisted, flaw, raw }
+        Self { tool, verdict, ending, findings, suppressed, unlisted, flaw, raw, stopped: None }
     }
 
-    /// Why the test does not pass. `None` if it is clean or used no CUDA.
+    /// As [`Self::judge`], with all that the caller saw of the run.
+    pub fn judge_run(
+        run: SanitizedRun<'_>,
+        mut log: SanitizerLog,
+        accepted: &Suppressions,
+    ) -> Self {
+        if run.stopped.is_some() && log.ends_in_partial_finding && log.findings.len() > 1 {
+            // Half a record would read as a mistake of its own.
+            log.findings.pop();
+            log.unlisted = log.unlisted.saturating_add(1);
+        }
+        if run.launched == Launched::Yes && !log.used_cuda {
+            log.flaw = log.flaw.or(Some(LogFlaw::MissedLaunch));
+        }
+        locate_assertions(&mut log.findings, run.output);
+
+        let mut outcome = Self::judge(run.tool, run.ending, log, accepted);
+        if let Some(limit) = run.stopped {
+            outcome.mark_stopped(limit);
+        } else if outcome.verdict == Clean && run.launched == Launched::No {
+            outcome.verdict = NoLaunch;
+        }
+        outcome
+    }
+
+    /// The rest of a stopped test went unchecked, so it fails even if each finding is suppressed.
+    fn mark_stopped(&mut self, limit: LogLimit) {
+        self.stopped = Some(limit);
+        if self.verdict == UnsupportedDevice {
+            return;
+        }
+        if self.findings.is_empty() && self.suppressed.is_empty() {
+            self.verdict = UnreadableLog;
+            return;
+        }
+        self.verdict = Findings;
+        // Stopping the test is what cut the log.
+        if matches!(self.flaw, Some(LogFlaw::Cut | LogFlaw::NoSummary)) {
+            self.flaw = None;
+            self.raw.clear();
+        }
+    }
+
+    /// Why the test does not pass. `None` if it is clean, or passed with nothing to check.
     pub fn error(&self) -> Option<Error> {
         let tool = self.tool;
         let error = match self.verdict {
-            Clean | NoCuda => return None,
+            Clean | NoCuda | NoLaunch => return None,
             Findings => self.findings_error(),
             Failed | Crashed => Error::check(describe(self.ending))
                 .hint("read the test's output, and see if it passes under `cargo test`"),
@@ -114,17 +185,22 @@ impl SanitizerOutcome {
         };
         // On a GPU that it cannot check, the sanitizer's count means nothing.
         let flaw = self.flaw.filter(|_| self.verdict != UnsupportedDevice);
-        Some(error.notes(flaw.map(|flaw| flaw.to_string())).notes(&self.raw))
+        let stopped = self.stopped.map(|limit| format!("the test was stopped, since {limit}"));
+        Some(error.notes(stopped).notes(flaw.map(|flaw| flaw.to_string())).notes(&self.raw))
     }
 
     fn findings_error(&self) -> Error {
         let total = error_count(&self.findings).saturating_add(self.unlisted);
-        let mut error = Error::check(format!("{} found {}", self.tool, errors(total)));
+        let mut error = Error::check(match self.stopped {
+            None => format!("{} found {}", self.tool, errors(total)),
+            Some(_) if total == 0 => format!("{} filled its log with suppressed errors", self.tool),
+            Some(_) => format!("{} found at least {}", self.tool, errors(total)),
+        });
         if self.unlisted > 0 {
             let unlisted = errors(self.unlisted);
             error = error.note(format!("{unlisted} past the limits cannot be shown or suppressed"));
         }
-        if self.ending != Ending::Exited(0) {
+        if self.ending != Ending::Exited(0) && self.stopped.is_none() {
             error = error.note(describe(self.ending));
         }
         error.hint(if self.findings.is_empty() {

@@ -1,5 +1,7 @@
 //! Turns one record of the log, a heading and the indented lines under it, into a finding.
 
+use gpu_core::join;
+
 use crate::{
     finding::{Allocation, Finding, FindingKind},
     frame::Frame,
@@ -29,8 +31,14 @@ const HEADINGS: [(&str, FindingKind); 15] = [
     ("Deadlock detected", FindingKind::Barrier),
 ];
 
+#[derive(Default)]
 pub(crate) struct LogRecord {
     finding: Finding,
+    /// How many host backtraces have begun. A use after a free has one for each of the two.
+    backtraces: usize,
+    /// The heading of the second backtrace, and the functions in it.
+    second_heading: String,
+    second_stack: Vec<Frame>,
 }
 
 impl LogRecord {
@@ -41,7 +49,8 @@ impl LogRecord {
             None if heading.contains(" hazard detected at ") => FindingKind::Race,
             None => FindingKind::Other,
         };
-        let mut record = Self { finding: Finding { kind, count: 1, ..Finding::default() } };
+        let mut record =
+            Self { finding: Finding { kind, count: 1, ..Finding::default() }, ..Self::default() };
         record.read_heading(heading);
         record
     }
@@ -80,9 +89,14 @@ impl LogRecord {
         } else if let Some(thread) = line.strip_prefix("by thread ") {
             self.finding.thread = coordinates(thread);
             self.finding.block = after(thread, " in block ").and_then(coordinates);
-        } else if is_race && line.contains(" at ") && !line.starts_with("Saved") {
+        } else if line.starts_with("Saved host backtrace") {
+            self.backtraces += 1;
+            if self.backtraces == 2 {
+                self.second_heading = keep(after(line, " entry point ").unwrap_or(line));
+            }
+        } else if is_race && line.contains(" at ") {
             self.read_access(line.strip_prefix("and ").unwrap_or(line));
-        } else if !line.starts_with("Saved host backtrace") {
+        } else if !line.is_empty() {
             self.read_cause(line);
             self.read_detail(line);
         }
@@ -91,8 +105,14 @@ impl LogRecord {
     /// `None` if neither the heading nor the layout is a known one.
     pub(crate) fn finish(self) -> Option<Finding> {
         let mut finding = self.finding;
+        if !self.second_stack.is_empty() {
+            let frames = join(&self.second_stack, ", from ");
+            finding.details.push(keep(&format!("{}: {frames}", self.second_heading)));
+        }
         let located = || finding.stack().iter().filter(|frame| frame.location.is_some());
-        let culprit = located().find(|frame| !frame.is_intrinsic()).or_else(|| located().next());
+        let culprit = located()
+            .find(|frame| !frame.is_intrinsic() && !frame.is_in_toolkit_header())
+            .or_else(|| located().next());
         finding.location = culprit.and_then(|frame| frame.location.clone());
         let outermost = finding.device_stack.last().map(|frame| frame.function.clone());
         finding.kernel = outermost.filter(|name| !name.is_empty());
@@ -111,10 +131,16 @@ impl LogRecord {
         if let Some(binary) = after(rest, "] in ") {
             self.read_binary(binary);
         }
-        if self.finding.host_stack.len() < MOST_KEPT {
-            let frame = Frame::parse(place);
-            if !frame.function.is_empty() && !frame.is_rust_dependency() {
-                self.finding.host_stack.push(frame);
+        let stack = match self.backtraces {
+            0 | 1 => &mut self.finding.host_stack,
+            2 => &mut self.second_stack,
+            _ => return,
+        };
+        if stack.len() < MOST_KEPT {
+            let frame = Frame::parse_host(place);
+            let is_wrapper = stack.last().is_some_and(|callee| frame.is_wrapper_of(callee));
+            if !frame.function.is_empty() && !frame.is_rust_dependency() && !is_wrapper {
+                stack.push(frame);
             }
         }
     }
@@ -130,11 +156,21 @@ impl LogRecord {
         let Some((who, place)) = text.split_once(" at ") else { return self.read_detail(text) };
         let frame = Frame::parse(place);
         let access = format!("{} in {frame}", keep(before(who, " ")).to_lowercase());
-        if self.finding.accesses.is_empty() {
-            self.finding.thread = after(who, "Thread ").and_then(coordinates);
-            self.add_device_frame(frame);
-        }
-        if self.finding.accesses.len() < MOST_KEPT && !self.finding.accesses.contains(&access) {
+        let thread = after(who, "Thread ").and_then(coordinates);
+        let leads = match self.finding.accesses.first() {
+            None => true,
+            // Only a hazard names threads. It lists its two sides in the order that they ran, so
+            // they are sorted to make both orders one finding.
+            Some(first) => thread.is_some() && access_order(&access) < access_order(first),
+        };
+        if leads {
+            self.finding.thread = thread;
+            self.finding.device_stack = vec![frame];
+            self.finding.accesses.insert(0, access);
+            self.finding.accesses.truncate(MOST_KEPT);
+        } else if self.finding.accesses.len() < MOST_KEPT
+            && !self.finding.accesses.contains(&access)
+        {
             self.finding.accesses.push(access);
         }
     }
@@ -170,6 +206,11 @@ impl LogRecord {
 pub(crate) fn without_severity(heading: &str) -> &str {
     let severities = ["Error: ", "ERROR: ", "Warning: ", "WARNING: "];
     severities.iter().find_map(|severity| heading.strip_prefix(severity)).unwrap_or(heading)
+}
+
+/// Writes come first, as in racecheck's analysis, so both layouts name the same kernel.
+fn access_order(access: &str) -> (bool, &str) {
+    (!access.starts_with("write "), access)
 }
 
 fn api_name(text: &str) -> String {

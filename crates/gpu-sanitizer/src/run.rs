@@ -26,9 +26,16 @@ pub fn conclude<'a>(outcomes: impl IntoIterator<Item = &'a SanitizerOutcome>) ->
         return Err(Error { message, notes: vec![count_verdicts(&outcomes)], ..worst.clone() });
     }
     for tool in outcomes.iter().map(|outcome| outcome.tool) {
-        let mut under_tool = outcomes.iter().filter(|outcome| outcome.tool == tool);
-        if !under_tool.any(|outcome| outcome.verdict == SanitizerVerdict::Clean) {
-            return Err(Error::check(format!("no test used CUDA, so {tool} checked nothing"))
+        let gave = |verdict| {
+            outcomes.iter().any(|outcome| outcome.tool == tool && outcome.verdict == verdict)
+        };
+        if !gave(SanitizerVerdict::Clean) {
+            let message = if gave(SanitizerVerdict::NoLaunch) {
+                format!("no test launched a kernel, so {tool} checked none")
+            } else {
+                format!("no test used CUDA, so {tool} checked nothing")
+            };
+            return Err(Error::check(message)
                 .hint("select tests that launch kernels, and the features that enable them"));
         }
     }
@@ -90,6 +97,7 @@ mod tests {
             unlisted: 0,
             flaw: None,
             raw: Vec::new(),
+            stopped: None,
         }
     }
 
@@ -105,6 +113,16 @@ mod tests {
         assert_eq!(exit_code(&[outcome(Clean), idle_tool]), 1);
         assert_snapshot!(conclude(&[outcome(NoCuda)]).unwrap_err(), @"
         no test used CUDA, so memcheck checked nothing
+          hint: select tests that launch kernels, and the features that enable them
+        ");
+    }
+
+    #[test]
+    fn a_run_in_which_no_test_launched_fails() {
+        assert_eq!(exit_code(&[NoLaunch, Clean].map(outcome)), 0);
+        assert_eq!(exit_code(&[NoLaunch, NoCuda].map(outcome)), 1);
+        assert_snapshot!(conclude(&[NoCuda, NoLaunch].map(outcome)).unwrap_err(), @"
+        no test launched a kernel, so memcheck checked none
           hint: select tests that launch kernels, and the features that enable them
         ");
     }

@@ -15,7 +15,7 @@ pub enum SanitizerTool {
 }
 
 /// Defaults are spelled out where a verdict depends on them, since they change between releases.
-const SHARED_OPTIONS: [[&str; 2]; 5] = [
+const SHARED_OPTIONS: [[&str; 2]; 4] = [
     // The test is a child of the wrapper that records its exit status.
     ["--target-processes", "all"],
     ["--require-cuda-init", "yes"],
@@ -24,8 +24,6 @@ const SHARED_OPTIONS: [[&str; 2]; 5] = [
     // What is not printed cannot be suppressed, so 100 is too few. With no limit, one bad
     // launch prints a backtrace for each of its threads and fills the disk.
     ["--print-limit", "10000"],
-    // Showing a source line takes its whole path.
-    ["--strip-paths", "no"],
 ];
 
 const MEMCHECK_OPTIONS: [[&str; 2]; 2] =
@@ -51,7 +49,7 @@ impl SanitizerTool {
         Ok(tools.into_iter().collect())
     }
 
-    /// The arguments of compute-sanitizer that come before `--log-file` and the program.
+    /// The options that every supported sanitizer has, each followed by its value.
     pub fn args(self) -> Vec<&'static str> {
         let mut args = vec!["--tool", self.name()];
         if self == Self::Memcheck {

@@ -54,6 +54,9 @@ pub struct Policy {
     /// Only `sanitize` reads these.
     #[serde(rename = "suppressions")]
     _suppressions: serde::de::IgnoredAny,
+    /// Only `sanitize` reads these.
+    #[serde(rename = "sanitizer-args")]
+    _sanitizer_args: serde::de::IgnoredAny,
     /// Read by gpu-matrix.
     #[serde(rename = "matrix")]
     _matrix: serde::de::IgnoredAny,

@@ -4,7 +4,9 @@
 use std::{env, fs};
 
 use gpu_core::{ending::Ending, join};
-use gpu_sanitizer::{Finding, LogFlaw, SanitizerVerdict};
+use gpu_sanitizer::{
+    Finding, LogFlaw, SanitizerArgs, SanitizerCommandLine, SanitizerTool, SanitizerVerdict,
+};
 
 use crate::{PASSED, ended};
 
@@ -88,5 +90,26 @@ fn real_logs_give_the_right_findings_and_verdicts() {
         let outcome = ended(ending, fs::read(&path).unwrap());
         assert_eq!(outcome.findings.iter().map(outline).collect::<Vec<_>>(), findings, "{name}");
         assert_eq!((outcome.verdict, outcome.flaw, outcome.unlisted), (verdict, flaw, 0), "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs SANITIZER_HELP, a folder with the `--help` text of real sanitizers"]
+fn real_sanitizers_have_every_option() {
+    let folder = env::var_os("SANITIZER_HELP").expect("SANITIZER_HELP should name a folder");
+    let paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!paths.is_empty(), "SANITIZER_HELP holds no text");
+    let manifest = "[workspace.metadata.gpu.sanitizer-args]
+        memcheck = ['--force-blocking-launches', '--launch-count', 5, '--leak-check=no']";
+    let user = SanitizerArgs::from_manifest(manifest, "Cargo.toml").unwrap();
+    for path in paths {
+        let help = fs::read_to_string(&path).unwrap();
+        for tool in SanitizerTool::parse_list("all").unwrap() {
+            let line = SanitizerCommandLine::new(tool, &help, &user).unwrap();
+            assert_eq!(line.unavailable, [""; 0], "{path:?}");
+            for option in line.args.iter().filter(|word| word.starts_with("--")) {
+                assert!(help.contains(&format!(" {option} ")), "{path:?} lacks {option}");
+            }
+        }
     }
 }

@@ -52,11 +52,11 @@ fn a_race_shows_both_sides() {
     ");
     assert_snapshot!(rendered(fixture!("race-warning")), @"
     error[race]: race on shared memory
-      --> /app/src/scan.cu:21
+      --> /app/src/scan.cu:22
        = kernel: scan
-       = first: thread (3,0,0) in block (2,0,0)
-       = access: read in scan at /app/src/scan.cu:21
+       = first: thread (4,0,0) in block (2,0,0)
        = access: write in scan at /app/src/scan.cu:22
+       = access: read in scan at /app/src/scan.cu:21
        = note: (Warp Level Programming) Potential WAR hazard detected at __shared__ 0x10 in block (2,0,0) :
        = note: Current Value : 6, Incoming Value : 10
     ");
@@ -92,6 +92,54 @@ fn a_fault_in_an_intrinsic_points_at_its_caller() {
       = in: __syncwarp at /cuda/include/sm_30_intrinsics.hpp:110
       = in: exchange at /app/src/vote.cu:5
       = in: vote at /app/src/vote.cu:18
+    ");
+}
+
+#[test]
+fn a_fault_in_a_header_of_the_toolkit_points_at_its_caller() {
+    for (header, expected) in [
+        ("/x/bin/../targets/x86_64-linux/include/cub/block/block_load.cuh", "/app/sum.cu:16"),
+        ("/x/include/device_atomic_functions.hpp", "/app/sum.cu:16"),
+        ("/app/cuda/include/add.cuh", "/app/cuda/include/add.cuh:107"),
+    ] {
+        let log = prefixed(&format!(
+            "Invalid __global__ atomic of size 4 bytes
+    at atomicAdd(int *, int)+0x70 in {header}:107
+        Device Frame: sum(int *)+0x20 in /app/sum.cu:16"
+        ));
+        assert_eq!(passed(log).findings[0].location.as_ref().unwrap().to_string(), expected);
+    }
+}
+
+#[test]
+fn the_hazards_of_one_race_are_one_finding_in_either_order() {
+    let hazard = |number: usize| {
+        let write = format!("Write Thread ({number},0,0) at put(int *)+0x{number:x} in a.cu:5");
+        let read = format!("Read Thread (0,{number},0) at get(int *)+0xb0 in a.cu:9");
+        let other_write = format!("Write Thread (0,{number},0) at put(int *)+0xf0 in a.cu:6");
+        let (name, first, second) = match number {
+            0..40 => ("WAR", read, write),
+            40..64 => ("RAW", write, read),
+            64 => ("WAW", other_write, write),
+            _ => ("WAW", write, other_write),
+        };
+        prefixed(&format!(
+            "Error: Potential {name} hazard detected at __shared__ 0x{number:x} in block (0,0,0) :
+    {first}
+    {second}
+    Current Value : {number}\n\n"
+        ))
+    };
+    let hazards: String = (0..67).map(hazard).collect();
+    let summary = prefixed("RACECHECK SUMMARY: 67 hazards displayed (67 errors, 0 warnings)");
+    let outcome = passed(hazards + &summary);
+    assert_eq!((outcome.flaw, outcome.unlisted), (None, 0));
+    let outlines = outcome.findings.iter().map(|race| {
+        format!("{} in {}: {}", race.count, race.kernel.as_ref().unwrap(), race.accesses.join(", "))
+    });
+    assert_snapshot!(join(outlines, "\n"), @"
+    64 in put: write in put at a.cu:5, read in get at a.cu:9
+    3 in put: write in put at a.cu:5, write in put at a.cu:6
     ");
 }
 

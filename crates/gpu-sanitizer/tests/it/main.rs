@@ -1,13 +1,17 @@
 //! Logs go in and verdicts come out, as the runner sees it.
 
+mod card;
 mod corpus;
 mod findings;
 mod properties;
+mod runs;
 mod suppressions;
 mod verdicts;
 
 use gpu_core::ending::Ending;
-use gpu_sanitizer::{SanitizerLog, SanitizerOutcome, SanitizerTool, Suppressions};
+use gpu_sanitizer::{
+    Launched, SanitizedRun, SanitizerLog, SanitizerOutcome, SanitizerTool, Suppressions,
+};
 
 /// The text of a file in `logs/`.
 macro_rules! fixture {
@@ -35,6 +39,19 @@ fn ended(ending: Ending, log: impl AsRef<[u8]>) -> SanitizerOutcome {
 
 fn passed(log: impl AsRef<[u8]>) -> SanitizerOutcome {
     ended(PASSED, log)
+}
+
+/// A test that launched a kernel under memcheck and passed.
+const RUN: SanitizedRun<'static> = SanitizedRun {
+    tool: SanitizerTool::Memcheck,
+    ending: PASSED,
+    launched: Launched::Yes,
+    stopped: None,
+    output: "",
+};
+
+fn judge_run(run: SanitizedRun<'_>, log: &str, accepted: &Suppressions) -> SanitizerOutcome {
+    SanitizerOutcome::judge_run(run, SanitizerLog::read(log.as_bytes()).unwrap(), accepted)
 }
 
 /// One suppression with these keys.
