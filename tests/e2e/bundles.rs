@@ -8,7 +8,10 @@ use std::{
 use gpu_core::vars;
 use gpu_host::files;
 
-use crate::support::{COMMAND, Project, Run, script, tools, wait_until, write};
+use crate::{
+    support::{COMMAND, Project, Run, script, tools, wait_until, write},
+    watching::DISHONEST_CASES,
+};
 
 fn unpack(bundle: &Path, folder: &Path) {
     files::remove(folder).unwrap();
@@ -45,6 +48,10 @@ fn a_bundle_runs_alone_and_only_while_it_is_whole() {
         .ok()
         .says("SASS");
     own("smoke --bundle ../bundle.tar.gz").ok();
+    for (case, words) in DISHONEST_CASES {
+        own("smoke --bundle .").env("PLANTED", case).fails(1, words);
+    }
+    own("test --knock-out --bundle .").ok().says("ok, needs its kernels");
     own("lock --from-host --bundle .").ok();
     own("detect --check --expect hopper --bundle .").ok().says("GPU 0 would run SASS");
     own("sync --bundle .").ok();

@@ -42,6 +42,7 @@ fn the_json_documents_keep_their_shape() {
         ("build --bundle bundle.tgz", 0),
         ("smoke", 1),
         ("sanitize sound", 1),
+        ("test --knock-out --test smoke", 1),
         ("lock", 0),
         ("lock --from-host", 0),
         ("sync", 0),

@@ -35,4 +35,5 @@ mod smoke;
 mod staleness;
 mod targets;
 mod verification;
+mod watching;
 mod workflow;

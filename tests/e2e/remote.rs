@@ -7,6 +7,7 @@ use gpu_core::vars;
 use crate::{
     sanitize::{log, scripted_toolkit},
     support::{Project, doubles, has_ended, script, sshd::Sshd, wait_until},
+    watching::DISHONEST_CASES,
 };
 
 const AWKWARD: &str = "it's \"$HOME\" `id`\n\\!";
@@ -40,6 +41,11 @@ fn a_run_over_ssh_keeps_its_variables_reports_and_exit_code_and_leaves_nothing()
         .fails(1, "2 smoke runs failed")
         .says("on gpu-host");
     assert!(project.read("junit.xml").contains("failures=\"2\""));
+    for (case, words) in DISHONEST_CASES {
+        remote("smoke").arg(format!("--env=PLANTED={case}")).fails(1, words);
+    }
+    remote("smoke --no-watch --env PLANTED=loads_only").ok().says("launches were not watched");
+    remote("test --coverage 90 --knock-out sound").fails(1, "12% of the kernels").says("needs its");
     remote("smoke --expect 90").fails(3, "sm_90 was expected");
     let sanitize = remote("sanitize sound --log-dir logs --json")
         .arg(format!("--env=LOG={}", log("out-of-bounds").display()));

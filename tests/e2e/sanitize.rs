@@ -19,15 +19,19 @@ pub(crate) fn log(name: &str) -> PathBuf {
     repository().join(format!("crates/gpu-sanitizer/tests/it/logs/{name}.log"))
 }
 
-/// A toolkit whose sanitizer runs the program, writes the log `$LOG`, and like the real one exits 0.
+/// A toolkit whose sanitizer writes the log `$LOG`, runs the program, and like the real one exits 0.
 pub(crate) fn scripted_toolkit(project: &Project) -> PathBuf {
     let root = project.beside("toolkit");
     let own = root.join("compute-sanitizer/compute-sanitizer");
     tools::wrapped_toolkit(&root, "compute-sanitizer", &format!("exec {own:?} \"$@\""));
     fs::remove_file(root.join("compute-sanitizer")).unwrap();
-    let body = "echo \"$@\"\nuntil [ \"$1\" = --log-file ]; do shift; done\n\
-        file=${2//%%/%}\nshift 2\n\"$@\"\ncp \"$LOG\" \"$file\"\nexit 0";
-    script(&own, body);
+    let body = format!(
+        "[ \"$1\" = --help ] && exec {:?} --help\n\
+         echo \"$@\"\nuntil [ \"$1\" = --log-file ]; do shift; done\n\
+         file=${{2//%%/%}}\nshift 2\ncp \"$LOG\" \"$file\"\n\"$@\"\nexit 0",
+        tools::program("compute-sanitizer")
+    );
+    script(&own, &body);
     root
 }
 
@@ -44,9 +48,13 @@ fn plain() -> Project {
     project
 }
 
+/// The tests of [`plain`] launch nothing, and stand for tests that do.
 fn scripted(project: &Project, line: &str, log_name: &str) -> Run {
-    let run =
-        project.gpu("sanitize --log-dir 100%").line(line).on_gpus("86").env("LOG", log(log_name));
+    let run = project
+        .gpu("sanitize --no-watch --log-dir 100%")
+        .line(line)
+        .on_gpus("86")
+        .env("LOG", log(log_name));
     run.env(vars::TOOLKIT, project.beside("toolkit"))
 }
 
@@ -55,8 +63,9 @@ fn scripted(project: &Project, line: &str, log_name: &str) -> Run {
 fn a_test_is_clean_only_by_its_own_status_and_its_log() {
     let project = plain();
     scripted_toolkit(&project);
-    let clean =
-        scripted(&project, "passes", "clean").ok().says("1 clean, 0 failed, 0 no CUDA, 1 ignored");
+    let clean = scripted(&project, "passes", "clean")
+        .ok()
+        .says("1 clean, 0 failed, 0 no CUDA, 0 no launch, 1 ignored");
     clean.says("doctests are left out").says("logs: 100%");
     scripted(&project, "--test all -- --include-ignored --exact passes passes_later", "clean")
         .ok()
@@ -114,6 +123,18 @@ fn a_finding_shows_its_source_line_and_kernels_get_line_numbers_at_no_later_cost
     assert!(project.read("junit.xml").contains("invalid-access"));
     assert!(tools::cuobjdump("-ptx", &artifact).contains(".loc"));
 
+    // A bundle has the source, and knows its place in the checkout.
+    let bundle = project.gpu("build --arch 86 --with-sanitizer --bundle bundle.tgz");
+    bundle.env(vars::TOOLKIT, project.beside("toolkit")).ok();
+    let (source, away) = (project.root.join("src/store.cu"), project.beside("store.cu"));
+    fs::rename(&source, &away).unwrap();
+    scripted(&project, "--bundle bundle.tgz", "")
+        .env("LOG", project.beside("log"))
+        .env("GITHUB_ACTIONS", "true")
+        .fails(1, "2 | extern \"C\" __global__ void store")
+        .says("::error file=src/store.cu,line=2,");
+    fs::rename(away, source).unwrap();
+
     assert_eq!(build().report()["jobs"], json!([]));
     assert!(!tools::cuobjdump("-ptx", &artifact).contains(".loc"));
 }
@@ -136,14 +157,20 @@ fn with_the_real_sanitizers_and_no_gpu_nothing_comes_out_green() {
         );
         let wrapped =
             tools::wrapped_toolkit(&project.beside("toolkit"), "compute-sanitizer", &before);
-        let run = project.gpu("sanitize --tool all --json -- --exact passes fails").on_gpus("86");
+        let run = project
+            .gpu("sanitize --no-watch --tool all --json -- --exact passes fails")
+            .on_gpus("86");
         let document = run.env(vars::TOOLKIT, wrapped).exits(1).json();
         let verdicts = document["report"]["tests"]
             .as_array()
             .unwrap()
             .iter()
             .map(|it| it["verdict"].as_str().unwrap());
-        assert_eq!(Vec::from_iter(verdicts), [["failed"; 4], ["no-cuda"; 4]].concat(), "{toolkit}");
+        assert_eq!(
+            Vec::from_iter(verdicts),
+            [&["failed"; 4][..], &["no-cuda"]].concat(),
+            "{toolkit}"
+        );
     }
 }
 
@@ -182,4 +209,37 @@ fn a_program_that_is_replaced_while_the_suite_runs_fails_it() {
     scripted(&project, "--test all", "clean")
         .fails(1, "changed after it was verified")
         .says("1 clean");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn only_a_test_that_launches_is_clean_and_gets_every_tool() {
+    let project = Project::planted();
+    let toolkit = scripted_toolkit(&project);
+    let sanitize = |cases| {
+        let run = project.gpu("sanitize --test smoke --tool memcheck,initcheck").on_planted("86");
+        run.env(vars::TOOLKIT, &toolkit).env("LOG", log("clean")).env("PLANTED", cases)
+    };
+    sanitize("sound,loads_only").ok().says("2 clean, 0 failed, 0 no CUDA, 1 no launch");
+    sanitize("loads_only").fails(1, "launched a kernel");
+    sanitize("sound").env("LOG", log("no-cuda")).fails(1, "unreadable log");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn the_checks_that_are_off_by_default_are_on_and_a_full_log_stops_its_test() {
+    let project = plain();
+    scripted_toolkit(&project);
+    // A test that fails shows its output, which starts with the scripted sanitizer's arguments.
+    scripted(&project, "fails --tool memcheck,racecheck", "clean")
+        .fails(1, "--padding 256 --track-stream-ordered-races all")
+        .says("--racecheck-report hazard");
+
+    let own_limit = "sanitizer-args.memcheck = ['--print-limit', '1']";
+    project.write("Cargo.toml", project.read("Cargo.toml") + own_limit);
+    let whole = fs::read_to_string(log("out-of-bounds")).unwrap();
+    write(&project.beside("log"), whole.split("========= ERROR SUMMARY").next().unwrap());
+    scripted(&project, "hangs", "")
+        .env("LOG", project.beside("log"))
+        .fails(1, "the test was stopped");
 }

@@ -36,10 +36,15 @@ fn each_planted_fault_fails_for_its_own_reason() {
     let project = Project::planted();
     let smoke = |cases: &str| project.gpu("smoke").on_planted("86").env("PLANTED", cases);
     smoke("sound").ok().says("loaded 8 kernels in 2 modules").says("ok, 64 values");
+    smoke("sound").ok().says("launched 1 of 8 kernels (12%)").says("in fixture/planted: barrier,");
+    smoke("ignores_result").arg("--no-watch").ok().says("launches were not watched");
+    smoke("sound").env("DOUBLE_JIT_CACHE", "warm").ok().never_says("was left out");
     for (cases, words) in [
         ("sound,wrong_value", "index 37 is 77, expected 76"),
         ("fallback", "it passes with no GPU, so it tests a CPU fallback"),
         ("dispatch", "it passes when no kernel can load"),
+        ("loads_only", "it passes without launching a kernel"),
+        ("ignores_result", "it still passes when its launches are dropped"),
         ("late_fault", "CUDA error 700: a kernel used an address outside its memory"),
         ("absent", "CUDA error 500"),
         ("unchecked", "it compared no value"),

@@ -31,6 +31,7 @@ for bundle in kernels planted; do
 done
 expect detect 0 "would run" kernels detect
 expect smoke 0 "ok, needs a GPU" kernels smoke
+expect test 0 "ok, needs its kernels" kernels test --knock-out
 expect sanitize 0 "0 failed" kernels sanitize --tool all --log-dir results/logs
 export PLANTED=launcher
 expect launcher 0 "ok, 65 values" planted smoke
@@ -38,10 +39,15 @@ expect launcher 0 "ok, 65 values" planted smoke
 planted wrong_value "index 37 is 77" smoke
 planted fallback "CPU fallback" smoke
 planted dispatch "CPU fallback" smoke
+planted loads_only "without launching a kernel" smoke
+planted ignores_result "when its launches are dropped" smoke
 planted late_fault "CUDA error 700" smoke
 planted hang "did not finish" smoke --timeout 10
 planted out_of_bounds "error[invalid-access]" sanitize --tool memcheck --log-dir results/logs
 planted race "[race]" sanitize --tool racecheck --log-dir results/logs
 planted uninitialized "error[uninitialized]" sanitize --tool initcheck --log-dir results/logs
 planted barrier "error[barrier]" sanitize --tool synccheck --log-dir results/logs
+PLANTED=loads_only
+expect idle_under_test 1 "none launched" planted test
+expect idle_under_sanitize 1 "1 no launch" planted sanitize --log-dir results/logs
 [ "$failures" = 0 ]

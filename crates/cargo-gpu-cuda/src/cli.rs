@@ -10,7 +10,7 @@ use gpu_runner::child;
 use crate::{
     commands::{
         build, cache, completions, detect, exec, init, inspect, lock, matrix, run, sanitize, smoke,
-        sync,
+        sync, test,
     },
     flags::OutputFlags,
     ui::Ui,
@@ -35,6 +35,7 @@ pub(crate) enum GpuCommand {
     Run(run::CargoRunArgs),
     Bench(run::CargoBenchArgs),
     Smoke(smoke::SmokeArgs),
+    Test(test::TestArgs),
     Sanitize(sanitize::SanitizeArgs),
     Matrix(matrix::MatrixArgs),
     Lock(lock::LockArgs),
@@ -58,6 +59,7 @@ impl GpuCommand {
             Self::Run(args) => run::run(args, ui),
             Self::Bench(args) => run::bench(args, ui),
             Self::Smoke(args) => smoke::run(args, ui),
+            Self::Test(args) => test::run(args, ui),
             Self::Sanitize(args) => sanitize::run(args, ui),
             Self::Matrix(args) => matrix::run(args, ui),
             Self::Lock(args) => lock::run(args, ui),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::{join, machine::Driver};
+use gpu_core::{Error, join, machine::Driver};
 use gpu_host::setup::Overrides;
 use gpu_runner::{
     bundle::{open::Bundle, pack::pack},
@@ -25,7 +25,7 @@ use gpu_runner::{
 use crate::{
     build::{builder::Builder, tests_to_run, verified::VerifiedBuild},
     failure::classify,
-    flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
+    flags::{BuildFlags, TargetFlags, ToolkitFlags, WorkspaceFlags},
     provision::{Provisioner, Strictness},
     ui::Ui,
     workspace::Workspace,
@@ -38,16 +38,19 @@ pub(crate) struct SuiteFlags {
     expect: Option<ExpectedArchs>,
     /// Run this bundle, a file or an unpacked folder, and build nothing
     #[arg(long, value_name = "FILE", conflicts_with_all = ["BuildFlags", "ToolkitFlags", "manifest_path"])]
-    pub(crate) bundle: Option<PathBuf>,
+    bundle: Option<PathBuf>,
     /// Run on this host, through your ssh and its config
     #[arg(long, value_name = "[USER@]HOST")]
     remote: Option<String>,
-    /// How long each test may take [default: 120 for smoke, 600 for sanitize]
+    /// How long each test may take [default: 120 for smoke, 600 otherwise]
     #[arg(long, value_name = "SECS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     /// A variable for the tests, on top of the configured `env`
     #[arg(long, value_name = "NAME=VALUE")]
     env: Vec<EnvAssignment>,
+    /// Leave launches unchecked, so that a test can pass without running a kernel
+    #[arg(long)]
+    no_watch: bool,
     /// Write a JUnit report, on failure too
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -57,6 +60,46 @@ pub(crate) struct SuiteFlags {
     build: BuildFlags,
     #[command(flatten)]
     workspace: WorkspaceFlags,
+}
+
+/// Which of cargo's tests to run.
+#[derive(Debug, clap::Args)]
+pub(crate) struct TestSelection {
+    /// Run only the tests whose names hold this
+    filter: Option<String>,
+    /// Arguments for the test programs, such as --include-ignored
+    #[arg(last = true)]
+    arguments: Vec<String>,
+}
+
+impl TestSelection {
+    /// To a test program, a filter is one more argument.
+    pub(crate) fn for_programs(&self) -> Result<Vec<String>, Error> {
+        if self.arguments.iter().any(|word| word == "--bench") {
+            return Err(
+                Error::input("with `--bench`, a test passes without running").hint("leave it out")
+            );
+        }
+        Ok(self.filter.iter().chain(&self.arguments).cloned().collect())
+    }
+}
+
+/// Runs a suite on the programs that `cargo test` builds for these targets.
+pub(crate) fn run_on_tests(
+    suite: impl Suite,
+    flags: &SuiteFlags,
+    targets: &TargetFlags,
+    ui: &Ui,
+) -> Result<()> {
+    let mut cargo_arguments = targets.for_cargo();
+    if flags.bundle.is_some() && !cargo_arguments.0.is_empty() {
+        let error = Error::input("a bundle's test programs were chosen when it was made");
+        return Err(error
+            .hint("select its tests by name, or pass that flag to `build --bundle`")
+            .into());
+    }
+    cargo_arguments.words(["--no-run"]);
+    SuiteCall { suite, cargo_subcommand: "test", cargo_arguments, flags, ui }.run()
 }
 
 pub(crate) struct SuiteCall<'a, S> {
@@ -105,8 +148,18 @@ impl<S: Suite> SuiteCall<'_, S> {
             carried => carried,
         };
         let (listener, timeout, output_folder) = (self.ui, self.timeout(), PathBuf::new());
+        let should_watch = !self.flags.no_watch;
         self.suite.run(
-            &Testbed { listener, build, host, driver, timeout, sanitizer, output_folder },
+            &Testbed {
+                listener,
+                build,
+                host,
+                driver,
+                timeout,
+                should_watch,
+                sanitizer,
+                output_folder,
+            },
             report,
         )
     }
@@ -124,9 +177,18 @@ impl<S: Suite> SuiteCall<'_, S> {
         let built = self.build(&builder)?;
         let build = &tests_to_run::describe(&builder, &built)?;
         host.prepend(LIBRARY_PATH, built.library_folders.clone())?;
-        let (listener, timeout) = (self.ui, self.timeout());
+        let (listener, timeout, should_watch) = (self.ui, self.timeout(), !self.flags.no_watch);
         let output_folder = workspace.target_folder(&self.flags.build);
-        let testbed = Testbed { listener, build, host, driver, timeout, sanitizer, output_folder };
+        let testbed = Testbed {
+            listener,
+            build,
+            host,
+            driver,
+            timeout,
+            should_watch,
+            sanitizer,
+            output_folder,
+        };
         let result = self.suite.run(&testbed, report);
         // A pass or a failure of other code says nothing of this build.
         built.guard.check_unchanged()?;
@@ -159,6 +221,7 @@ impl<S: Suite> SuiteCall<'_, S> {
         let mut suite_flags = CommandLine::default();
         suite_flags.values("--expect", self.flags.expect.iter().map(|archs| join(&archs.0, ",")));
         suite_flags.values("--timeout", self.flags.timeout.map(|seconds| seconds.to_string()));
+        suite_flags.switch("--no-watch", self.flags.no_watch);
         let mut common_flags = CommandLine::default();
         common_flags.switch("--quiet", self.ui.is_quiet);
         common_flags.switch("--offline", self.flags.workspace.is_offline());
@@ -169,7 +232,7 @@ impl<S: Suite> SuiteCall<'_, S> {
 
     fn workspace(&self) -> Result<Workspace> {
         let workspace = Workspace::open(&self.flags.workspace)?;
-        if !S::SANITIZES {
+        if S::NEEDS_KERNEL_CRATE {
             workspace.require_kernels()?;
         }
         Ok(workspace)
@@ -177,7 +240,7 @@ impl<S: Suite> SuiteCall<'_, S> {
 
     fn build(&self, builder: &Builder<'_>) -> Result<VerifiedBuild> {
         let built = builder.run(self.cargo_subcommand, &self.flags.build, &self.cargo_arguments)?;
-        if !S::SANITIZES || !built.crates.is_empty() {
+        if S::NEEDS_KERNEL_CRATE || !built.crates.is_empty() {
             built.announce(self.ui)?;
         }
         Ok(built)

@@ -7,6 +7,7 @@ use gpu_core::{Error, join};
 use gpu_host::{env, files};
 use gpu_sanitizer::Location;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use serde::{Deserialize, Serialize};
 
 /// GitHub refuses a summary over 1 MiB.
 const MOST_SUMMARY_ROWS: usize = 1000;
@@ -25,6 +26,7 @@ pub enum CiStatus {
     Failed(Vec<CiFault>),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct CiFault {
     pub text: String,
     /// Its place in the source, if that is known.

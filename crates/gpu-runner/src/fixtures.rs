@@ -59,6 +59,8 @@ pub(crate) fn build(modules: Vec<TestModule>) -> TestBuild {
         targets: Vec::new(),
         env: Default::default(),
         suppressions: Default::default(),
+        sanitizer_args: Default::default(),
+        sources: Default::default(),
         modules,
         unbuilt: Vec::new(),
         programs: vec![program],

@@ -26,13 +26,28 @@ pub(crate) struct EndedProcess {
 }
 
 pub(crate) fn run(command: Command, timeout: Duration) -> Result<EndedProcess> {
-    run_keeping(command, timeout, MOST_OUTPUT)
+    run_until(command, timeout, || false)
 }
 
-pub(crate) fn run_keeping(
+/// Keeps all that the program prints.
+pub(crate) fn run_for_output(command: Command, timeout: Duration) -> Result<EndedProcess> {
+    run_keeping(command, timeout, u64::MAX, || false)
+}
+
+/// Also ends it, as if it had timed out, once `should_stop` says so.
+pub(crate) fn run_until(
+    command: Command,
+    timeout: Duration,
+    should_stop: impl FnMut() -> bool,
+) -> Result<EndedProcess> {
+    run_keeping(command, timeout, MOST_OUTPUT, should_stop)
+}
+
+fn run_keeping(
     mut command: Command,
     timeout: Duration,
     most_output: u64,
+    mut should_stop: impl FnMut() -> bool,
 ) -> Result<EndedProcess> {
     interrupt::defer();
     // A file, since a pipe stays open for as long as any descendant lives.
@@ -45,7 +60,7 @@ pub(crate) fn run_keeping(
     })?;
     let status = loop {
         match child.try_wait()? {
-            None if start.elapsed() < timeout && interrupt::check().is_ok() => {
+            None if start.elapsed() < timeout && interrupt::check().is_ok() && !should_stop() => {
                 std::thread::sleep(
                     (start.elapsed() / 16)
                         .clamp(Duration::from_millis(1), Duration::from_millis(50)),
@@ -82,6 +97,29 @@ pub(crate) fn run_and_clear_up(command: &mut Command) -> Result<Ending> {
         unsafe { libc::kill(process, libc::SIGKILL) };
     }
     Ok(ending(status))
+}
+
+/// Runs it with this process's terminal and no time limit. An interrupt is passed on to it.
+pub(crate) fn run_in_foreground(command: &mut Command) -> Result<EndedProcess> {
+    interrupt::defer();
+    let start = Instant::now();
+    let mut child = command.spawn().map_err(|error| cannot_run(command, &error))?;
+    while child.try_wait()?.is_none() && interrupt::check().is_ok() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    if child.try_wait()?.is_none() {
+        // SAFETY: it takes plain integers, and the child has not been reaped.
+        unsafe { libc::kill(child.id().cast_signed(), libc::SIGTERM) };
+    }
+    let ending = ending(child.wait()?);
+    interrupt::check()?;
+    Ok(EndedProcess { ending, duration: start.elapsed(), output: String::new() })
+}
+
+/// For a program that the user named.
+pub fn cannot_run(command: &Command, error: &std::io::Error) -> Error {
+    Error::input(format!("`{}` cannot be run: {error}", command.get_program().display()))
+        .hint("check its name, and that it is on PATH")
 }
 
 fn ending(status: ExitStatus) -> Ending {

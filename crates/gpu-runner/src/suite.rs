@@ -1,4 +1,4 @@
-//! What `smoke` and `sanitize` have in common, and what each is given to run with.
+//! What `smoke`, `test` and `sanitize` have in common, and what each is given to run with.
 
 use std::{
     fmt::Display,
@@ -17,6 +17,7 @@ use crate::{
     host::machine::TestHost,
     listener::RunListener,
     test_build::{TestBuild, TestProgram},
+    watch::watcher::CheckedWatcher,
 };
 
 pub trait Suite {
@@ -25,8 +26,9 @@ pub trait Suite {
 
     const NAME: &str;
     const TIMEOUT_SECONDS: u32;
-    /// Such a suite also gets line numbers in its kernels, and needs no kernel crate.
+    /// Such a suite also gets line numbers in its kernels.
     const SANITIZES: bool;
+    const NEEDS_KERNEL_CRATE: bool;
 
     fn run(&self, testbed: &Testbed<'_>, report: &mut Self::Results) -> Result<()>;
     fn ci_checks(report: &Self::Results) -> Vec<CiCheck>;
@@ -45,13 +47,28 @@ pub struct Testbed<'a> {
     pub host: TestHost,
     pub driver: Driver,
     pub timeout: Duration,
+    /// Unless the user passed `--no-watch`.
+    pub should_watch: bool,
     /// There is one if the suite sanitizes.
     pub sanitizer: Option<PathBuf>,
     /// Where files for the user go by default.
     pub output_folder: PathBuf,
 }
 
+/// What a report says of a run with `--no-watch`.
+pub(crate) const NOT_WATCHED: &str =
+    "launches were not watched, so a test can pass without running a kernel";
+
 impl Testbed<'_> {
+    /// `None` if the user wants none.
+    pub(crate) fn watcher(&self) -> Result<Option<CheckedWatcher>> {
+        let _activity = self.listener.begin("Checking", "the watcher", None);
+        let way_past = "pass `--no-watch`, which leaves launches unchecked";
+        self.should_watch
+            .then(|| CheckedWatcher::start(&self.host, &self.driver, way_past))
+            .transpose()
+    }
+
     /// `program`, set up to run `test` as cargo would, with no skipping.
     pub(crate) fn command(&self, program: &Path, test: &TestProgram) -> Command {
         let mut command = self.host.command(program);

@@ -8,8 +8,10 @@ use gpu_core::{
     built::BuiltModule, config::Output, gate::Gate, image::Shipped, machine::Gpu, target::Target,
     version::Version,
 };
-use gpu_sanitizer::Suppressions;
+use gpu_sanitizer::{SanitizerArgs, Suppressions};
 use serde::{Deserialize, Serialize};
+
+use crate::sources::CarriedSources;
 
 /// The name of the test target that holds smoke cases.
 pub const SMOKE: &str = "smoke";
@@ -21,6 +23,11 @@ pub struct TestBuild {
     pub targets: Vec<Target>,
     pub env: BTreeMap<String, String>,
     pub suppressions: Suppressions,
+    #[serde(default)]
+    pub sanitizer_args: SanitizerArgs,
+    /// Empty unless the kernels have line numbers.
+    #[serde(default)]
+    pub sources: CarriedSources,
     pub modules: Vec<TestModule>,
     /// The groups that no target of the build suited.
     pub unbuilt: Vec<UnbuiltGroup>,

@@ -36,6 +36,15 @@ fn case(name: &str) -> Case {
             let _device = CudaContext::new(0)?;
             compare(check, &launch(planted::PLANTED, "absent").unwrap_or(expected()))
         }),
+        "loads_only" => Case::new(name, |check| {
+            let image = Ptx::from_binary(planted::PLANTED.to_vec());
+            CudaContext::new(0)?.load_module(image)?.load_function("sound")?;
+            compare(check, &expected())
+        }),
+        "ignores_result" => Case::new(name, |check| {
+            launch(planted::PLANTED, "sound")?;
+            compare(check, &expected())
+        }),
         "unchecked" => Case::new(name, |_| launch(planted::PLANTED, "sound").map(drop)),
         "late_fault" => Case::new(name, late_fault),
         #[cfg(gpu_group = "launchers")]

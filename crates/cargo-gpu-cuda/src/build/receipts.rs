@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cargo_metadata::{BuildScript, PackageId};
 use gpu_cache::{
+    input::Subject,
     machine::MachineInputs,
     receipt::{self, Receipt},
 };
@@ -22,6 +23,8 @@ pub(crate) struct KernelCrate {
     pub(crate) id: PackageId,
     pub(crate) root: PathBuf,
     pub(crate) built: BuiltKernels,
+    /// The sources and headers that the compiler read from the package.
+    pub(crate) sources: Vec<PathBuf>,
 }
 
 pub(super) enum ReceiptCheck {
@@ -81,7 +84,14 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
         }
     }
     let changed = receipt.changed_input(now).cloned();
-    let Receipt { root, outcome, .. } = receipt;
+    let Receipt { root, outcome, inputs, .. } = receipt;
+    let sources = inputs.iter().filter_map(|input| match &input.subject {
+        Subject::File(path) if !path.starts_with('/') && !path.ends_with(".toml") => {
+            Some(root.join(path))
+        }
+        _ => None,
+    });
+    let sources = sources.collect();
     let built = match outcome {
         BuildOutcome::Built(built) => *built,
         BuildOutcome::NoKernels(why) => {
@@ -101,6 +111,7 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
             id: script.package_id.clone(),
             root,
             built,
+            sources,
         }),
     }
 }

@@ -2,8 +2,12 @@
 
 use anyhow::Result;
 use cargo_metadata::{Artifact, Target};
-use gpu_runner::test_build::{TestBuild, TestModule, TestProgram, UnbuiltGroup};
-use gpu_sanitizer::Suppressions;
+use gpu_host::env;
+use gpu_runner::{
+    sources::CarriedSources,
+    test_build::{TestBuild, TestModule, TestProgram, UnbuiltGroup},
+};
+use gpu_sanitizer::{SanitizerArgs, Suppressions};
 
 use super::{
     builder::Builder,
@@ -35,10 +39,21 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
         targets: builder.setup.selection.targets.clone(),
         env: builder.workspace.project.policy.env.clone(),
         suppressions: builder.workspace.read_manifest(Suppressions::from_manifest)?,
+        sanitizer_args: builder.workspace.read_manifest(SanitizerArgs::from_manifest)?,
+        sources: sources(builder, verified),
         modules,
         unbuilt,
         programs,
     })
+}
+
+/// Only a finding with a line number has a use for them.
+fn sources(builder: &Builder<'_>, verified: &VerifiedBuild) -> CarriedSources {
+    if !builder.setup.has_lineinfo {
+        return CarriedSources::default();
+    }
+    let root = env::path("GITHUB_WORKSPACE").unwrap_or(builder.workspace.project.root.clone());
+    CarriedSources::read(root, verified.crates.iter().flat_map(|found| found.sources.clone()))
 }
 
 /// A proc macro's tests need the compiler's own libraries, and have no use for a GPU.

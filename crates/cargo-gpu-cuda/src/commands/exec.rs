@@ -3,9 +3,13 @@
 use std::{ffi::OsString, os::unix::process::CommandExt};
 
 use anyhow::Result;
-use gpu_core::Error;
+use gpu_core::ending::Ending;
 use gpu_host::toolkit::ToolkitRequest;
-use gpu_runner::host::machine::TestHost;
+use gpu_runner::{
+    host::machine::TestHost,
+    process::cannot_run,
+    watch::command::{KernelGlob, LaunchProof},
+};
 
 use crate::{
     flags::ToolkitFlags,
@@ -22,6 +26,12 @@ pub(crate) struct ExecArgs {
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     line: Vec<OsString>,
+    /// Fail unless the command launches a kernel whose name matches
+    #[arg(long, value_name = "GLOB")]
+    launches: Vec<KernelGlob>,
+    /// Also run it without those kernels, and fail if it still passes
+    #[arg(long, requires = "launches")]
+    knock_out: bool,
     #[command(flatten)]
     origin: OriginFlags,
     #[command(flatten)]
@@ -32,11 +42,20 @@ pub(crate) fn run(args: &ExecArgs, ui: &Ui) -> Result<()> {
     refuse_kernels_off()?;
     let host = environment(args, ui)?;
     let (program, arguments) = args.line.split_first().expect("clap requires the command");
-    // The program takes this process's place, so signals and the exit status are its own.
-    let error = host.command(program).args(arguments).exec();
-    Err(Error::input(format!("`{}` cannot be run: {error}", program.display()))
-        .hint("check its name, and that it is on PATH")
-        .into())
+    if args.launches.is_empty() {
+        // The program takes this process's place, so signals and the exit status are its own.
+        let mut command = host.command(program);
+        let error = command.args(arguments).exec();
+        return Err(cannot_run(&command, &error).into());
+    }
+    let proof = LaunchProof { globs: &args.launches, knocks_out: args.knock_out };
+    // A command that fails keeps its own status, as a shell gives it.
+    match proof.run(&host, program, arguments, ui)? {
+        Ending::Exited(0) => Ok(()),
+        Ending::Exited(code) => std::process::exit(code),
+        Ending::Signaled(signal) => std::process::exit(128 + signal),
+        ending => anyhow::bail!("the command ended as {ending:?}"),
+    }
 }
 
 fn environment(args: &ExecArgs, ui: &Ui) -> Result<TestHost> {

@@ -13,3 +13,4 @@ pub(crate) mod run;
 pub(crate) mod sanitize;
 pub(crate) mod smoke;
 pub(crate) mod sync;
+pub(crate) mod test;

@@ -2,8 +2,11 @@
 //!
 //! Tasks travel as gpu-probe's questions do, in a [`Mailbox`].
 
+mod launch;
 pub(crate) mod load;
 pub(crate) mod rank;
+
+pub(crate) use launch::EMPTY_KERNEL;
 
 use std::{ffi::OsString, path::PathBuf, process::Command, time::Duration};
 
@@ -24,6 +27,8 @@ pub(crate) enum ChildTask {
     Driver,
     /// Answers with a `Result<(), LoadFailure>`.
     Load(Vec<load::ModuleToLoad>),
+    /// Launches [`EMPTY_KERNEL`], and answers with a `Result<(), String>`.
+    Launch,
     /// Runs a program and answers with its `Ending`, which compute-sanitizer would hide.
     Wrap(Vec<OsString>),
     /// Is one MPI rank, and answers with a `RankProgress` at each step.
@@ -38,13 +43,23 @@ pub(crate) struct ChildReply<T> {
 
 /// Has `command`, which ends in this program's path, do the task.
 pub(crate) fn ask<T: DeserializeOwned>(
-    mut command: Command,
+    command: Command,
     task: &ChildTask,
     timeout: Duration,
 ) -> Result<ChildReply<T>> {
+    ask_until(command, task, timeout, || false)
+}
+
+/// As [`ask`], but ends the child once `should_stop` says so.
+pub(crate) fn ask_until<T: DeserializeOwned>(
+    mut command: Command,
+    task: &ChildTask,
+    timeout: Duration,
+    should_stop: impl FnMut() -> bool,
+) -> Result<ChildReply<T>> {
     let mailbox = Mailbox::new(task)?;
     command.arg(COMMAND).arg(mailbox.address());
-    let ended = process::run(command, timeout)?;
+    let ended = process::run_until(command, timeout, should_stop)?;
     Ok(ChildReply { answers: mailbox.answers()?, ended })
 }
 
@@ -57,6 +72,9 @@ pub fn serve(arguments: &[OsString]) -> Result<()> {
     match task {
         ChildTask::Driver => slot.answer(&gpu_host::driver::query())?,
         ChildTask::Load(modules) => slot.answer(&load::all(&modules))?,
+        ChildTask::Launch => {
+            slot.answer(&launch::empty_kernel().map_err(|error| error.to_string()))?
+        }
         ChildTask::Wrap(line) => {
             let (program, arguments) = line.split_first().context("no program was given")?;
             slot.answer(&process::run_and_clear_up(Command::new(program).args(arguments))?)?;

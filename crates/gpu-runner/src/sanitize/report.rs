@@ -1,17 +1,17 @@
-//! What `sanitize` test, and what it found.
+//! What `sanitize` ran, and what it found.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::{fmt, path::PathBuf};
 
 use gpu_core::{count, join};
-use gpu_sanitizer::{Finding, Location, SanitizerOutcome, SanitizerVerdict, SuppressionTally};
+use gpu_sanitizer::{Location, SanitizerOutcome, SanitizerVerdict, ShownFinding, SuppressionTally};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     ci::{CiCheck, CiFault, CiStatus},
+    libtest,
     paths::near,
+    sources::CarriedSources,
+    suite::NOT_WATCHED,
     table::Table,
 };
 
@@ -20,6 +20,7 @@ use crate::{
 pub struct SanitizeReport {
     pub(super) tests: Vec<SanitizedTest>,
     pub(super) ignored: usize,
+    pub(super) watched: bool,
     pub(super) suppressions: Vec<SuppressionTally>,
 }
 
@@ -36,6 +37,9 @@ pub(super) struct SanitizedTest {
     /// The end of what it printed, if it did not pass.
     pub(super) output: String,
     pub(super) log: Option<PathBuf>,
+    /// The findings for people, each cause with its effects and its line of source.
+    #[serde(default)]
+    pub(super) explained: Vec<CiFault>,
 }
 
 impl SanitizedTest {
@@ -44,22 +48,20 @@ impl SanitizedTest {
     }
 
     fn name(&self) -> String {
-        match self.gpu {
-            0 => self.test.clone(),
-            gpu => format!("{} on GPU {gpu}", self.test),
-        }
+        libtest::name_on(&self.test, self.gpu)
     }
 
     /// Its findings, and then why it does not pass. Empty if it does.
     fn faults(&self) -> Vec<CiFault> {
         let Some(error) = self.outcome.error() else { return Vec::new() };
-        let findings = self.outcome.findings.iter().map(|finding| CiFault {
-            text: finding.render(source_line(finding).as_deref()),
-            location: finding.location.clone(),
-        });
+        // A bundle from the first release explains nothing.
+        let findings = match &self.explained[..] {
+            [] => explain(&self.outcome, &CarriedSources::default()),
+            explained => explained.to_vec(),
+        };
         let log = self.log.iter().map(|log| format!("log: {}", near(log).display()));
         let text = error.note(&self.output).notes(log).to_string();
-        findings.chain([CiFault { text, location: None }]).collect()
+        findings.into_iter().chain([CiFault { text, location: None }]).collect()
     }
 
     pub(super) fn ci_check(&self) -> CiCheck {
@@ -70,18 +72,20 @@ impl SanitizedTest {
             status: match self.outcome.verdict {
                 SanitizerVerdict::Clean => CiStatus::Passed,
                 SanitizerVerdict::NoCuda => CiStatus::Skipped("it made no CUDA call".to_owned()),
+                SanitizerVerdict::NoLaunch => CiStatus::Skipped("it launched no kernel".to_owned()),
                 _ => CiStatus::Failed(self.faults()),
             },
         }
     }
 }
 
-/// `None` where the source is not, as on a host that has only a bundle.
-fn source_line(finding: &Finding) -> Option<String> {
-    let Location { file, line } =
-        finding.location.as_ref().filter(|place| Path::new(&place.file).is_file())?;
-    let text = String::from_utf8_lossy(&std::fs::read(file).ok()?).into_owned();
-    text.lines().nth((*line as usize).checked_sub(1)?).map(str::to_owned)
+pub(super) fn explain(outcome: &SanitizerOutcome, sources: &CarriedSources) -> Vec<CiFault> {
+    let fault = |ShownFinding { text, location }| CiFault {
+        text,
+        location: location
+            .map(|place| Location { file: sources.path_for_ci(&place.file), ..place }),
+    };
+    outcome.explain(|path| sources.text_of(path)).into_iter().map(fault).collect()
 }
 
 impl fmt::Display for SanitizeReport {
@@ -96,8 +100,11 @@ impl fmt::Display for SanitizeReport {
             }
         }
         // Most tests of most workspaces use no CUDA, and would bury those that do.
-        let (idle, shown): (Vec<_>, Vec<_>) =
-            self.tests.iter().partition(|test| test.outcome.verdict == SanitizerVerdict::NoCuda);
+        let number_of =
+            |verdict| self.tests.iter().filter(|test| test.outcome.verdict == verdict).count();
+        let idle = [SanitizerVerdict::NoCuda, SanitizerVerdict::NoLaunch];
+        let shown: Vec<_> =
+            self.tests.iter().filter(|test| !idle.contains(&test.outcome.verdict)).collect();
         let mut table = Table::new(["test", "tool", ">time", "verdict"]);
         for test @ SanitizedTest { program, seconds, outcome, .. } in &shown {
             table.row([
@@ -110,15 +117,16 @@ impl fmt::Display for SanitizeReport {
         if !shown.is_empty() {
             writeln!(f, "{table}\n")?;
         }
-        let clean =
-            shown.iter().filter(|test| test.outcome.verdict == SanitizerVerdict::Clean).count();
+        let (clean, [no_cuda, no_launch]) =
+            (number_of(SanitizerVerdict::Clean), idle.map(number_of));
+        let (failed, ignored) = (shown.len() - clean, self.ignored);
         writeln!(
             f,
-            "{clean} clean, {} failed, {} no CUDA, {} ignored",
-            shown.len() - clean,
-            idle.len(),
-            self.ignored
+            "{clean} clean, {failed} failed, {no_cuda} no CUDA, {no_launch} no launch, {ignored} ignored"
         )?;
+        if !self.watched {
+            writeln!(f, "{NOT_WATCHED}")?;
+        }
         for SuppressionTally { suppression, errors } in
             self.suppressions.iter().filter(|tally| tally.errors > 0)
         {

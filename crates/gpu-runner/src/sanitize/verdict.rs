@@ -1,24 +1,8 @@
 //! Judges how a test program ended. gpu-sanitizer judges its log. This file does no IO.
 
-use gpu_core::{Error, ending::Ending};
+use gpu_core::ending::Ending;
 
-use crate::{child::ChildReply, process::EndedProcess};
-
-/// The names that a program printed for `--list`.
-pub(super) fn of_listing(ended: &EndedProcess, program: &str) -> Result<Vec<String>, Error> {
-    if ended.ending == Ending::Exited(0) {
-        let names = ended.output.lines().filter_map(|line| line.strip_suffix(": test"));
-        return Ok(names.map(str::to_owned).collect());
-    }
-    let message = format!("{program} {ended} when asked for its tests");
-    let error = if ended.was_refused_by_loader() {
-        Error::machine(message).hint(ended.loader_hint())
-    } else {
-        Error::input(message)
-            .hint("check the arguments after `--`; the program must take libtest's `--list`")
-    };
-    Err(error.note(&ended.output))
-}
+use crate::child::ChildReply;
 
 /// How the test itself ended, which the sanitizer's own exit status does not say.
 pub(super) fn ending_of_test(reply: &ChildReply<Ending>) -> Ending {
@@ -32,8 +16,6 @@ pub(super) fn ending_of_test(reply: &ChildReply<Ending>) -> Ending {
 
 #[cfg(test)]
 mod tests {
-    use gpu_core::ErrorKind;
-
     use super::*;
     use crate::fixtures::ended;
 
@@ -47,16 +29,5 @@ mod tests {
         assert_eq!(ending(&[Ending::Exited(0)], Ending::TimedOut), Ending::TimedOut);
         assert_eq!(ending(&[], Ending::Exited(0)), Ending::NeverStarted);
         assert_eq!(ending(&[], Ending::Signaled(9)), Ending::Signaled(9));
-    }
-
-    #[test]
-    fn a_listing_counts_only_if_the_program_succeeded() {
-        let listing = |status, output| of_listing(&ended(Ending::Exited(status), output), "demo");
-        assert_eq!(listing(0, "a::b: test\nfast: benchmark").unwrap(), ["a::b"]);
-        assert_eq!(listing(101, "a: test").unwrap_err().kind, ErrorKind::Input);
-        assert_eq!(
-            listing(127, "error while loading shared libraries").unwrap_err().kind,
-            ErrorKind::Machine
-        );
     }
 }

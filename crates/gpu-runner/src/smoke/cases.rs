@@ -1,13 +1,15 @@
 //! Carries out the planned runs of each smoke case, each in a process of its own.
 
-use std::process::Command;
+use std::{process::Command, time::Instant};
 
 use anyhow::Result;
 use gpu_core::{
+    Error,
     machine::Gpu,
     smoke_protocol::{CaseListing, HarnessOutcome, ListedCase},
     vars,
 };
+use gpu_watch::Dropping;
 
 use super::{
     plan::{self, CaseStep, DISABLE_JIT, FORCE_JIT},
@@ -21,6 +23,11 @@ use crate::{
     process::{self, EndedProcess},
     suite::Testbed,
     test_build::TestProgram,
+    watch::{
+        coverage::KernelCoverage,
+        knock_out::{self, DroppedRun},
+        watcher::{CheckedWatcher, WatchedRun},
+    },
 };
 
 /// `blockable` are the GPUs on which [`plan::NO_CODE`] is known to stop modules from loading.
@@ -29,10 +36,15 @@ pub(super) fn run_all(
     blockable: &[&Gpu],
     report: &mut SmokeReport,
 ) -> Result<()> {
+    let watcher = testbed.watcher()?;
+    if watcher.is_some() {
+        report.coverage = Some(KernelCoverage::of(testbed.build, &testbed.driver)?);
+    }
     for program in testbed.build.programs.iter().filter(|program| program.is_smoke()) {
         let listing = list(testbed, program)?;
         for case in &listing.cases {
-            CaseRunner { testbed, program, case }.run(&listing, blockable, report)?;
+            let runner = CaseRunner { testbed, watcher: watcher.as_ref(), program, case };
+            runner.run(&listing, blockable, report)?;
         }
     }
     Ok(())
@@ -42,6 +54,10 @@ pub(super) fn run_all(
 pub(super) fn steer_driver(command: &mut Command, visible: &str, switches: &[&str]) {
     command.env("CUDA_VISIBLE_DEVICES", visible).env_remove(DISABLE_JIT).env_remove(FORCE_JIT);
     command.envs(switches.iter().map(|name| (name, "1")));
+    // PTX that the driver has compiled before would load from its cache.
+    if switches.contains(&DISABLE_JIT) {
+        command.env("CUDA_CACHE_DISABLE", "1");
+    }
 }
 
 fn list(testbed: &Testbed<'_>, program: &TestProgram) -> Result<CaseListing> {
@@ -56,6 +72,7 @@ fn list(testbed: &Testbed<'_>, program: &TestProgram) -> Result<CaseListing> {
 
 struct CaseRunner<'a> {
     testbed: &'a Testbed<'a>,
+    watcher: Option<&'a CheckedWatcher>,
     program: &'a TestProgram,
     case: &'a ListedCase,
 }
@@ -68,7 +85,7 @@ impl CaseRunner<'_> {
         report: &mut SmokeReport,
     ) -> Result<()> {
         let Testbed { build, driver, host, .. } = self.testbed;
-        let mut passed_on = None;
+        let mut passed_on = Vec::new();
         for gpu in &driver.gpus {
             let modules = plan::modules_of_case(build, self.program, self.case, gpu);
             for planned in
@@ -84,29 +101,69 @@ impl CaseRunner<'_> {
                         )
                     }
                 };
-                if matches!(outcome, CaseOutcome::Passed { .. }) {
-                    passed_on.get_or_insert(gpu);
+                if matches!(outcome, CaseOutcome::Passed { .. }) && !passed_on.contains(&gpu) {
+                    passed_on.push(gpu);
                 }
                 self.record(report, Some(gpu.index), planned.mode, outcome, seconds);
             }
         }
-        let Some(gpu) = passed_on else { return Ok(()) };
-        self.run_controls(blockable.contains(&gpu).then(|| host.selecting(gpu)), report)
-    }
-
-    fn run_controls(&self, blockable: Option<String>, report: &mut SmokeReport) -> Result<()> {
-        let mut outcome = CaseOutcome::Passed { values: 0 };
-        let mut seconds = 0.0;
-        for control in plan::controls(blockable) {
-            let (said, ended) = self.start(&control.visible, control.switches)?;
-            seconds += ended.duration.as_secs_f64();
-            if let Err(error) = verdict::of_control(said, &ended, control.condition) {
-                outcome = CaseOutcome::Failed { error };
-                break;
+        let Some(first) = passed_on.first() else { return Ok(()) };
+        let start = Instant::now();
+        let is_blockable = blockable.contains(first);
+        report.lacks_no_code_control |= !is_blockable;
+        let mut error = self.run_controls(is_blockable.then(|| host.selecting(first)))?;
+        if let Some((watcher, coverage)) = self.watcher.zip(report.coverage.as_mut()) {
+            for gpu in passed_on {
+                if error.is_none() {
+                    error = self.check_launches(watcher, gpu, coverage)?;
+                }
             }
         }
-        self.record(report, None, Some(RunMode::Control), outcome, seconds);
+        let outcome =
+            error.map_or(CaseOutcome::Passed { values: 0 }, |error| CaseOutcome::Failed { error });
+        self.record(report, None, Some(RunMode::Control), outcome, start.elapsed().as_secs_f64());
         Ok(())
+    }
+
+    /// Gives the fault of the first control that the case does not fail.
+    fn run_controls(&self, blockable: Option<String>) -> Result<Option<Error>> {
+        for control in plan::controls(blockable) {
+            let (said, ended) = self.start(&control.visible, control.switches)?;
+            if let Err(error) = verdict::of_control(said, &ended, control.condition) {
+                return Ok(Some(error));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The case must launch a kernel, and must fail without it. Its launches then count as covered.
+    fn check_launches(
+        &self,
+        watcher: &CheckedWatcher,
+        gpu: &Gpu,
+        coverage: &mut KernelCoverage,
+    ) -> Result<Option<Error>> {
+        let visible = self.testbed.host.selecting(gpu);
+        let watched = |dropping: Dropping<'_>, timeout| {
+            self.start_with(&visible, &[], |command| watcher.run(command, dropping, timeout))
+        };
+        let (said, WatchedRun { ended, launches }) =
+            watched(Dropping::Nothing, self.testbed.timeout)?;
+        if let Err(error) = verdict::of_watched(verdict::of_case(said, &ended, gpu, &[]), &launches)
+        {
+            return Ok(Some(error));
+        }
+        let symbols = Vec::from_iter(launches.symbols());
+        let result = knock_out::knock_out(Dropping::Everything, &symbols, |dropping| {
+            let (said, run) = watched(dropping, knock_out::timeout_after(ended.duration))?;
+            let has_passed = matches!(said, Some(HarnessOutcome::Passed { .. }));
+            Ok(DroppedRun { has_passed, has_dropped: run.launches.has_dropped })
+        })?;
+        let error = result.error(&symbols);
+        if error.is_none() {
+            coverage.add(&launches);
+        }
+        Ok(error)
     }
 
     /// Gives what the harness said, if it got that far, and how its process ended.
@@ -115,13 +172,22 @@ impl CaseRunner<'_> {
         visible: &str,
         switches: &[&str],
     ) -> Result<(Option<HarnessOutcome>, EndedProcess)> {
+        self.start_with(visible, switches, |command| process::run(command, self.testbed.timeout))
+    }
+
+    fn start_with<T>(
+        &self,
+        visible: &str,
+        switches: &[&str],
+        run: impl FnOnce(Command) -> Result<T>,
+    ) -> Result<(Option<HarnessOutcome>, T)> {
         let _activity = self.testbed.listener.begin("Running", &self.case.name, None);
         let folder = interrupt::scratch_folder()?;
         let file = folder.path().join("outcome.json");
         let mut command = self.testbed.command(&self.program.file, self.program);
         command.args(["--exact", "--", &self.case.name]).env(vars::SMOKE_OUTCOME, &file);
         steer_driver(&mut command, visible, switches);
-        let ended = process::run(command, self.testbed.timeout)?;
+        let ended = run(command)?;
         Ok((read_json(&file), ended))
     }
 

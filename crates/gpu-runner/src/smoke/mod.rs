@@ -37,6 +37,7 @@ impl Suite for SmokeSuite {
     const NAME: &str = "smoke";
     const TIMEOUT_SECONDS: u32 = 120;
     const SANITIZES: bool = false;
+    const NEEDS_KERNEL_CRATE: bool = true;
 
     fn run(&self, testbed: &Testbed<'_>, report: &mut SmokeReport) -> Result<()> {
         let Testbed { build, driver, .. } = testbed;

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ci::{CiCheck, CiStatus},
+    suite::NOT_WATCHED,
     table::Table,
+    watch::coverage::KernelCoverage,
 };
 
 /// Which code a run is made to use.
@@ -20,7 +22,7 @@ pub(super) enum RunMode {
     Jit,
     /// Some modules have only PTX, and the driver chooses.
     Mixed,
-    /// No GPU is visible, or no code can load.
+    /// No GPU is visible, no code can load, or the launches are dropped.
     Control,
 }
 
@@ -44,6 +46,10 @@ pub struct SmokeReport {
     pub(super) loads: Vec<GpuLoad>,
     pub(super) load_only: bool,
     pub(super) runs: Vec<CaseRun>,
+    /// Whether the control in which no code loads was left out.
+    pub(super) lacks_no_code_control: bool,
+    /// Of the cases that passed. `None` if launches were not watched.
+    pub(super) coverage: Option<KernelCoverage>,
     pub(super) mpi: Option<MpiExchange>,
 }
 
@@ -207,6 +213,16 @@ impl fmt::Display for SmokeReport {
             writeln!(f, "\n{table}")?;
             for run in self.runs.iter().filter(|run| !run.outcome.did_run()) {
                 writeln!(f, "{} {}", run.case, run.outcome.describe(run.mode))?;
+            }
+            match &self.coverage {
+                Some(coverage) => write!(f, "\n{coverage}")?,
+                None => writeln!(f, "\n{NOT_WATCHED}")?,
+            }
+            if self.lacks_no_code_control {
+                writeln!(
+                    f,
+                    "the control in which no code loads was left out: this driver loads it anyway"
+                )?;
             }
         }
         if let Some(exchange) = &self.mpi {

@@ -1,5 +1,7 @@
 //! Judges what came of each smoke run, and of them all. It does no IO.
 
+use std::collections::BTreeSet;
+
 use gpu_core::{
     Error, ErrorKind, count,
     ending::Ending,
@@ -8,6 +10,7 @@ use gpu_core::{
     machine::Gpu,
     smoke_protocol::{self, CaseListing, HarnessOutcome},
 };
+use gpu_watch::Launches;
 
 use super::{
     explain,
@@ -108,6 +111,24 @@ pub(super) fn of_control(
     }
 }
 
+/// A case that has passed must pass again while it is watched, and must launch something.
+pub(super) fn of_watched(outcome: CaseOutcome, launches: &Launches) -> Result<(), Error> {
+    match outcome {
+        CaseOutcome::Failed { error } => {
+            Err(Error::check("it passed, and then failed while its launches were watched")
+                .note(error.to_string())
+                .hint("if it does not fail by chance, pass `--no-watch`"))
+        }
+        _ if launches.any() => Ok(()),
+        _ => Err(Error::check("it passes without launching a kernel")
+            .notes(
+                (!launches.captured.is_empty())
+                    .then_some("it captured a launch in a graph that it never launched"),
+            )
+            .hint("call the launcher itself, and not code that can work on the CPU")),
+    }
+}
+
 fn unfinished(ended: &EndedProcess) -> Error {
     let hint = match ended.ending {
         Ending::TimedOut => "look for a barrier that some threads miss, or raise `--timeout`",
@@ -140,7 +161,20 @@ pub(super) fn of_suite(report: &SmokeReport, build: &TestBuild) -> Result<Vec<St
                 .hint("add a case for this GPU, or hide it with CUDA_VISIBLE_DEVICES"));
         }
     }
-    Ok(untried_ptx(report).into_iter().chain(untested_modules(report, build)).collect())
+    let warnings =
+        [untried_ptx(report), crates_without_case(report, build), untested_modules(report, build)];
+    Ok(warnings.into_iter().flatten().collect())
+}
+
+/// Another crate's case counts too, if it was seen to launch one of the kernels.
+fn crates_without_case(report: &SmokeReport, build: &TestBuild) -> Option<String> {
+    let covered = report.coverage.iter().flat_map(|coverage| &coverage.modules);
+    let covered =
+        covered.filter(|module| !module.launched.is_empty()).map(|module| &module.package);
+    let tested: BTreeSet<_> = report.runs.iter().map(|run| &run.package).chain(covered).collect();
+    let packages: BTreeSet<_> = build.modules.iter().map(|module| &module.package).collect();
+    let names = join(packages.difference(&tested), ", ");
+    (!names.is_empty()).then(|| format!("these kernel crates have no smoke case: {names}"))
 }
 
 fn untried_ptx(report: &SmokeReport) -> Option<String> {
@@ -311,6 +345,21 @@ mod tests {
         assert_eq!(warnings, ["these modules load, and no case is for them: demo/newer"]);
         let untried = CaseOutcome::DriverTooOld { needs: version("12.9") };
         assert!(suite(vec![untried], Vec::new()).is_err(), "PTX that was not tried is no pass");
+    }
+
+    #[test]
+    fn a_watched_case_needs_a_launch() {
+        let graph = Launches { has_graph: true, ..Launches::default() };
+        assert_eq!(of_watched(PASSED, &graph), Ok(()));
+        assert!(of_watched(PASSED, &Launches::default()).is_err());
+        assert!(of_watched(CaseOutcome::Failed { error: Error::check("") }, &graph).is_err());
+    }
+
+    #[test]
+    fn a_kernel_crate_with_no_case_is_named() {
+        let foreign = TestModule { package: "other".into(), ..module("a", &[90], &[]) };
+        let warnings = suite(vec![PASSED], vec![foreign]).unwrap();
+        assert_eq!(warnings, ["these kernel crates have no smoke case: other"]);
     }
 
     #[test]

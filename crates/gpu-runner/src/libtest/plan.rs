@@ -1,7 +1,6 @@
 //! Says which tests to run, on which GPUs and with which arguments. It does no IO.
 
-use gpu_core::{digest::Digest, join, machine::Gpu};
-use gpu_sanitizer::SanitizerTool;
+use gpu_core::machine::Gpu;
 
 use crate::test_build::TestProgram;
 
@@ -15,12 +14,12 @@ pub(super) enum TestListing {
     },
 }
 
-pub(super) struct PlannedTest<'a> {
-    pub(super) program: &'a TestProgram,
-    pub(super) gpu: &'a Gpu,
-    pub(super) name: String,
+pub(crate) struct PlannedTest<'a> {
+    pub(crate) program: &'a TestProgram,
+    pub(crate) gpu: &'a Gpu,
+    pub(crate) name: String,
     /// The program's arguments for this test alone.
-    pub(super) arguments: Vec<String>,
+    pub(crate) arguments: Vec<String>,
 }
 
 /// The first GPU of each arch.
@@ -52,17 +51,6 @@ pub(super) fn tests<'a>(
     // An ignored test exits 0 without running, and would be taken for one that uses no CUDA.
     let names = names.iter().filter(|name| !ignored.contains(name));
     names.map(|name| test(name, options.iter().chain([name]).cloned().collect())).collect()
-}
-
-impl PlannedTest<'_> {
-    /// Readable, and with a hash so that two tests never share a file.
-    pub(super) fn log_name(&self, tool: SanitizerTool) -> String {
-        let name = format!("{}::{}", self.program.name(), self.name);
-        let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let readable = join(words.filter(|word| !word.is_empty()), "-");
-        let hash = Digest::of(format!("{name} {}", self.gpu.index));
-        format!("{readable:.120}-{:.6}.{tool}.log", hash.as_str())
-    }
 }
 
 #[cfg(test)]

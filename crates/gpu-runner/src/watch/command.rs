@@ -1,0 +1,152 @@
+//! Proves that any command launches certain kernels, and that it needs them.
+
+use std::{ffi::OsString, str::FromStr};
+
+use anyhow::Result;
+use gpu_core::{Error, count, ending::Ending};
+use gpu_watch::{Dropping, Launches, Naming};
+
+use super::{
+    knock_out::{self, DroppedRun},
+    names,
+    watcher::CheckedWatcher,
+};
+use crate::{
+    host::{gpus::require_gpus, machine::TestHost},
+    listener::{RunEvent, RunListener},
+    process,
+};
+
+/// A pattern for a kernel's symbol, or for its name in the source.
+#[derive(Debug, Clone)]
+pub struct KernelGlob(glob::Pattern);
+
+impl FromStr for KernelGlob {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        glob::Pattern::new(text).map(Self).map_err(|error| {
+            Error::input(format!("it is not a glob: {}", error.msg)).hint("write it as 'softmax*'")
+        })
+    }
+}
+
+impl KernelGlob {
+    fn matches(&self, symbol: &str) -> bool {
+        self.0.matches(symbol) || self.0.matches(&names::readable(symbol))
+    }
+}
+
+pub struct LaunchProof<'a> {
+    /// Each has to match a kernel that the command launches.
+    pub globs: &'a [KernelGlob],
+    /// Whether the command must also fail without those kernels.
+    pub knocks_out: bool,
+}
+
+impl LaunchProof<'_> {
+    /// Gives how the command ended. One that failed has nothing more to prove.
+    pub fn run(
+        &self,
+        host: &TestHost,
+        program: &OsString,
+        arguments: &[OsString],
+        listener: &dyn RunListener,
+    ) -> Result<Ending> {
+        let driver = host.driver()?;
+        require_gpus(&driver, None)?;
+        let watcher = CheckedWatcher::start(host, &driver, "run the command without `--launches`")?;
+        let new_command = || {
+            let mut command = host.command(program);
+            command.args(arguments);
+            command
+        };
+
+        let mut command = new_command();
+        let log = watcher.watch(&mut command, Naming::AskTheDriver)?;
+        let ended = process::run_in_foreground(&mut command)?;
+        if ended.ending != Ending::Exited(0) {
+            return Ok(ended.ending);
+        }
+        let launches = log.read()?;
+        let symbols = matching(self.globs, &launches)?;
+        listener.tell(RunEvent::Status {
+            verb: "Launched",
+            text: names::some_of(symbols.iter().copied(), 8),
+        });
+
+        if self.knocks_out {
+            let _activity = listener.begin("Running", "the command without those kernels", None);
+            let result = knock_out::knock_out(Dropping::Kernels(&symbols), &symbols, |dropping| {
+                let run = watcher.run(
+                    new_command(),
+                    dropping,
+                    knock_out::timeout_after(ended.duration),
+                )?;
+                Ok(DroppedRun {
+                    has_passed: run.ended.ending == Ending::Exited(0),
+                    has_dropped: run.launches.has_dropped,
+                })
+            })?;
+            if let Some(error) = result.error(&symbols) {
+                return Err(Error {
+                    message: format!("`{}`: {}", program.display(), error.message),
+                    ..error
+                }
+                .into());
+            }
+            listener.tell(RunEvent::Status {
+                verb: "Confirmed",
+                text: "it fails without them".to_owned(),
+            });
+        }
+        Ok(ended.ending)
+    }
+}
+
+/// The launched symbols that a glob matches. It is an error if some glob matches none.
+fn matching<'a>(globs: &[KernelGlob], launches: &'a Launches) -> Result<Vec<&'a str>, Error> {
+    let symbols = launches.symbols();
+    let is_unmet = |glob: &&KernelGlob| !symbols.iter().any(|symbol| glob.matches(symbol));
+    let Some(KernelGlob(unmet)) = globs.iter().find(is_unmet) else {
+        return Ok(symbols
+            .into_iter()
+            .filter(|symbol| globs.iter().any(|glob| glob.matches(symbol)))
+            .collect());
+    };
+    let seen = match symbols.len() {
+        0 => "it launched none at all".to_owned(),
+        number => {
+            format!("it launched {}: {}", count(number, "kernel"), names::some_of(symbols, 8))
+        }
+    };
+    Err(Error::check(format!("the command passed, and launched no kernel that matches `{unmet}`"))
+        .note(seen)
+        .notes(launches.has_graph.then_some("it launched a graph, whose kernels are not seen"))
+        .hint("look for a fallback to the CPU, or a step that resets LD_LIBRARY_PATH"))
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_watch::KernelLaunch;
+
+    use super::*;
+
+    #[test]
+    fn every_glob_must_match_a_symbol_or_a_name() {
+        let kernels = ["_ZN2ns4axpyIfEEvPT_", "fill"]
+            .map(|symbol| KernelLaunch { symbol: Some(symbol.into()), image: None });
+        let launches = Launches { kernels: kernels.into(), ..Launches::default() };
+        let found = |globs: &str| {
+            let globs: Vec<_> = globs.split(' ').map(|glob| glob.parse().unwrap()).collect();
+            matching(&globs, &launches).map(|symbols| symbols.len())
+        };
+        assert_eq!(found("ns::axpy*"), Ok(1));
+        assert_eq!(found("_ZN2ns* f?ll"), Ok(2));
+        assert_eq!(
+            found("fill absent").unwrap_err().notes,
+            ["it launched 2 kernels: ns::axpy<float>, fill"]
+        );
+        assert!("[".parse::<KernelGlob>().is_err());
+    }
+}

@@ -1,0 +1,112 @@
+//! Finds out whether a test that passed depends on its kernels, by running it without them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use gpu_core::Error;
+use gpu_watch::Dropping;
+use serde::{Deserialize, Serialize};
+
+use super::names;
+
+/// How a run with dropped launches went.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DroppedRun {
+    pub(crate) has_passed: bool,
+    pub(crate) has_dropped: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", tag = "result")]
+pub(crate) enum KnockOut {
+    /// It fails without its kernels.
+    Noticed,
+    /// It passes without any of them, and fails without this one. That happens when the
+    /// comparison is a kernel too.
+    NoticedAlone { kernel: String },
+    /// It passes without any of its kernels, and without each of them.
+    Unnoticed,
+    /// A run did not get as far as the launch that was to be dropped.
+    Unrepeatable,
+}
+
+/// Drops `all`, and if that goes unnoticed, each of `symbols` in turn.
+pub(crate) fn knock_out(
+    all: Dropping<'_>,
+    symbols: &[&str],
+    mut run: impl FnMut(Dropping<'_>) -> Result<DroppedRun>,
+) -> Result<KnockOut> {
+    match run(all)? {
+        DroppedRun { has_dropped: false, .. } => return Ok(KnockOut::Unrepeatable),
+        DroppedRun { has_passed: false, .. } => return Ok(KnockOut::Noticed),
+        _ if symbols.len() < 2 => return Ok(KnockOut::Unnoticed),
+        _ => {}
+    }
+    for symbol in symbols {
+        let DroppedRun { has_passed, has_dropped } = run(Dropping::Kernels(&[symbol]))?;
+        if has_dropped && !has_passed {
+            return Ok(KnockOut::NoticedAlone { kernel: (*symbol).to_owned() });
+        }
+    }
+    Ok(KnockOut::Unnoticed)
+}
+
+/// A program may wait for ever for a kernel that was dropped. That counts as noticing, so it is
+/// given only a generous multiple of the time that it took with its kernels.
+pub(crate) fn timeout_after(usual: Duration) -> Duration {
+    usual * 5 + Duration::from_secs(20)
+}
+
+impl KnockOut {
+    /// Why this fails a test that launched `symbols`. `None` if it does not.
+    pub(crate) fn error(&self, symbols: &[&str]) -> Option<Error> {
+        let dropped = (!symbols.is_empty())
+            .then(|| format!("dropped: {}", names::some_of(symbols.iter().copied(), 8)));
+        match self {
+            Self::Noticed | Self::NoticedAlone { .. } => None,
+            Self::Unnoticed => Some(
+                Error::check("it still passes when its launches are dropped").notes(dropped).hint(
+                    "compare what the kernel wrote with values that were worked out without it",
+                ),
+            ),
+            Self::Unrepeatable => Some(
+                Error::check("it did not get as far as its launches when it ran again")
+                    .hint("look for a file or a cache that the first run left behind"),
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives the result and the number of runs, for a test that passes if `passes` says so.
+    fn with(symbols: &[&str], passes: impl Fn(Dropping<'_>) -> bool) -> (KnockOut, usize) {
+        let mut runs = 0;
+        let result = knock_out(Dropping::Everything, symbols, |dropping| {
+            runs += 1;
+            Ok(DroppedRun { has_passed: passes(dropping), has_dropped: true })
+        });
+        (result.unwrap(), runs)
+    }
+
+    #[test]
+    fn kernels_are_dropped_one_at_a_time_only_if_dropping_all_goes_unnoticed() {
+        assert_eq!(with(&["a", "b"], |_| false), (KnockOut::Noticed, 1));
+        assert_eq!(with(&["a"], |_| true), (KnockOut::Unnoticed, 1));
+        assert_eq!(with(&["a", "b"], |_| true), (KnockOut::Unnoticed, 3));
+        assert_eq!(
+            with(&["a", "b", "c"], |dropping| dropping != Dropping::Kernels(&["b"])),
+            (KnockOut::NoticedAlone { kernel: "b".into() }, 3)
+        );
+    }
+
+    #[test]
+    fn a_failure_before_any_launch_proves_nothing() {
+        let failed_early =
+            |_: Dropping<'_>| Ok(DroppedRun { has_passed: false, has_dropped: false });
+        let result = knock_out(Dropping::Everything, &["a"], failed_early).unwrap();
+        assert!(result == KnockOut::Unrepeatable && result.error(&["a"]).is_some());
+    }
+}

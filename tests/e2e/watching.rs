@@ -1,0 +1,144 @@
+//! The watcher, through `test` and `exec --launches`, and in front of NVIDIA's own driver.
+
+use std::process::Command;
+
+use gpu_watch::{Dropping, Naming, Watcher};
+use serde_json::json;
+
+use crate::support::{Project, Run, doubles, repository, tools};
+
+/// The planted cases that only the watcher finds, with what it says of each.
+pub(crate) const DISHONEST_CASES: [(&str, &str); 2] = [
+    ("loads_only", "it passes without launching a kernel"),
+    ("ignores_result", "it still passes when its launches are dropped"),
+];
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn test_shows_launches_and_knocks_out_a_test_that_ignores_them() {
+    let project = Project::planted();
+    project.write("tests/plain.rs", "#[test] fn no_gpu() {}\n#[test] #[ignore] fn later() {}");
+    let test = |line, cases| project.gpu("test").line(line).on_planted("86").env("PLANTED", cases);
+
+    test("--coverage 12", "sound,ignores_result")
+        .ok()
+        .says("2 passed with a launch, 1 passed without, 0 failed, 1 ignored")
+        .says("launched 1 of 8 kernels (12%)");
+    test("--coverage 13", "sound").fails(1, "12% of the kernels, and 13% are required");
+    test("", "loads_only").fails(1, "none launched a kernel");
+    test("--no-watch", "loads_only").ok().says("launches were not watched");
+    test("--no-watch --knock-out", "sound").exits(2);
+    test("absent", "sound").fails(1, "no test was selected");
+    test("", "sound,wrong_value").fails(1, "index 37 is 77").says("launched 1 of 8");
+
+    let knocked = test("--knock-out --test smoke --junit junit.xml --json", "ignores_result,sound");
+    let tests = &knocked.exits(1).json()["report"]["tests"];
+    assert_eq!(tests[0]["knock-out"]["result"], "unnoticed");
+    assert_eq!(tests[1]["knock-out"]["result"], "noticed");
+    assert_eq!(tests[1]["kernels"], json!(["sound"]));
+    assert!(project.read("junit.xml").contains("tests=\"2\" skipped=\"0\" failures=\"1\""));
+
+    // The loader takes a loaded library of the wanted name, and never looks for the watcher.
+    let driver = project.beside("preloaded.so");
+    let link = project.run("g++").line("-shared -Wl,-soname,libcuda.so -Wl,--no-as-needed -o");
+    link.arg(&driver).arg(doubles::folder().join("libcuda.so.1")).ok();
+    let bypassed = |line| test(line, "sound").env("LD_PRELOAD", &driver);
+    bypassed("").fails(3, "launches cannot be watched").says("--no-watch");
+    bypassed("--no-watch").ok();
+}
+
+/// A project with no kernel crate, on a GPU that has the kernel `add`.
+fn without_kernels(project: &Project, line: &str) -> Run {
+    let manifest = "[package]\nname = 'fixture'\nedition = '2024'\nbuild = false\n\
+        [workspace.metadata.gpu]\ntoolkit = [12.9, 13.1]\narchs = 80";
+    project.write("Cargo.toml", manifest).write("src/main.rs", "fn main() {}");
+    project
+        .write("add.cu", "extern \"C\" __global__ void add(int* sum, int term) { *sum += term; }");
+    let kernels = doubles::kernels(&[project.root.join("add.cu")], "add");
+    project.gpu(line).on_gpus("90").env("DOUBLE_KERNELS", kernels)
+}
+
+fn python_line(function: &str) -> [String; 3] {
+    let script = repository().join("tests/e2e/watching.py");
+    [tools::folder("GPU_TEST_PYTHON"), script, function.into()].map(|it| it.display().to_string())
+}
+
+#[test]
+#[ignore = "needs a toolkit and Python"]
+fn test_needs_no_kernel_crate() {
+    let project = Project::new();
+    let [python, arguments @ ..] = python_line("honest");
+    let command = format!("std::process::Command::new({python:?}).args({arguments:?})");
+    project.write(
+        "tests/all.rs",
+        format!("#[test] fn adds() {{ assert!({command}.status().unwrap().success()); }}"),
+    );
+    without_kernels(&project, "test --knock-out").ok().says("ok, needs its kernels  add");
+    without_kernels(&project, "test --coverage 1").fails(2, "this build has none");
+}
+
+#[test]
+#[ignore = "needs a toolkit and Python"]
+fn exec_proves_a_launch_however_python_makes_it() {
+    let project = Project::new();
+    let exec = |flags: &str, function| {
+        without_kernels(&project, &format!("exec {flags} --")).args(python_line(function))
+    };
+    let proof = "--launches a?d --knock-out";
+    for function in
+        ["honest", "through_a_lookup", "as_a_library", "in_a_thread", "in_a_fork", "in_a_child"]
+    {
+        exec(proof, function).ok().says("Launched add").says("it fails without them");
+    }
+    exec(proof, "lacks_the_extended_launch")
+        .env("LD_LIBRARY_PATH", doubles::old_driver_folder())
+        .ok();
+
+    exec(proof, "falls_back").fails(1, "launched no kernel that matches `a?d`");
+    exec("--launches add", "ignores_result").ok();
+    exec(proof, "ignores_result").fails(1, "it still passes when its launches are dropped");
+    // Only the kernels that match are dropped, and the program does not need this one.
+    exec("--launches *empty --knock-out", "launches_another_too")
+        .fails(1, "dropped: cargo_gpu_empty");
+    exec("--launches *", "in_a_graph").fails(1, "it launched a graph");
+    exec(proof, "fails").exits(42);
+    exec(proof, "honest").on_gpus("").fails(3, "the driver sees no GPU");
+}
+
+#[test]
+#[ignore = "needs a toolkit and cuda-compat"]
+fn static_cudart_behaves_the_same_in_front_of_nvidias_driver() {
+    let project = Project::new();
+    project.write(
+        "main.cu",
+        "#include <cstdio>\n__global__ void empty() {}\nint main() { empty<<<1, 1>>>(); \
+         int version; cudaDriverGetVersion(&version); \
+         printf(\"%s %d\", cudaGetErrorName(cudaGetLastError()), version); }",
+    );
+    project.run(tools::program("nvcc")).line("-cudart static -arch=sm_80 main.cu -o main").ok();
+    let compat = tools::folder("GPU_TEST_NVIDIA").join("cuda-compat");
+    let command = || {
+        let mut command = Command::new(project.root.join("main"));
+        command.env("LD_LIBRARY_PATH", &compat).env("CUDA_VISIBLE_DEVICES", "");
+        command
+    };
+    let unwatched = command().output().unwrap();
+    assert!(unwatched.stdout.starts_with(b"cudaErrorNoDevice 13"), "{unwatched:?}");
+
+    let folder = tempfile::tempdir().unwrap();
+    let watcher = Watcher::new(folder.path(), &compat.join("libcuda.so.1")).unwrap();
+    let mut watched = command();
+    let log = watcher.watch(&mut watched, Dropping::Nothing, Naming::AskTheDriver).unwrap();
+    assert_eq!(watched.output().unwrap(), unwatched);
+    let launches = log.read().unwrap();
+    assert!(!launches.any());
+    for function in [
+        "cuLaunchKernel",
+        "cuLaunchKernel_ptsz",
+        "cuLaunchKernelEx",
+        "cuLibraryLoadData",
+        "cuGraphLaunch",
+    ] {
+        assert!(launches.lookups.contains(function), "{function}: {:?}", launches.lookups);
+    }
+}
