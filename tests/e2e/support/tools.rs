@@ -60,7 +60,7 @@ pub(crate) fn only_rust_and_a_linker(bin: &Path) -> PathBuf {
     for name in ["ar", "as", "ld", "nm", "sh", "rm", "cargo", "rustc", "rustdoc"] {
         files::link(&bin.join(name), &real(name)).unwrap();
     }
-    let refuses_cpp = "[[ \" $* \" == *' -lstdc++ '* || $* == *.cu* ]] && exit 1";
+    let refuses_cpp = "[[ \" $* \" == *' -lstdc++ '* || \"$* \" == *'.cu '* ]] && exit 1";
     script(&bin.join("cc"), &format!("{refuses_cpp}\nexec {:?} \"$@\"", real("cc")));
     bin.to_owned()
 }
