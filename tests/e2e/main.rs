@@ -33,6 +33,7 @@ mod sanitize;
 mod shapes;
 mod smoke;
 mod staleness;
+mod surroundings;
 mod targets;
 mod verification;
 mod watching;

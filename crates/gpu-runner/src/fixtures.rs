@@ -53,6 +53,7 @@ pub(crate) fn build(modules: Vec<TestModule>) -> TestBuild {
         file: "smoke".into(),
         modules: modules.iter().map(TestModule::full_name).collect(),
         folder: None,
+        cargo: Default::default(),
     };
     TestBuild {
         toolkit: version("12.9"),
@@ -64,6 +65,7 @@ pub(crate) fn build(modules: Vec<TestModule>) -> TestBuild {
         modules,
         unbuilt: Vec::new(),
         programs: vec![program],
+        origin: Default::default(),
     }
 }
 

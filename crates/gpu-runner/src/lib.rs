@@ -8,6 +8,7 @@
 #![doc(hidden)]
 
 pub mod bundle;
+pub mod cargo_env;
 pub mod child;
 pub mod ci;
 pub mod command_line;

@@ -72,6 +72,7 @@ impl Testbed<'_> {
     /// `program`, set up to run `test` as cargo would, with no skipping.
     pub(crate) fn command(&self, program: &Path, test: &TestProgram) -> Command {
         let mut command = self.host.command(program);
+        command.envs(test.cargo.to_set(|name| self.host.variable(name)));
         command.env(vars::REQUIRE, "1").env("CARGO_PKG_NAME", &test.package);
         for name in [vars::SMOKE_LIST, vars::SMOKE_OUTCOME, vars::SMOKE_CONTROL] {
             command.env_remove(name);

@@ -2,7 +2,10 @@
 //!
 //! A local run and a bundle share this. In a bundle it is the manifest, and its paths are relative.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use gpu_core::{
     built::BuiltModule, config::Output, gate::Gate, image::Shipped, machine::Gpu, target::Target,
@@ -11,6 +14,7 @@ use gpu_core::{
 use gpu_sanitizer::{SanitizerArgs, Suppressions};
 use serde::{Deserialize, Serialize};
 
+use crate::cargo_env::CargoEnv;
 use crate::sources::CarriedSources;
 
 /// The name of the test target that holds smoke cases.
@@ -32,6 +36,20 @@ pub struct TestBuild {
     /// The groups that no target of the build suited.
     pub unbuilt: Vec<UnbuiltGroup>,
     pub programs: Vec<TestProgram>,
+    /// Only packing reads it, and a bundle has none.
+    #[serde(skip)]
+    pub origin: BuildOrigin,
+}
+
+/// Where a build is on the machine that made it.
+#[derive(Debug, Clone, Default)]
+pub struct BuildOrigin {
+    /// The workspace's root.
+    pub root: PathBuf,
+    /// Cargo's target and build folders, with links resolved.
+    pub output_folders: Vec<PathBuf>,
+    /// The `test-files` key.
+    pub test_files: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -68,9 +86,19 @@ pub struct TestProgram {
     pub file: PathBuf,
     /// Those that it holds, each as `package/module`.
     pub modules: Vec<String>,
-    /// Its package's folder, where cargo would run it. A bundle has none.
-    #[serde(skip)]
+    /// Its package's folder, where cargo would run it. A bundle has one only with `test-files`.
+    #[serde(default)]
     pub folder: Option<PathBuf>,
+    #[serde(default)]
+    pub cargo: CargoEnv,
+}
+
+impl BuildOrigin {
+    /// A link from the target folder into the store or the system is not an output.
+    pub(crate) fn is_output(&self, path: &Path) -> bool {
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        self.output_folders.iter().any(|folder| real.starts_with(folder))
+    }
 }
 
 impl TestBuild {

@@ -119,6 +119,7 @@ impl<'a> Builder<'a> {
                     executables: executables::examine(&outputs.artifacts, &crates)?,
                     crates,
                     artifacts: outputs.artifacts,
+                    scripts: outputs.scripts,
                     library_folders,
                     jobs,
                     guard,

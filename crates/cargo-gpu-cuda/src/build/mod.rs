@@ -1,6 +1,7 @@
 //! A checked build: lock, install, run cargo, and make sure of what it left behind.
 
 pub(crate) mod builder;
+mod cargo_env;
 pub(crate) mod compile_commands;
 mod executables;
 mod guard;

@@ -5,12 +5,13 @@ use cargo_metadata::{Artifact, Target};
 use gpu_host::env;
 use gpu_runner::{
     sources::CarriedSources,
-    test_build::{TestBuild, TestModule, TestProgram, UnbuiltGroup},
+    test_build::{BuildOrigin, TestBuild, TestModule, TestProgram, UnbuiltGroup},
 };
 use gpu_sanitizer::{SanitizerArgs, Suppressions};
 
 use super::{
     builder::Builder,
+    cargo_env::CargoFacts,
     executables::Executable,
     receipts::{KernelCrate, package_name},
     verified::VerifiedBuild,
@@ -26,11 +27,14 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
         }
     }
 
-    let mut programs: Vec<_> = verified
-        .artifacts
-        .iter()
-        .filter_map(|artifact| program(artifact, &verified.executables))
-        .collect();
+    let facts = CargoFacts::gather(builder.workspace, verified)?;
+    let mut programs = Vec::new();
+    for artifact in &verified.artifacts {
+        if let Some(mut program) = program(artifact, &verified.executables) {
+            program.cargo = facts.env_of(artifact, &program.file)?;
+            programs.push(program);
+        }
+    }
     // Cargo names them in the order in which they happened to finish.
     programs.sort_by_key(TestProgram::name);
     modules.sort_by(|a, b| a.package.cmp(&b.package));
@@ -43,6 +47,7 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
         sources: sources(builder, verified),
         modules,
         unbuilt,
+        origin: origin(builder, &programs),
         programs,
     })
 }
@@ -54,6 +59,21 @@ fn sources(builder: &Builder<'_>, verified: &VerifiedBuild) -> CarriedSources {
     }
     let root = env::path("GITHUB_WORKSPACE").unwrap_or(builder.workspace.project.root.clone());
     CarriedSources::read(root, verified.crates.iter().flat_map(|found| found.sources.clone()))
+}
+
+fn origin(builder: &Builder<'_>, programs: &[TestProgram]) -> BuildOrigin {
+    let project = &builder.workspace.project;
+    // `--target-dir` and cargo's `build-dir` move the programs out of the usual folder.
+    let moved = programs.iter().filter_map(|program| program.file.ancestors().nth(2));
+    let folders = moved.chain([project.output_folder.as_path()]);
+    let mut output_folders: Vec<_> =
+        folders.filter_map(|folder| folder.canonicalize().ok()).collect();
+    output_folders.dedup();
+    BuildOrigin {
+        root: project.root.clone(),
+        output_folders,
+        test_files: project.policy.test_files.to_vec(),
+    }
 }
 
 /// A proc macro's tests need the compiler's own libraries, and have no use for a GPU.
@@ -70,6 +90,7 @@ fn program(artifact: &Artifact, executables: &[Executable]) -> Option<TestProgra
         file: file.into(),
         modules: found.map(|found| found.modules.clone()).unwrap_or_default(),
         folder: artifact.manifest_path.parent().map(Into::into),
+        cargo: Default::default(),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cargo_metadata::Artifact;
+use cargo_metadata::{Artifact, BuildScript};
 use gpu_core::{Error, built::BuiltModule, count};
 
 use super::{executables::Executable, guard::OutputGuard, receipts::KernelCrate};
@@ -11,6 +11,7 @@ use crate::{cargo::CompilerRun, ui::Ui};
 pub(crate) struct VerifiedBuild {
     pub(crate) crates: Vec<KernelCrate>,
     pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) scripts: Vec<BuildScript>,
     pub(crate) executables: Vec<Executable>,
     pub(crate) library_folders: Vec<PathBuf>,
     pub(crate) jobs: Vec<CompilerRun>,

@@ -51,6 +51,8 @@ pub struct Policy {
     pub host_compiler: Option<CompilerRequirement>,
     pub libraries: BTreeMap<LibraryName, LibraryRequirement>,
     pub env: BTreeMap<String, String>,
+    /// Globs and folders that a bundle carries for its tests.
+    pub test_files: List<String>,
     /// Only `sanitize` reads these.
     #[serde(rename = "suppressions")]
     _suppressions: serde::de::IgnoredAny,

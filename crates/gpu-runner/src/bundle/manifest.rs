@@ -21,6 +21,9 @@ pub const MANIFEST: &str = "bundle.json";
 /// The manifest has the hash of every other file, and this has the manifest's.
 pub(super) const SEAL: &str = "bundle.sha256";
 pub(super) const COMMAND: &str = "cargo-gpu";
+pub(super) const LIBRARIES: &str = "lib";
+/// Stands for the workspace's root.
+pub(super) const DATA: &str = "files";
 pub(super) const SANITIZER: &str = "compute-sanitizer";
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::{
     archive,
     manifest::{self, BundleManifest, MANIFEST, SANITIZER, SEAL, digest_of},
+    relocate,
 };
 use crate::{host::machine::LockInUse, interrupt, test_build::TestBuild};
 
@@ -62,6 +63,22 @@ impl Bundle {
                 return Err(damaged(format!("it has no hash for {}", file.display())).into());
             }
             *file = root.join(&file);
+        }
+        for program in &mut build.programs {
+            if !program.cargo.library_folders.is_empty() && root.to_string_lossy().contains(':') {
+                return Err(Error::machine(format!(
+                    "libraries cannot be loaded from {}, which has `:` in its name",
+                    root.display()
+                ))
+                .hint("unpack the bundle in another folder")
+                .into());
+            }
+            for place in relocate::paths(program) {
+                if !files.iter().any(|file| file.starts_with(&place)) {
+                    return Err(damaged(format!("it has nothing at {}", place.display())).into());
+                }
+                *place = root.join(&place);
+            }
         }
         Ok(Self { root, build, platform, files, _unpacked: unpacked })
     }

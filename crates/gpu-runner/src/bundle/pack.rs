@@ -12,8 +12,13 @@ use object::{Object, ObjectSection};
 use xshell::{Shell, cmd};
 
 use super::{
-    manifest::{BundleManifest, COMMAND, FORMAT, MANIFEST, SANITIZER, SEAL, digest_of, seal},
+    data_files, libraries,
+    manifest::{
+        BundleManifest, COMMAND, DATA, FORMAT, LIBRARIES, MANIFEST, SANITIZER, SEAL, digest_of,
+        seal,
+    },
     open::Bundle,
+    relocate,
 };
 use crate::{interrupt, test_build::TestBuild};
 
@@ -25,6 +30,7 @@ pub fn pack(
 ) -> Result<(Bundle, BundleManifest)> {
     let folder = interrupt::scratch_folder()?;
     let mut contents = BundleFolder { root: folder.path(), files: Vec::new() };
+    carry_surroundings(&mut build, &mut contents)?;
     fs_err::write(contents.add(lock::FILE_NAME)?, lock.to_string())?;
     strip("--strip-all", &std::env::current_exe()?, &contents.add(COMMAND)?)?;
     // Two builds of one package can be in a program, so the index keeps the names apart.
@@ -52,7 +58,9 @@ pub fn pack(
     let (mut files, mut glibc) = (BTreeMap::new(), None);
     for file in contents.files {
         let path = folder.path().join(&file);
-        glibc = glibc.max(newest_glibc(&fs_err::read(&path)?));
+        if !file.starts_with(DATA) {
+            glibc = glibc.max(newest_glibc(&fs_err::read(&path)?));
+        }
         files.insert(file, digest_of(&path)?);
     }
     let (platform, min_driver) = (Platform::host()?, build.min_driver());
@@ -63,6 +71,31 @@ pub fn pack(
     let mut bundle = Bundle::open(folder.path())?;
     bundle._unpacked = Some(folder);
     Ok((bundle, manifest))
+}
+
+/// Adds the shared libraries and the data files, and points the programs at them.
+fn carry_surroundings(build: &mut TestBuild, contents: &mut BundleFolder<'_>) -> Result<()> {
+    let TestBuild { programs, origin, .. } = build;
+    let mut data = data_files::find(origin)?;
+    if !data.is_empty() {
+        // With its manifest, each package has a folder to run in.
+        let folders = programs.iter().filter_map(|program| program.folder.as_ref());
+        let inside = folders.filter_map(|folder| folder.strip_prefix(&origin.root).ok());
+        data.extend(inside.map(|folder| folder.join("Cargo.toml")));
+    }
+    for file in &data {
+        fs_err::copy(origin.root.join(file), contents.add(Path::new(DATA).join(file))?)?;
+    }
+    let libraries = libraries::find(programs, origin)?;
+    for (name, file) in &libraries {
+        fs_err::copy(file, contents.add(Path::new(LIBRARIES).join(name))?)?;
+    }
+    for program in programs {
+        relocate::into_bundle(program, origin, &data);
+        program.cargo.library_folders =
+            if libraries.is_empty() { Vec::new() } else { vec![LIBRARIES.into()] };
+    }
+    Ok(())
 }
 
 struct BundleFolder<'a> {

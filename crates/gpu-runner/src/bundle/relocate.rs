@@ -1,0 +1,88 @@
+//! Says where a program's folder and the paths in its variables are in a bundle.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use super::manifest::DATA;
+use crate::{
+    cargo_env::{CargoValue, CargoVariable},
+    test_build::{BuildOrigin, TestProgram},
+};
+
+/// Keeps a path into the workspace only if the bundle has `data` there. Cargo itself and the
+/// target folder are never there.
+pub(super) fn into_bundle(
+    program: &mut TestProgram,
+    origin: &BuildOrigin,
+    data: &BTreeSet<PathBuf>,
+) {
+    let carried = |path: &Path| {
+        let relative = path.strip_prefix(&origin.root).ok()?;
+        let is_carried = data.iter().any(|file| file.starts_with(relative));
+        is_carried.then(|| Path::new(DATA).join(relative).components().collect())
+    };
+    program.folder = program.folder.as_deref().and_then(carried);
+    program.cargo.variables.retain(|name, CargoVariable { value, .. }| {
+        let CargoValue::Text(text) = value else { return true };
+        let path = Path::new(text);
+        if let Some(inside) = carried(path) {
+            *value = CargoValue::Carried(inside);
+            return true;
+        }
+        let is_local = ["CARGO", "OUT_DIR", "CARGO_MANIFEST_DIR", "CARGO_MANIFEST_PATH"]
+            .contains(&name.as_str())
+            || name.starts_with("CARGO_BIN_EXE_")
+            || path.starts_with(&origin.root)
+            || (path.is_absolute() && origin.is_output(path));
+        !is_local
+    });
+}
+
+/// Every path that `program` has in its bundle, besides its own file.
+pub(super) fn paths(program: &mut TestProgram) -> Vec<&mut PathBuf> {
+    let mut paths: Vec<_> = program.folder.iter_mut().collect();
+    paths.extend(&mut program.cargo.library_folders);
+    for variable in program.cargo.variables.values_mut() {
+        if let CargoValue::Carried(path) = &mut variable.value {
+            paths.push(path);
+        }
+    }
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures;
+
+    #[test]
+    fn a_path_of_the_building_machine_moves_into_the_bundle_or_is_dropped() {
+        let mut program = fixtures::build(Vec::new()).programs.remove(0);
+        program.folder = Some("/project/demo".into());
+        for (name, text) in [
+            ("CARGO", "/bin/cargo"),
+            ("CARGO_BIN_EXE_demo", "/built/debug/demo"),
+            ("DATA", "/project/demo/data"),
+            ("NOT_LISTED", "/project/demo/src"),
+            ("SYSTEM", "/opt/models"),
+        ] {
+            let variable = CargoVariable { value: CargoValue::Text(text.into()), force: true };
+            program.cargo.variables.insert(name.into(), variable);
+        }
+        let origin = BuildOrigin {
+            root: "/project".into(),
+            output_folders: vec!["/built".into()],
+            test_files: Vec::new(),
+        };
+        let mut without_data = program.clone();
+        into_bundle(&mut without_data, &origin, &BTreeSet::new());
+        assert_eq!(without_data.folder, None);
+
+        into_bundle(&mut program, &origin, &["demo/data/a.bin".into()].into());
+        assert_eq!(program.folder, Some("files/demo".into()));
+        let expected = [("DATA", "files/demo/data".into()), ("SYSTEM", "/opt/models".into())];
+        assert_eq!(program.cargo.to_set(|_| None), expected.into());
+    }
+}
