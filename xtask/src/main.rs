@@ -17,7 +17,7 @@ enum Chore {
         /// Run only the tests whose names hold this
         filter: Option<String>,
     },
-    /// Check formatting, clippy, rustdoc, the shell scripts, and the libraries on other systems
+    /// Check formatting, clippy, rustdoc, the scripts, and the libraries on other systems
     Lint,
     /// Build and test candle-core, and a kernel of flash attention, which takes minutes
     Candle,
@@ -65,7 +65,7 @@ fn main() -> Result<()> {
 }
 
 fn test(sh: &Shell, filter: &[String]) -> Result<()> {
-    tools::toolkits(sh)?;
+    tools::sanitizer_help(sh, &tools::toolkits(sh)?)?;
     tools::others(sh)?;
     cmd!(sh, "cargo test --locked --workspace -- {filter...}").run()?;
     // A test that needs a tool is marked as ignored. Smoke cases need a GPU, and stay so.
@@ -106,6 +106,9 @@ fn lint(sh: &Shell) -> Result<()> {
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
     check_libraries(sh)?;
+    let ruff = tools::ruff()?;
+    cmd!(sh, "{ruff} check --no-cache --line-length 100 tests").run()?;
+    cmd!(sh, "{ruff} format --no-cache --line-length 100 --check tests/e2e").run()?;
     let shellcheck = tools::programs()?.join("bin/shellcheck");
     let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
     Ok(cmd!(sh, "{shellcheck}").args(scripts.lines()).run()?)

@@ -25,6 +25,21 @@ pub(crate) fn programs() -> Result<PathBuf> {
     )
 }
 
+pub(crate) fn ruff() -> Result<PathBuf> {
+    Ok(install_tools("ruff", &["ruff 0.14.*"], &["python"])?.join("bin/ruff"))
+}
+
+/// Saves what each toolkit's sanitizer prints for `--help`.
+pub(crate) fn sanitizer_help(sh: &Shell, toolkits: &[PathBuf]) -> Result<()> {
+    let folder = sh.create_dir(target_folder(sh)?.join("sanitizer-help"))?;
+    for (index, toolkit) in toolkits.iter().enumerate() {
+        let help = cmd!(sh, "{toolkit}/bin/compute-sanitizer --help").read()?;
+        sh.write_file(folder.join(format!("{index}.txt")), help)?;
+    }
+    sh.set_var("SANITIZER_HELP", folder);
+    Ok(())
+}
+
 /// That release of Rust, with the standard library of `target` beside this machine's.
 pub(crate) fn rust(release: &str, target: &str) -> Result<PathBuf> {
     let specs = [format!("rust {release}.*"), format!("rust-std-{target} {release}.*")];
