@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from ctypes import CDLL, CFUNCTYPE, addressof, byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from pathlib import Path
 from threading import Thread
 
 cuda = CDLL("libcuda.so.1")
@@ -100,6 +101,17 @@ def in_a_graph():
     call("cuLaunchKernel", function, *ONE_THREAD, stream, None, None)
     call("cuStreamEndCapture", stream, byref(graph))
     call("cuGraphLaunch", get("cuGraphInstantiateWithFlags", graph, c_uint64(0)), stream)
+
+
+def makes_a_folder():
+    seven_from_the_gpu()
+    os.mkdir("made")
+
+
+def writes_its_result():
+    result = seven_from_the_gpu()
+    Path("result").write_text(str(result))
+    assert result == 7
 
 
 def lacks_the_extended_launch():

@@ -97,10 +97,13 @@ fn exec_proves_a_launch_however_python_makes_it() {
     exec(proof, "falls_back").fails(1, "launched no kernel that matches `a?d`");
     exec("--launches add", "ignores_result").ok();
     exec(proof, "ignores_result").fails(1, "it still passes when its launches are dropped");
-    // Only the kernels that match are dropped, and the program does not need this one.
-    exec("--launches *empty --knock-out", "launches_another_too")
+    // The kernels of each glob are dropped by themselves, and the program does not need the second.
+    exec("--launches add --launches *empty --knock-out", "launches_another_too")
         .fails(1, "dropped: cargo_gpu_empty");
     exec("--launches *", "in_a_graph").fails(1, "it launched a graph");
+    exec(proof, "makes_a_folder").fails(1, "it cannot be repeated");
+    exec(proof, "writes_its_result").ok();
+    assert_eq!(project.read("result"), "7");
     exec(proof, "fails").exits(42);
     exec(proof, "honest").on_gpus("").fails(3, "the driver sees no GPU");
 }

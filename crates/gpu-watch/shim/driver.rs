@@ -8,12 +8,12 @@ use std::{
 use crate::record::REAL_DRIVER;
 
 /// A `CUresult`.
-pub(crate) type Code = c_int;
+pub(crate) type DriverCode = c_int;
 /// Any of the driver's handles, or a pointer that is only handed on.
 pub(crate) type Handle = *mut c_void;
 
-pub(crate) const SUCCESS: Code = 0;
-pub(crate) const NOT_FOUND: Code = 500;
+pub(crate) const SUCCESS: DriverCode = 0;
+pub(crate) const NOT_FOUND: DriverCode = 500;
 
 const RTLD_NOW: c_int = 2;
 
@@ -41,7 +41,7 @@ macro_rules! call_driver {
         let name = std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
         match *ADDRESS.get_or_init(|| name.map_or(0, $crate::driver::address_of)) {
             0 => $crate::driver::NOT_FOUND,
-            address => std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> $crate::driver::Code>(address)($($argument),*),
+            address => std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> $crate::driver::DriverCode>(address)($($argument),*),
         }
     }};
 }
@@ -53,7 +53,7 @@ macro_rules! wrap {
         ///
         /// The arguments must be what the driver's function of this name accepts.
         #[unsafe(no_mangle)]
-        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) -> $crate::driver::Code {
+        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) -> $crate::driver::DriverCode {
             // SAFETY: the signature is that of cuda.h, and the arguments are the caller's own.
             let $forward = || unsafe { $crate::driver::call_driver!($name($($argument => $type),*)) };
             $body

@@ -6,9 +6,9 @@
 use std::ffi::{c_int, c_uint};
 
 use crate::{
-    driver::{Code, Handle, SUCCESS, call_driver, wrap},
+    driver::{DriverCode, Handle, SUCCESS, call_driver, wrap},
     handles, journal,
-    record::Record,
+    record::{GRAPHS, Record},
 };
 
 /// What a null stream means to the call that was made.
@@ -32,8 +32,8 @@ unsafe fn launch(
     function: Handle,
     stream: Handle,
     default: DefaultStream,
-    forward: impl FnOnce() -> Code,
-) -> Code {
+    forward: impl FnOnce() -> DriverCode,
+) -> DriverCode {
     // SAFETY: the program is about to launch it.
     let function = unsafe { handles::describe(function) };
     if journal::is_dropped(function.kernel.symbol.as_deref()) {
@@ -73,8 +73,8 @@ unsafe fn is_capturing(stream: Handle, default: DefaultStream) -> bool {
     code == SUCCESS && status != 0
 }
 
-fn launch_graph(forward: impl FnOnce() -> Code) -> Code {
-    if journal::is_dropped(None) {
+fn launch_graph(forward: impl FnOnce() -> DriverCode) -> DriverCode {
+    if journal::is_dropped(Some(GRAPHS)) {
         journal::write(&Record::Dropped);
         return SUCCESS;
     }

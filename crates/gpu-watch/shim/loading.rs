@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    driver::{Code, Handle, SUCCESS, wrap},
+    driver::{DriverCode, Handle, SUCCESS, wrap},
     handles,
     record::ImageFingerprint,
 };
@@ -16,12 +16,10 @@ const FATBIN_MAGIC: u32 = 0xba55_ed50;
 const WRAPPER_MAGIC: u32 = 0x4662_43b1;
 const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
 
-/// `None` for a bare cubin, which no build makes and whose size is not in its first bytes.
-///
 /// # Safety
 ///
 /// The driver must have accepted `image`, which is then whole and longer than its header.
-unsafe fn fingerprint(image: *const c_void) -> Option<ImageFingerprint> {
+unsafe fn fingerprint(image: *const c_void) -> ImageFingerprint {
     // SAFETY: each read is inside the header or the size that the image's own format gives.
     unsafe {
         match image.cast::<u32>().read_unaligned() {
@@ -30,10 +28,11 @@ unsafe fn fingerprint(image: *const c_void) -> Option<ImageFingerprint> {
             }
             FATBIN_MAGIC => {
                 let size = 16 + image.byte_add(8).cast::<usize>().read_unaligned();
-                Some(ImageFingerprint::of(slice::from_raw_parts(image.cast(), size)))
+                ImageFingerprint::of(slice::from_raw_parts(image.cast(), size))
             }
-            ELF_MAGIC => None,
-            _ => Some(ImageFingerprint::of(CStr::from_ptr(image.cast()).to_bytes())),
+            // No build makes a bare cubin, so it only has to differ from all that one does make.
+            ELF_MAGIC => ImageFingerprint::of(&ELF_MAGIC.to_le_bytes()),
+            _ => ImageFingerprint::of(CStr::from_ptr(image.cast()).to_bytes()),
         }
     }
 }
@@ -41,10 +40,10 @@ unsafe fn fingerprint(image: *const c_void) -> Option<ImageFingerprint> {
 /// # Safety
 ///
 /// `code` must be what the driver answered when it was asked to load `image` into `owner`.
-unsafe fn after_load(code: Code, owner: *mut Handle, image: *const c_void) -> Code {
+unsafe fn after_load(code: DriverCode, owner: *mut Handle, image: *const c_void) -> DriverCode {
     if code == SUCCESS {
         // SAFETY: the driver has accepted the image, and has written the handle.
-        unsafe { handles::loaded(*owner, fingerprint(image)) };
+        unsafe { handles::loaded(*owner, Some(fingerprint(image))) };
     }
     code
 }
@@ -53,11 +52,11 @@ unsafe fn after_load(code: Code, owner: *mut Handle, image: *const c_void) -> Co
 ///
 /// `code` must be what the driver answered when it was asked for the kernel `name` of `owner`.
 unsafe fn after_naming(
-    code: Code,
+    code: DriverCode,
     function: *mut Handle,
     owner: Handle,
     name: *const c_char,
-) -> Code {
+) -> DriverCode {
     if code == SUCCESS {
         // SAFETY: the driver has read the name as a C string, and has written the handle.
         unsafe {

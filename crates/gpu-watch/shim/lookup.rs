@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 
 use crate::{
-    driver::{self, Code, Handle, SUCCESS, wrap},
+    driver::{self, DriverCode, Handle, SUCCESS, wrap},
     journal, launching, loading,
     record::Record,
 };
@@ -63,12 +63,12 @@ fn exported_name(symbol: &str, version: c_int, flags: u64) -> String {
 ///
 /// `code` must be what the driver answered to a lookup with these arguments.
 unsafe fn after_lookup(
-    code: Code,
+    code: DriverCode,
     symbol: *const c_char,
     address: *mut Handle,
     version: c_int,
     flags: u64,
-) -> Code {
+) -> DriverCode {
     // SAFETY: after a success the symbol is a C string, and the driver has written the address.
     unsafe {
         if code != SUCCESS || (*address).is_null() {

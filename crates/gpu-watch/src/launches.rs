@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 pub use crate::record::KernelLaunch;
-use crate::record::Record;
+use crate::record::{GRAPHS, Record};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Launches {
@@ -32,9 +32,14 @@ impl Launches {
         launches
     }
 
-    /// Whether anything ran on the GPU.
+    /// Whether a kernel ran. A graph may hold only copies, so it counts only if one was captured.
     pub fn any(&self) -> bool {
-        !self.kernels.is_empty() || self.has_graph
+        !self.kernels.is_empty() || (self.has_graph && !self.captured.is_empty())
+    }
+
+    /// What can be dropped by itself: each symbol, and all graphs together.
+    pub fn droppable(&self) -> Vec<&str> {
+        self.symbols().into_iter().chain(self.has_graph.then_some(GRAPHS)).collect()
     }
 
     /// The symbols of the launched kernels that have a known one.
@@ -68,7 +73,8 @@ mod tests {
     }
 
     #[test]
-    fn a_captured_kernel_has_not_run_and_a_graph_has() {
+    fn a_graph_counts_only_with_a_captured_kernel() {
+        assert!(!Launches::from_log(&Record::Graph.to_line()).any());
         let captured = Record::Captured(KernelLaunch::default()).to_line();
         assert!(!Launches::from_log(&captured).any());
         assert!(Launches::from_log(&(captured + &Record::Graph.to_line())).any());

@@ -11,6 +11,9 @@ pub const SILENT_VARIABLE: &str = "CARGO_GPU_INTERNAL_WATCH_SILENT";
 /// In the list of kernels to drop, this stands for every launch, graphs included.
 pub const EVERY_LAUNCH: &str = "*";
 
+/// In that list, this stands for every launch of a graph. No symbol has a space.
+pub const GRAPHS: &str = "its graphs";
+
 /// The name by which the shim depends on the real driver.
 pub const REAL_DRIVER: &std::ffi::CStr = c"libcuda-real.so";
 

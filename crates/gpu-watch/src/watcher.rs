@@ -25,7 +25,7 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub enum Dropping<'a> {
     Nothing,
     Everything,
-    /// The kernels with these symbols.
+    /// These, from [`Launches::droppable`].
     Kernels(&'a [&'a str]),
 }
 

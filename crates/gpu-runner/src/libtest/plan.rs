@@ -39,9 +39,7 @@ pub(super) fn tests<'a>(
 ) -> Vec<PlannedTest<'a>> {
     let test = |name: &str, arguments| PlannedTest { program, gpu, name: name.into(), arguments };
     let TestListing::Libtest { names, ignored } = listing else {
-        let filters: Vec<_> = arguments.iter().filter(|word| !word.starts_with('-')).collect();
-        let is_selected =
-            filters.is_empty() || filters.iter().any(|filter| program.target.contains(*filter));
+        let is_selected = selects(arguments, &program.target);
         return if is_selected { vec![test("main", Vec::new())] } else { Vec::new() };
     };
     // Under `--exact`, only a whole name could select a second test.
@@ -51,6 +49,24 @@ pub(super) fn tests<'a>(
     // An ignored test exits 0 without running, and would be taken for one that uses no CUDA.
     let names = names.iter().filter(|name| !ignored.contains(name));
     names.map(|name| test(name, options.iter().chain([name]).cloned().collect())).collect()
+}
+
+/// Whether libtest would run a test of this name, given these arguments.
+fn selects(arguments: &[String], name: &str) -> bool {
+    const TAKE_A_VALUE: [&str; 6] =
+        ["--test-threads", "--color", "--format", "--logfile", "--shuffle-seed", "-Z"];
+    let (mut filters, mut skips) = (Vec::new(), Vec::new());
+    let mut words = arguments.iter().map(String::as_str);
+    while let Some(word) = words.next() {
+        match word {
+            "--skip" => skips.extend(words.next()),
+            _ if TAKE_A_VALUE.contains(&word) => _ = words.next(),
+            _ if word.starts_with('-') => skips.extend(word.strip_prefix("--skip=")),
+            _ => filters.push(word),
+        }
+    }
+    let is_named = |part: &&str| name.contains(part);
+    (filters.is_empty() || filters.iter().any(is_named)) && !skips.iter().any(is_named)
 }
 
 #[cfg(test)]
@@ -82,6 +98,10 @@ mod tests {
         assert_eq!(lines(&TestListing::OwnMain, "--nocapture"), ["main: "]);
         assert_eq!(lines(&TestListing::OwnMain, "other smo"), ["main: "]);
         assert_eq!(lines(&TestListing::OwnMain, "other"), [""; 0]);
+        assert_eq!(lines(&TestListing::OwnMain, "--test-threads 1 --skip other"), ["main: "]);
+        for skipping in ["--skip smo", "--skip=smo"] {
+            assert_eq!(lines(&TestListing::OwnMain, skipping), [""; 0]);
+        }
     }
 
     #[test]

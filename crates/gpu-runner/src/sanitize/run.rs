@@ -102,7 +102,8 @@ impl<'a> Sanitizer<'a> {
         };
         let launched = match watch_log.map(|log| log.read()).transpose()? {
             None => Launched::NotWatched,
-            Some(launches) if launches.any() => Launched::Yes,
+            // A graph that was built node by node may hold kernels, which every tool should check.
+            Some(launches) if launches.any() || launches.has_graph => Launched::Yes,
             Some(_) => Launched::No,
         };
         let parsed = match fs_err::File::open(&log) {

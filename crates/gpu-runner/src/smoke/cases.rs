@@ -153,7 +153,7 @@ impl CaseRunner<'_> {
         {
             return Ok(Some(error));
         }
-        let symbols = Vec::from_iter(launches.symbols());
+        let symbols = launches.droppable();
         let result = knock_out::knock_out(Dropping::Everything, &symbols, |dropping| {
             let (said, run) = watched(dropping, knock_out::timeout_after(ended.duration))?;
             let has_passed = matches!(said, Some(HarnessOutcome::Passed { .. }));

@@ -349,7 +349,11 @@ mod tests {
 
     #[test]
     fn a_watched_case_needs_a_launch() {
-        let graph = Launches { has_graph: true, ..Launches::default() };
+        let graph = Launches {
+            has_graph: true,
+            captured: [Default::default()].into(),
+            ..Launches::default()
+        };
         assert_eq!(of_watched(PASSED, &graph), Ok(()));
         assert!(of_watched(PASSED, &Launches::default()).is_err());
         assert!(of_watched(CaseOutcome::Failed { error: Error::check("") }, &graph).is_err());

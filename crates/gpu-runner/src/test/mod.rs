@@ -93,7 +93,7 @@ impl TestSuite {
                 launches: Launches::default(),
             },
         };
-        let symbols = Vec::from_iter(launches.symbols());
+        let symbols = launches.droppable();
         let (mut error, mut knock_out) = (verdict::of_test(&ended), None);
         if let Some(watcher) =
             watcher.filter(|_| self.knocks_out && error.is_none() && launches.any())
@@ -114,7 +114,7 @@ impl TestSuite {
             gpu: test.gpu.index,
             seconds: ended.duration.as_secs_f64(),
             has_launched: launches.any(),
-            kernels: symbols.into_iter().map(str::to_owned).collect(),
+            kernels: launches.symbols().into_iter().map(str::to_owned).collect(),
             knock_out,
             error,
         };

@@ -40,7 +40,7 @@ impl KernelGlob {
 pub struct LaunchProof<'a> {
     /// Each has to match a kernel that the command launches.
     pub globs: &'a [KernelGlob],
-    /// Whether the command must also fail without those kernels.
+    /// Whether the command must also fail without the kernels of each.
     pub knocks_out: bool,
 }
 
@@ -69,13 +69,15 @@ impl LaunchProof<'_> {
             return Ok(ended.ending);
         }
         let launches = log.read()?;
-        let symbols = matching(self.globs, &launches)?;
-        listener.tell(RunEvent::Status {
-            verb: "Launched",
-            text: names::some_of(symbols.iter().copied(), 8),
-        });
-
-        if self.knocks_out {
+        let matches = self.globs.iter().map(|glob| matching(glob, &launches));
+        for symbols in matches.collect::<Result<Vec<_>, _>>()? {
+            listener.tell(RunEvent::Status {
+                verb: "Launched",
+                text: names::some_of(symbols.iter().copied(), 8),
+            });
+            if !self.knocks_out {
+                continue;
+            }
             let _activity = listener.begin("Running", "the command without those kernels", None);
             let result = knock_out::knock_out(Dropping::Kernels(&symbols), &symbols, |dropping| {
                 let run = watcher.run(
@@ -104,16 +106,14 @@ impl LaunchProof<'_> {
     }
 }
 
-/// The launched symbols that a glob matches. It is an error if some glob matches none.
-fn matching<'a>(globs: &[KernelGlob], launches: &'a Launches) -> Result<Vec<&'a str>, Error> {
+/// The launched symbols that the glob matches. It is an error if there is none.
+fn matching<'a>(glob: &KernelGlob, launches: &'a Launches) -> Result<Vec<&'a str>, Error> {
     let symbols = launches.symbols();
-    let is_unmet = |glob: &&KernelGlob| !symbols.iter().any(|symbol| glob.matches(symbol));
-    let Some(KernelGlob(unmet)) = globs.iter().find(is_unmet) else {
-        return Ok(symbols
-            .into_iter()
-            .filter(|symbol| globs.iter().any(|glob| glob.matches(symbol)))
-            .collect());
-    };
+    let matched: Vec<_> = symbols.iter().copied().filter(|symbol| glob.matches(symbol)).collect();
+    if !matched.is_empty() {
+        return Ok(matched);
+    }
+    let KernelGlob(unmet) = glob;
     let seen = match symbols.len() {
         0 => "it launched none at all".to_owned(),
         number => {
@@ -133,18 +133,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_glob_must_match_a_symbol_or_a_name() {
+    fn a_glob_must_match_a_symbol_or_a_name() {
         let kernels = ["_ZN2ns4axpyIfEEvPT_", "fill"]
             .map(|symbol| KernelLaunch { symbol: Some(symbol.into()), image: None });
         let launches = Launches { kernels: kernels.into(), ..Launches::default() };
-        let found = |globs: &str| {
-            let globs: Vec<_> = globs.split(' ').map(|glob| glob.parse().unwrap()).collect();
-            matching(&globs, &launches).map(|symbols| symbols.len())
-        };
+        let found = |glob: &str| matching(&glob.parse().unwrap(), &launches).map(|it| it.len());
         assert_eq!(found("ns::axpy*"), Ok(1));
-        assert_eq!(found("_ZN2ns* f?ll"), Ok(2));
+        assert_eq!((found("_ZN2ns*"), found("*")), (Ok(1), Ok(2)));
         assert_eq!(
-            found("fill absent").unwrap_err().notes,
+            found("absent").unwrap_err().notes,
             ["it launched 2 kernels: ns::axpy<float>, fill"]
         );
         assert!("[".parse::<KernelGlob>().is_err());

@@ -100,6 +100,9 @@ impl KernelCoverage {
 
 impl fmt::Display for KernelCoverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.has_graph {
+            writeln!(f, "a graph was launched, and its kernels could not be counted")?;
+        }
         let Some(percent) = self.percent() else { return Ok(()) };
         writeln!(
             f,
@@ -110,9 +113,6 @@ impl fmt::Display for KernelCoverage {
         for module in self.modules.iter().filter(|module| !module.not_launched.is_empty()) {
             let names = names::some_of(module.not_launched.iter().map(String::as_str), MOST_NAMES);
             writeln!(f, "  never launched, in {}/{}: {names}", module.package, module.module)?;
-        }
-        if self.has_graph {
-            writeln!(f, "  a graph was launched too, and its kernels could not be counted")?;
         }
         Ok(())
     }

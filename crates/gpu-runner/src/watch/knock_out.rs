@@ -26,12 +26,27 @@ pub(crate) enum KnockOut {
     NoticedAlone { kernel: String },
     /// It passes without any of its kernels, and without each of them.
     Unnoticed,
-    /// A run did not get as far as the launch that was to be dropped.
+    /// It fails when it runs again, whether or not anything is dropped.
     Unrepeatable,
 }
 
 /// Drops `all`, and if that goes unnoticed, each of `symbols` in turn.
 pub(crate) fn knock_out(
+    all: Dropping<'_>,
+    symbols: &[&str],
+    mut run: impl FnMut(Dropping<'_>) -> Result<DroppedRun>,
+) -> Result<KnockOut> {
+    let result = first_failure(all, symbols, &mut run)?;
+    // A failure proves something only if the same run passes with its kernels. Ending on such a
+    // run also replaces the wrong results that the others may have written.
+    let has_failed = matches!(result, KnockOut::Noticed | KnockOut::NoticedAlone { .. });
+    if has_failed && !run(Dropping::Nothing)?.has_passed {
+        return Ok(KnockOut::Unrepeatable);
+    }
+    Ok(result)
+}
+
+fn first_failure(
     all: Dropping<'_>,
     symbols: &[&str],
     mut run: impl FnMut(Dropping<'_>) -> Result<DroppedRun>,
@@ -70,8 +85,9 @@ impl KnockOut {
                 ),
             ),
             Self::Unrepeatable => Some(
-                Error::check("it did not get as far as its launches when it ran again")
-                    .hint("look for a file or a cache that the first run left behind"),
+                Error::check("it cannot be repeated, so dropping its launches shows nothing").hint(
+                    "look for input that it reads once, or a file that an earlier run left behind",
+                ),
             ),
         }
     }
@@ -86,27 +102,31 @@ mod tests {
         let mut runs = 0;
         let result = knock_out(Dropping::Everything, symbols, |dropping| {
             runs += 1;
-            Ok(DroppedRun { has_passed: passes(dropping), has_dropped: true })
+            Ok(DroppedRun {
+                has_passed: dropping == Dropping::Nothing || passes(dropping),
+                has_dropped: true,
+            })
         });
         (result.unwrap(), runs)
     }
 
     #[test]
     fn kernels_are_dropped_one_at_a_time_only_if_dropping_all_goes_unnoticed() {
-        assert_eq!(with(&["a", "b"], |_| false), (KnockOut::Noticed, 1));
+        assert_eq!(with(&["a", "b"], |_| false), (KnockOut::Noticed, 2));
         assert_eq!(with(&["a"], |_| true), (KnockOut::Unnoticed, 1));
         assert_eq!(with(&["a", "b"], |_| true), (KnockOut::Unnoticed, 3));
         assert_eq!(
             with(&["a", "b", "c"], |dropping| dropping != Dropping::Kernels(&["b"])),
-            (KnockOut::NoticedAlone { kernel: "b".into() }, 3)
+            (KnockOut::NoticedAlone { kernel: "b".into() }, 4)
         );
     }
 
     #[test]
-    fn a_failure_before_any_launch_proves_nothing() {
-        let failed_early =
-            |_: Dropping<'_>| Ok(DroppedRun { has_passed: false, has_dropped: false });
-        let result = knock_out(Dropping::Everything, &["a"], failed_early).unwrap();
-        assert!(result == KnockOut::Unrepeatable && result.error(&["a"]).is_some());
+    fn a_test_that_fails_whenever_it_runs_again_proves_nothing() {
+        for has_dropped in [false, true] {
+            let fails = |_: Dropping<'_>| Ok(DroppedRun { has_passed: false, has_dropped });
+            let result = knock_out(Dropping::Everything, &["a"], fails).unwrap();
+            assert!(result == KnockOut::Unrepeatable && result.error(&["a"]).is_some());
+        }
     }
 }
