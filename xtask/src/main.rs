@@ -106,7 +106,7 @@ fn lint(sh: &Shell) -> Result<()> {
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
     check_libraries(sh)?;
-    let ruff = tools::ruff()?;
+    let ruff = tools::programs()?.join("bin/ruff");
     cmd!(sh, "{ruff} check --no-cache --line-length 100 tests").run()?;
     cmd!(sh, "{ruff} format --no-cache --line-length 100 --check tests/e2e").run()?;
     let shellcheck = tools::programs()?.join("bin/shellcheck");

@@ -20,13 +20,18 @@ pub(crate) fn toolkits(sh: &Shell) -> Result<Vec<PathBuf>> {
 pub(crate) fn programs() -> Result<PathBuf> {
     install_tools(
         "test-programs",
-        &["actionlint", "shellcheck", "openssh", "python 3.12.*", "pip", "cmake", "make"],
+        &[
+            "actionlint",
+            "shellcheck",
+            "ruff 0.14.*",
+            "openssh",
+            "python 3.12.*",
+            "pip",
+            "cmake",
+            "make",
+        ],
         &[],
     )
-}
-
-pub(crate) fn ruff() -> Result<PathBuf> {
-    Ok(install_tools("ruff", &["ruff 0.14.*"], &["python"])?.join("bin/ruff"))
 }
 
 /// Saves what each toolkit's sanitizer prints for `--help`.

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use gpu_core::{join, selection::TargetOrigin, vars};
+use gpu_core::{join, target_selection::TargetOrigin, vars};
 use gpu_host::{
     compiler_behaviour::CompilerBehaviour,
     env, files,

@@ -25,9 +25,9 @@ pub mod lock;
 pub mod machine;
 pub mod missing;
 pub mod plain;
-pub mod selection;
 pub mod smoke_protocol;
 pub mod target;
+pub mod target_selection;
 pub mod vars;
 pub mod version;
 

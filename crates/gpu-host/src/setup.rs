@@ -8,8 +8,8 @@ use gpu_core::{
     Error, Result,
     digest::Digest,
     lock::LockedToolkit,
-    selection::{Selection, Sources, Support, TargetOrigin},
     target::Target,
+    target_selection::{Selection, Sources, Support, TargetOrigin},
     vars,
 };
 

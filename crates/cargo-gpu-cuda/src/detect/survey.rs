@@ -7,8 +7,8 @@ use gpu_core::{
     Error,
     image::{self, Code, Fit, Shipped},
     machine::{Driver, Gpu},
-    selection::Support,
     target::{self, Target},
+    target_selection::Support,
     version::Version,
 };
 use gpu_host::{

@@ -9,8 +9,8 @@ use gpu_core::{
     config::{Define, Group, Kernels, LinkedLibrary, Output},
     gate::Gate,
     image::{Code, Image},
-    selection::{Selection, Support, TargetOrigin},
     target::{self, Form, Target},
+    target_selection::{Selection, Support, TargetOrigin},
 };
 
 use super::{

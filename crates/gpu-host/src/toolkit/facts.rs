@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, path::Path, process::Command};
 
-use gpu_core::{arch::Arch, join, selection::Support, version::Version};
+use gpu_core::{arch::Arch, join, target_selection::Support, version::Version};
 use serde::{Deserialize, Serialize};
 
 use crate::files;

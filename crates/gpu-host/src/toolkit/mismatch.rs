@@ -56,7 +56,7 @@ impl Toolkit {
 mod tests {
     use std::path::Path;
 
-    use gpu_core::{config::Platform, digest::Digest, lock::Package, selection::Support};
+    use gpu_core::{config::Platform, digest::Digest, lock::Package, target_selection::Support};
 
     use super::*;
     use crate::files;
