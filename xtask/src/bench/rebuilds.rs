@@ -79,14 +79,15 @@ fn prepare<'a>(
     let mut contender = Contender { bench, tool, workload, home, root, archs, profile: "debug" };
     contender.write_project()?;
 
-    // Builds of empty sources compile the Rust dependencies and the script, which are not timed.
+    // Builds of tiny sources compile the Rust dependencies and the script, which are not timed.
     let profiles: &[_] = match tool {
         BuildTool::Cmake(_) => &[],
         BuildTool::Ours if workload.scenarios.contains(&DebugToRelease) => &["release", "debug"],
         _ => &["debug"],
     };
-    for source in workload.sources() {
-        sh.write_file(contender.root.join(source), "")?;
+    for (position, source) in workload.sources().enumerate() {
+        let kernel = format!("__global__ void warm_up_{position}() {{}}");
+        sh.write_file(contender.root.join(source), kernel)?;
     }
     for profile in profiles {
         contender.profile = profile;
