@@ -1,11 +1,13 @@
 //! What users write in Cargo.toml.
 
+mod hosts;
 mod kernels;
 mod policy;
 mod read;
 mod requirement;
 mod values;
 
+pub use hosts::{HostConfig, HostName, RunPodConfig};
 pub use kernels::{Group, Kernels, LinkedLibrary, Output};
 pub use policy::{Platform, Policy};
 pub(crate) use read::locate;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    hosts::{HostConfig, HostName},
     read::read_key,
     requirement::{CompilerRequirement, LibraryName, LibraryRequirement},
     values::List,
@@ -53,6 +54,8 @@ pub struct Policy {
     pub env: BTreeMap<String, String>,
     /// Globs and folders that a bundle carries for its tests.
     pub test_files: List<String>,
+    /// The machines that `--remote` can name.
+    pub hosts: BTreeMap<HostName, HostConfig>,
     /// Only `sanitize` reads these.
     #[serde(rename = "suppressions")]
     _suppressions: serde::de::IgnoredAny,
