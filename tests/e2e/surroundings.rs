@@ -90,6 +90,8 @@ fn a_bundle_carries_the_libraries_that_were_built_and_the_listed_files() {
         project.gpu("build --bundle").arg(&bundle).env("OWN_KEPT", "a secret")
     };
     pack("tests/absent/**").fails(2, "`tests/absent/**` in `test-files` matches no file");
+    let personal = "[env]\nPERSONAL = 'a secret'\nOWN_PLAIN = 'a secret'";
+    crate::support::write(&project.beside(".cargo/config.toml"), personal);
     pack("tests/data/**").ok();
     project.clean();
     fs::remove_dir_all(&project.root).unwrap();

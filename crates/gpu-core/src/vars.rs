@@ -17,6 +17,11 @@ pub const UNLOCKED: &str = "CARGO_GPU_UNLOCKED";
 pub const MIRROR: &str = "CARGO_GPU_MIRROR";
 /// Seconds that a driver or library may take to answer.
 pub const PROBE_TIMEOUT: &str = "CARGO_GPU_PROBE_TIMEOUT";
+/// Seconds that a rented pod may take to answer.
+pub const POD_TIMEOUT: &str = "CARGO_GPU_POD_TIMEOUT";
+pub const RUNPOD_KEY: &str = "RUNPOD_API_KEY";
+/// Another address for RunPod's API.
+pub const RUNPOD_URL: &str = "RUNPOD_API_URL";
 /// The file that `lock --from-host` writes.
 pub const SNAPSHOT: &str = "CARGO_GPU_SNAPSHOT";
 /// `1` compiles every kernel with `-lineinfo`.

@@ -20,6 +20,9 @@ pub struct CargoVariable {
     pub value: CargoValue,
     /// Whether it replaces a variable that is already set.
     pub force: bool,
+    /// Whether it comes from a config that is the user's own, and so stays out of bundles.
+    #[serde(skip)]
+    pub is_personal: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +40,7 @@ impl CargoEnv {
         inherit: impl Fn(&str) -> Option<OsString>,
     ) -> BTreeMap<&str, OsString> {
         let mut set = BTreeMap::new();
-        for (name, CargoVariable { value, force }) in &self.variables {
+        for (name, CargoVariable { value, force, .. }) in &self.variables {
             if *force || inherit(name).is_none() {
                 let value = match value {
                     CargoValue::Text(text) => text.into(),
@@ -66,7 +69,11 @@ mod tests {
 
     #[test]
     fn only_a_forced_variable_replaces_one_that_is_set() {
-        let variable = |force| CargoVariable { value: CargoValue::Text("cargo".into()), force };
+        let variable = |force| CargoVariable {
+            value: CargoValue::Text("cargo".into()),
+            force,
+            is_personal: false,
+        };
         let variables = [("FORCED", true), ("KEPT", false), ("UNSET", false)];
         let variables = variables.map(|(name, force)| (name.to_owned(), variable(force))).into();
         let env = CargoEnv { variables, library_folders: Vec::new() };

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Artifact, BuildScript, Package};
-use gpu_core::{Error, built};
+use gpu_core::{Error, built, vars};
 use gpu_host::env;
 use gpu_runner::{
     cargo_env::{CargoEnv, CargoValue, CargoVariable},
@@ -36,11 +36,13 @@ pub(super) struct CargoFacts<'a> {
 impl<'a> CargoFacts<'a> {
     pub(super) fn gather(workspace: &'a Workspace, verified: &'a VerifiedBuild) -> Result<Self> {
         let config = cargo_config2::Config::load().context("cannot read cargo's config")?;
+        let shared = shared_variables(&workspace.project.root)?;
         let mut configured = BTreeMap::new();
         for (name, entry) in &config.env {
-            if !NOT_FROM_CONFIG.contains(&name.as_str()) {
+            if !NOT_FROM_CONFIG.contains(&name.as_str()) && name != vars::RUNPOD_KEY {
                 let value = CargoValue::Text(entry.value.to_string_lossy().into_owned());
-                configured.insert(name.clone(), CargoVariable { value, force: entry.force });
+                let (force, is_personal) = (entry.force, !shared.contains(name));
+                configured.insert(name.clone(), CargoVariable { value, force, is_personal });
             }
         }
         let rust_libraries = rust_libraries(config.rustc().into())?;
@@ -67,7 +69,8 @@ impl<'a> CargoFacts<'a> {
 
         let mut variables = self.configured.clone();
         for (name, text) in forced {
-            variables.insert(name, CargoVariable { value: CargoValue::Text(text), force: true });
+            let value = CargoValue::Text(text);
+            variables.insert(name, CargoVariable { value, force: true, is_personal: false });
         }
         let searched = self.verified.scripts.iter().flat_map(|script| &script.linked_paths);
         let mut library_folders = library_folders(searched.map(|entry| entry.as_str()), profile);
@@ -140,6 +143,28 @@ impl<'a> CargoFacts<'a> {
             .map(|(name, value)| (format!("CARGO_{name}"), value.unwrap_or_default()))
             .into())
     }
+}
+
+/// The names in `[env]` whose values come from a config in the project's repository, or in the
+/// workspace if it is in none. Cargo's home is the user's own, wherever it is.
+fn shared_variables(root: &Path) -> Result<Vec<String>> {
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let project =
+        real(root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(root));
+    let homes = [env::path("CARGO_HOME"), std::env::home_dir().map(|home| home.join(".cargo"))];
+    let homes: Vec<_> = homes.iter().flatten().map(|home| real(home)).collect();
+    let here = std::env::current_dir()?;
+    // The nearest config comes first, and its value wins.
+    let mut is_shared = BTreeMap::new();
+    for file in cargo_config2::Walk::new(&here) {
+        let folder = real(file.parent().unwrap_or(&file));
+        let is_projects = folder.starts_with(&project) && !homes.contains(&folder);
+        let config = cargo_config2::de::Config::load_file(&file);
+        for name in config.context("cannot read cargo's config")?.env.into_keys() {
+            is_shared.entry(name).or_insert(is_projects);
+        }
+    }
+    Ok(is_shared.into_iter().filter_map(|(name, is_shared)| is_shared.then_some(name)).collect())
 }
 
 fn rust_libraries(mut rustc: Command) -> Result<PathBuf, Error> {

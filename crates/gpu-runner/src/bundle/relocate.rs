@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Keeps a path into the workspace only if the bundle has `data` there. Cargo itself and the
-/// target folder are never there.
+/// target folder are never there. Personal variables are dropped.
 pub(super) fn into_bundle(
     program: &mut TestProgram,
     origin: &BuildOrigin,
@@ -24,7 +24,10 @@ pub(super) fn into_bundle(
         is_carried.then(|| Path::new(DATA).join(relative).components().collect())
     };
     program.folder = program.folder.as_deref().and_then(carried);
-    program.cargo.variables.retain(|name, CargoVariable { value, .. }| {
+    program.cargo.variables.retain(|name, CargoVariable { value, is_personal, .. }| {
+        if *is_personal {
+            return false;
+        }
         let CargoValue::Text(text) = value else { return true };
         let path = Path::new(text);
         if let Some(inside) = carried(path) {
@@ -66,9 +69,14 @@ mod tests {
             ("CARGO_BIN_EXE_demo", "/built/debug/demo"),
             ("DATA", "/project/demo/data"),
             ("NOT_LISTED", "/project/demo/src"),
+            ("PERSONAL", "a token"),
             ("SYSTEM", "/opt/models"),
         ] {
-            let variable = CargoVariable { value: CargoValue::Text(text.into()), force: true };
+            let variable = CargoVariable {
+                value: CargoValue::Text(text.into()),
+                force: true,
+                is_personal: name == "PERSONAL",
+            };
             program.cargo.variables.insert(name.into(), variable);
         }
         let origin = BuildOrigin {
