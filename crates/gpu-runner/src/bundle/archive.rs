@@ -24,6 +24,13 @@ pub(super) fn write(root: &Path, files: &[PathBuf], to: impl Write) -> Result<()
     Ok(())
 }
 
+/// A pipe is not looked at, since it can be read only once.
+pub(super) fn is_compressed(path: &Path) -> bool {
+    let mut start = [0; 2];
+    let mut read = || std::fs::File::open(path)?.read_exact(&mut start);
+    path.is_file() && read().is_ok() && start == GZIP_MAGIC
+}
+
 /// Gives the files that it wrote. The inner error says what is wrong with the archive.
 pub(crate) fn unpack(from: impl Read, folder: &Path) -> Result<Result<Vec<PathBuf>, String>> {
     let mut from = BufReader::new(from);

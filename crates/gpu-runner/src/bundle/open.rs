@@ -22,6 +22,8 @@ pub struct Bundle {
     platform: Platform,
     /// The manifest first.
     files: Vec<PathBuf>,
+    /// The tar that it was unpacked from, if that is compressed.
+    compressed: Option<PathBuf>,
     /// Keeps `root` from being removed, if it is temporary.
     pub(super) _unpacked: Option<TempDir>,
 }
@@ -80,7 +82,8 @@ impl Bundle {
                 *place = root.join(&place);
             }
         }
-        Ok(Self { root, build, platform, files, _unpacked: unpacked })
+        let compressed = archive::is_compressed(path).then(|| path.to_owned());
+        Ok(Self { root, build, platform, files, compressed, _unpacked: unpacked })
     }
 
     /// Fails if it was made for another kind of machine.
@@ -104,7 +107,10 @@ impl Bundle {
     }
 
     /// Writes it as a compressed tar.
-    pub fn write(&self, to: impl std::io::Write) -> Result<()> {
-        archive::write(&self.root, &self.files, to)
+    pub fn write(&self, mut to: impl std::io::Write) -> Result<()> {
+        match &self.compressed {
+            Some(tar) => Ok(std::io::copy(&mut fs_err::File::open(tar)?, &mut to).map(drop)?),
+            None => archive::write(&self.root, &self.files, to),
+        }
     }
 }
