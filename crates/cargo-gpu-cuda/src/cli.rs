@@ -9,8 +9,8 @@ use gpu_runner::child;
 
 use crate::{
     commands::{
-        build, cache, completions, detect, exec, init, inspect, lock, matrix, run, sanitize, smoke,
-        sync, test,
+        build, cache, completions, detect, exec, hosts, init, inspect, lock, matrix, run, sanitize,
+        smoke, sync, test,
     },
     flags::OutputFlags,
     ui::Ui,
@@ -37,6 +37,7 @@ pub(crate) enum GpuCommand {
     Smoke(smoke::SmokeArgs),
     Test(test::TestArgs),
     Sanitize(sanitize::SanitizeArgs),
+    Hosts(hosts::HostsArgs),
     Matrix(matrix::MatrixArgs),
     Lock(lock::LockArgs),
     Sync(sync::SyncArgs),
@@ -52,6 +53,11 @@ pub(crate) enum GpuCommand {
 }
 
 impl GpuCommand {
+    /// Whether it starts a program of the user's choice, which gets the user's whole environment.
+    pub(crate) fn starts_users_program(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Bench(_) | Self::Exec(_))
+    }
+
     pub(crate) fn run(&self, ui: &Ui) -> Result<()> {
         match self {
             Self::Detect(args) => detect::run(args, ui),
@@ -61,6 +67,7 @@ impl GpuCommand {
             Self::Smoke(args) => smoke::run(args, ui),
             Self::Test(args) => test::run(args, ui),
             Self::Sanitize(args) => sanitize::run(args, ui),
+            Self::Hosts(args) => hosts::run(args, ui),
             Self::Matrix(args) => matrix::run(args, ui),
             Self::Lock(args) => lock::run(args, ui),
             Self::Sync(args) => sync::run(args, ui),

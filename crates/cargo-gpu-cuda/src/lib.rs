@@ -33,6 +33,10 @@ pub fn main() -> ExitCode {
     unsafe { cargo::adopt_configured_variables() };
     let (ui, result) = match cli::parse() {
         Ok(cli) => {
+            if !cli.command.starts_users_program() {
+                // SAFETY: no other thread has started yet.
+                unsafe { gpu_runpod::withdraw_key() };
+            }
             let ui = Ui::new(&cli.output);
             let result = cli.command.run(&ui);
             (ui, result)

@@ -18,7 +18,7 @@ use gpu_runner::{
         variables::{EnvAssignment, resolve_env},
     },
     interrupt,
-    remote::RemoteRun,
+    remote::{AfterRun, RemoteHost, RemoteRun},
     suite::{Suite, Testbed},
 };
 
@@ -37,11 +37,14 @@ pub(crate) struct SuiteFlags {
     #[arg(long, value_name = "ARCH")]
     expect: Option<ExpectedArchs>,
     /// Run this bundle, a file or an unpacked folder, and build nothing
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["BuildFlags", "ToolkitFlags", "manifest_path"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["BuildFlags", "ToolkitFlags"])]
     bundle: Option<PathBuf>,
-    /// Run on this host, through your ssh and its config
-    #[arg(long, value_name = "[USER@]HOST")]
+    /// Run on this host: a name from `hosts`, or else a destination for your ssh
+    #[arg(long, value_name = "HOST")]
     remote: Option<String>,
+    /// Leave a rented pod for the next run, until its `max-minutes` are up
+    #[arg(long)]
+    keep: bool,
     /// How long each test may take [default: 120 for smoke, 600 otherwise]
     #[arg(long, value_name = "SECS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
@@ -115,13 +118,7 @@ impl<S: Suite> SuiteCall<'_, S> {
     /// Gives the report in every form that was asked for, whatever became of the run.
     pub(crate) fn run(&self) -> Result<()> {
         let mut report = S::Results::default();
-        let result = match (&self.flags.bundle, &self.flags.remote) {
-            (None, None) => self.build_and_run_here(&mut report),
-            (None, Some(host)) => self.build_and_send(host, &mut report),
-            (Some(path), None) => self.run_bundle_here(path, &mut report),
-            (Some(path), Some(host)) => Bundle::open(path)
-                .and_then(|bundle| self.send(&bundle, host, Path::new(""), &mut report)),
-        };
+        let result = self.run_where_asked(&mut report);
         interrupt::check()?;
         let error = result.err().map(classify);
         let text = report.to_string();
@@ -135,6 +132,24 @@ impl<S: Suite> SuiteCall<'_, S> {
         }
         let written = for_ci.write(self.flags.junit.as_deref());
         error.map_or(written, |error| Err(error.into()))
+    }
+
+    fn run_where_asked(&self, report: &mut S::Results) -> Result<()> {
+        let manifest_path = self.flags.workspace.manifest_path.as_deref();
+        let host = self.flags.remote.as_ref().map(|name| RemoteHost::find(name, manifest_path));
+        match (&self.flags.bundle, &host.transpose()?) {
+            (None, None) => self.build_and_run_here(report),
+            (None, Some(host)) => self.build_and_send(host, report),
+            (Some(_), None) if manifest_path.is_some() => {
+                let error =
+                    Error::input("with `--bundle`, `--manifest-path` only serves `--remote`");
+                Err(error.hint("leave out `--manifest-path`").into())
+            }
+            (Some(path), None) => self.run_bundle_here(path, report),
+            (Some(path), Some(host)) => {
+                self.send(&Bundle::open(path)?, host, Path::new(""), report)
+            }
+        }
     }
 
     fn run_bundle_here(&self, path: &Path, report: &mut S::Results) -> Result<()> {
@@ -195,7 +210,7 @@ impl<S: Suite> SuiteCall<'_, S> {
         result
     }
 
-    fn build_and_send(&self, host: &str, report: &mut S::Results) -> Result<()> {
+    fn build_and_send(&self, host: &RemoteHost, report: &mut S::Results) -> Result<()> {
         let workspace = self.workspace()?;
         let mut overrides = self.overrides();
         overrides.default_to_locked();
@@ -214,7 +229,7 @@ impl<S: Suite> SuiteCall<'_, S> {
     fn send(
         &self,
         bundle: &Bundle,
-        host: &str,
+        host: &RemoteHost,
         output_folder: &Path,
         report: &mut S::Results,
     ) -> Result<()> {
@@ -226,7 +241,9 @@ impl<S: Suite> SuiteCall<'_, S> {
         common_flags.switch("--quiet", self.ui.is_quiet);
         common_flags.switch("--offline", self.flags.workspace.is_offline());
         let env = resolve_env(&bundle.build.env, &self.flags.env);
-        let remote = RemoteRun { host, bundle, env, suite_flags, common_flags, output_folder };
+        let after = if self.flags.keep { AfterRun::Keep } else { AfterRun::Release };
+        let remote =
+            RemoteRun { host, after, bundle, env, suite_flags, common_flags, output_folder };
         remote.run(&self.suite, self.ui, report)
     }
 

@@ -12,13 +12,17 @@ use crate::{
 };
 
 /// Takes proxies from the environment, and roots of trust from the system.
-pub(crate) fn client(mirror: &Mirror) -> Result<ClientWithMiddleware> {
-    let client = reqwest::Client::builder()
+pub fn http_client() -> Result<reqwest::Client> {
+    reqwest::Client::builder()
         .user_agent(concat!("cargo-gpu/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(30))
         .read_timeout(Duration::from_secs(120))
         .build()
-        .map_err(|error| explain("cannot set up the network", &error))?;
+        .map_err(|error| explain("cannot set up the network", &error))
+}
+
+pub(crate) fn client(mirror: &Mirror) -> Result<ClientWithMiddleware> {
+    let client = http_client()?;
     let login = Login::new(&client, mirror.url_with_login());
     Ok(ClientBuilder::new(client).with(login).with(Retry).build())
 }

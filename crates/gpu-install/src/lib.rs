@@ -1,6 +1,6 @@
 //! Solves and installs CUDA toolkits and libraries from conda-forge, with the rattler crates.
 //!
-//! This is the only crate that uses the network or async code. It never prints, and writes only
+//! It also makes the one HTTP client that the command uses. It never prints, and writes only
 //! inside the store. It serves the sibling crates only, and promises nothing to others.
 #![doc(hidden)]
 
@@ -17,6 +17,7 @@ mod retry;
 mod solution;
 mod solve;
 
+pub use channel::http_client;
 pub use install::lost_file;
 pub use installer::Installer;
 pub use locking::{NewLock, Refresh};

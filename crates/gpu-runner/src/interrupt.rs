@@ -1,38 +1,61 @@
 //! Lets Ctrl-C end the command only after it has killed its children and removed its files.
 
 use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
+    Once,
+    atomic::{AtomicI32, AtomicUsize, Ordering},
 };
 
 use anyhow::{Context, Result};
 use gpu_core::Error;
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
-    flag, low_level,
+    low_level,
 };
 use tempfile::TempDir;
 
-static RECEIVED: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
+/// The last signal, or 0.
+static RECEIVED: AtomicI32 = AtomicI32::new(0);
+/// How many [`SignalShield`]s there are.
+static SHIELDS: AtomicUsize = AtomicUsize::new(0);
 
 /// From now on the first signal only sets a flag. A second one ends the process at once.
 pub(crate) fn defer() {
-    RECEIVED.get_or_init(|| {
-        let (received, is_second) =
-            (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| {
         for signal in [SIGHUP, SIGINT, SIGTERM] {
-            // These fail only for signals that cannot be caught.
-            let _ = flag::register_conditional_default(signal, Arc::clone(&is_second));
-            let _ = flag::register(signal, Arc::clone(&is_second));
-            let _ = flag::register_usize(signal, Arc::clone(&received), signal as usize);
+            let handler = move || {
+                let is_second = RECEIVED.swap(signal, Ordering::SeqCst) != 0;
+                if is_second && SHIELDS.load(Ordering::SeqCst) == 0 {
+                    let _ = low_level::emulate_default_handler(signal);
+                }
+            };
+            // SAFETY: the handler uses only atomics and a function that is async-signal-safe.
+            // Registering fails only for signals that cannot be caught.
+            let _ = unsafe { low_level::register(signal, handler) };
         }
-        received
     });
 }
 
+/// While there is one, a second signal is put off too. People press Ctrl-C twice, and `timeout`
+/// and CI runners send two signals, but a rented pod must still be released.
+pub(crate) struct SignalShield(());
+
+impl SignalShield {
+    pub(crate) fn raise() -> Self {
+        defer();
+        SHIELDS.fetch_add(1, Ordering::SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for SignalShield {
+    fn drop(&mut self) {
+        SHIELDS.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
 fn received() -> Option<i32> {
-    let signal = RECEIVED.get()?.load(Ordering::SeqCst) as i32;
-    (signal != 0).then_some(signal)
+    Some(RECEIVED.load(Ordering::SeqCst)).filter(|signal| *signal != 0)
 }
 
 pub fn check() -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! Runs a build's tests on a GPU: on this machine, from a bundle, or over ssh.
+//! Runs a build's tests on a GPU: on this machine, from a bundle, or on another host.
 //!
 //! Each [`suite::Suite`] plans its runs as data, carries them out, and judges the results in
 //! functions that do no IO. Text, JSON, JUnit and annotations are views of its one report.
@@ -16,6 +16,7 @@ mod fit;
 #[cfg(test)]
 mod fixtures;
 pub mod host;
+pub mod hosts;
 pub mod interrupt;
 mod libtest;
 pub mod listener;

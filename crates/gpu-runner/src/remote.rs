@@ -1,39 +1,86 @@
-//! Runs a bundle on another host, in one ssh connection.
+//! Runs a bundle on another host.
 //!
-//! What goes up is a tar with the bundle and a script; what comes back is a tar with the JSON
-//! document and any logs. The connection then stays open as a lifeline: when it closes, for any
-//! reason, the host stops the run and removes its folder.
+//! What goes up is a tar with the bundle and a script. What comes back is a tar with the JSON
+//! document and any logs.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek},
-    path::Path,
-    process::{Command, Stdio},
-    thread,
-    time::Duration,
+use std::{collections::BTreeMap, fs::File, io::Seek, path::Path};
+
+use anyhow::Result;
+use gpu_core::{
+    Error,
+    config::{HostConfig, HostName, RunPodConfig},
+    did_you_mean, vars,
 };
-
-use anyhow::{Context, Result};
-use gpu_core::{Error, config::ByteSize};
-use serde::Deserialize;
+use gpu_runpod::ApiKey;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use tempfile::TempDir;
 
+pub use crate::hosts::rental::AfterRun;
 use crate::{
-    bundle::{archive, open::Bundle},
+    bundle::open::Bundle,
     command_line::CommandLine,
+    hosts::{
+        exchange::{MARKER, exchange},
+        lookup::WorkspaceHosts,
+        order::PodOrder,
+        rental::{self, Rental},
+        renter::PodRenter,
+        shell::HostShell,
+    },
     interrupt,
     listener::{RunEvent, RunListener},
-    paths::read_json,
     suite::Suite,
 };
 
-/// Comes before the reply, since a login script may print too.
-const MARKER: &str = "cargo-gpu-reply";
+/// What `--remote` names.
+pub struct RemoteHost {
+    name: String,
+    access: HostAccess,
+}
+
+enum HostAccess {
+    Standing(HostShell),
+    Rented { renter: PodRenter, config: RunPodConfig },
+}
+
+impl RemoteHost {
+    /// A key of the workspace's `hosts`, or else an ssh destination. It connects to nothing, but
+    /// fails if this machine could not rent the host.
+    pub fn find(name: &str, manifest_path: Option<&Path>) -> Result<Self> {
+        let ssh = |destination: &str, advice: &str| {
+            let hint =
+                format!("check that `ssh {destination} true` works, and run it again{advice}");
+            let shell = HostShell::ssh(name, destination, Vec::new(), Path::new("."), hint);
+            HostAccess::Standing(shell)
+        };
+        if HostName::try_from(name.to_owned()).is_err() {
+            return Ok(Self { name: name.to_owned(), access: ssh(name, "") });
+        }
+        let WorkspaceHosts { root, hosts } = WorkspaceHosts::find(manifest_path)?;
+        let access = match hosts.get(name) {
+            Some(HostConfig::Ssh(destination)) => ssh(destination, ""),
+            Some(HostConfig::Command(words)) => {
+                HostAccess::Standing(HostShell::command(name, words, &root))
+            }
+            Some(HostConfig::RunPod(config)) => {
+                let renter = PodRenter::new(&root)?;
+                rental::check_machine()?;
+                HostAccess::Rented { renter, config: config.clone() }
+            }
+            None if hosts.is_empty() => ssh(name, ""),
+            None => {
+                let nearest = did_you_mean(name, hosts.keys().map(HostName::as_str));
+                ssh(name, &format!("; for a name from `hosts`, {nearest}"))
+            }
+        };
+        Ok(Self { name: name.to_owned(), access })
+    }
+}
 
 pub struct RemoteRun<'a> {
-    pub host: &'a str,
+    pub host: &'a RemoteHost,
+    /// Matters only if the host is rented.
+    pub after: AfterRun,
     pub bundle: &'a Bundle,
     pub env: BTreeMap<String, String>,
     /// Flags for the suite's subcommand alone.
@@ -45,8 +92,10 @@ pub struct RemoteRun<'a> {
 }
 
 #[derive(Deserialize)]
-struct RemoteDocument {
-    report: Value,
+#[serde(rename_all = "kebab-case")]
+struct RemoteDocument<R> {
+    exit_code: u8,
+    report: R,
     error: Option<Error>,
     warnings: Vec<String>,
 }
@@ -58,75 +107,76 @@ impl RemoteRun<'_> {
         listener: &dyn RunListener,
         report: &mut S::Results,
     ) -> Result<()> {
+        self.refuse_api_key()?;
         let files = interrupt::scratch_folder()?;
         let mut arguments = self.suite_flags.clone();
         suite.add_remote_arguments(&mut arguments);
+        // Everything is ready before a pod starts to cost money.
         let packing = listener.begin("Packing", "the bundle", None);
         let upload = upload(self.bundle, &script(self, S::NAME, &arguments)?)?;
         drop(packing);
+        interrupt::check()?;
 
-        let document = connect(self.host, upload, &files, listener)?;
-        listener.tell(RunEvent::RemoteWarnings(document.warnings));
-        *report = serde_json::from_value(document.report).unwrap_or_default();
-        suite.adopt_files(files.path(), self.output_folder, report)?;
-        match document.error {
-            Some(error) => Err(error.note(format!("on {}", self.host)).into()),
+        let name = &self.host.name;
+        let run_on = |shell: &HostShell, may_go_on: &dyn Fn() -> Result<(), Error>| {
+            exchange(shell, upload, files.path(), listener, may_go_on)?;
+            let json = std::fs::read(files.path().join("document.json")).unwrap_or_default();
+            let document = read_document(&json, name)?;
+            listener.tell(RunEvent::RemoteWarnings(document.warnings));
+            *report = document.report;
+            suite.adopt_files(files.path(), self.output_folder, report)?;
+            document.error.map_or(Ok(()), |error| Err(error.note(format!("on {name}")).into()))
+        };
+        match &self.host.access {
+            HostAccess::Standing(shell) => run_on(shell, &interrupt::check),
+            HostAccess::Rented { renter, config } => {
+                let driver = self.bundle.build.driver_for_every_image();
+                let order = PodOrder { host: name, config, driver };
+                let (rental, shell) = Rental::begin(renter, &order, listener)?;
+                let result = run_on(&shell, &|| interrupt::check().and(rental.check_time()));
+                rental.end(result, self.after)
+            }
+        }
+    }
+
+    fn refuse_api_key(&self) -> Result<(), Error> {
+        let Ok(key) = ApiKey::of_user() else { return Ok(()) };
+        match self.env.iter().find(|(_, value)| key.is_in(value)) {
+            Some((name, _)) => Err(Error::input(format!(
+                "the variable {name} would take the value of {} to the host",
+                vars::RUNPOD_KEY
+            ))
+            .hint("take it out of `env` and `--env`")),
             None => Ok(()),
         }
     }
 }
 
-/// Sends `upload`, and unpacks what comes back into `files`.
-fn connect(
+/// A run whose report cannot be read has not passed, whatever else the document says.
+fn read_document<R: Default + DeserializeOwned>(
+    json: &[u8],
     host: &str,
-    mut upload: File,
-    files: &TempDir,
-    listener: &dyn RunListener,
-) -> Result<RemoteDocument> {
-    let size = upload.metadata()?.len();
-    listener
-        .tell(RunEvent::Status { verb: "Sending", text: format!("{} to {host}", ByteSize(size)) });
-    let mut ssh = Command::new("ssh");
-    ssh.args(["-T", "-o", "ServerAliveInterval=30", "--", host, &bootstrap(size)]);
-    let mut ssh =
-        ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(
-            |error| {
-                Error::machine(format!("ssh cannot be started: {error}"))
-                    .hint("install OpenSSH's client")
-            },
-        )?;
-    let pipes = ssh.stdin.take().zip(ssh.stdout.take()).zip(ssh.stderr.take());
-    let ((mut lifeline, stdout), stderr) = pipes.context("ssh has no pipes")?;
-    let (status, held_back) = thread::scope(|scope| {
-        scope.spawn(|| io::copy(&mut upload, &mut lifeline));
-        scope.spawn(|| receive(stdout, files));
-        let held_back = scope.spawn(|| relay(listener, stderr));
-        while ssh.try_wait().is_ok_and(|status| status.is_none()) && interrupt::check().is_ok() {
-            thread::sleep(Duration::from_millis(20));
-        }
-        let _ = ssh.kill();
-        (ssh.wait(), held_back.join().unwrap_or_default())
-    });
-    interrupt::check()?;
-
-    let status = status?;
-    let error = match read_json(&files.path().join("document.json")) {
-        Some(document) if status.success() => return Ok(document),
-        _ if matches!(status.code(), Some(255) | None) => Error::machine(format!("the connection to {host} failed"))
-            .hint("check that `ssh HOST true` works, and run it again"),
-        _ => Error::machine(format!("the bundle's command on {host} failed")).hint(
-            "the host needs sh, tar, gzip, a TMPDIR where programs may run, and a glibc as new as the builder's",
-        ),
+) -> Result<RemoteDocument<R>, Error> {
+    let unreadable = |why: String| {
+        Error::machine(format!("the report from {host} cannot be read"))
+            .note(why)
+            .hint("run it with the bundle's own cargo-gpu, or make the bundle again")
     };
-    Err(error.notes(held_back).into())
-}
-
-/// The login shell reads this, whichever it is, so it has none of the user's text.
-fn bootstrap(size: u64) -> String {
-    let clean_up = r#"tidy() { cd /; rm -rf "$d"; }; trap tidy EXIT; trap exit HUP INT PIPE TERM"#;
-    format!(
-        r#"sh -c 'd=$(mktemp -d) || exit; {clean_up}; cd "$d" && head -c {size} | tar -xf - && sh run.sh'"#
-    )
+    let RemoteDocument::<Value> { exit_code, report, error, warnings } =
+        serde_json::from_slice(json).map_err(|error| unreadable(error.to_string()))?;
+    // Every field of a report has a default, so an empty one would parse.
+    let report = match report.as_object().filter(|fields| !fields.is_empty()) {
+        Some(_) => serde_json::from_value(report).map_err(|error| error.to_string()),
+        None => Err("it is empty".to_owned()),
+    };
+    let report = match (report, &error) {
+        (report, Some(_)) => report.unwrap_or_default(),
+        (_, None) if exit_code != 0 => {
+            return Err(unreadable(format!("it has exit code {exit_code} and no error")));
+        }
+        (report, None) => report.map_err(unreadable)?,
+    };
+    Ok(RemoteDocument { exit_code, report, error, warnings })
 }
 
 fn upload(bundle: &Bundle, script: &[u8]) -> Result<File> {
@@ -164,40 +214,39 @@ fn script(remote: &RemoteRun<'_>, suite: &str, arguments: &CommandLine) -> Resul
         " >document.json\n) & run=$!\n\
          {{ cat <&3; kill $run; }} >/dev/null 2>&1 & watch=$!\n\
          wait $run\nkill $watch\n\
-         echo && echo {MARKER} && test -s document.json && tar -cf - .\n"
+         echo && echo {MARKER} && test -s document.json && tar -czf - .\n"
     );
     Ok([start.as_bytes(), b"(\n", exports.as_bytes(), run.as_bytes(), &arguments, end.as_bytes()]
         .concat())
 }
 
-/// A reply that is cut short leaves no document, or else ssh fails.
-fn receive(stdout: impl Read, files: &TempDir) {
-    let mut stdout = BufReader::new(stdout);
-    let mut line = Vec::new();
-    while line.trim_ascii() != MARKER.as_bytes() {
-        line.clear();
-        if !matches!(stdout.read_until(b'\n', &mut line), Ok(1..)) {
-            return;
-        }
-    }
-    let _ = archive::unpack(stdout, files.path());
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test::TestSuite;
 
-/// Passes progress on. The final error is held back, since it comes again in the document.
-fn relay(listener: &dyn RunListener, stderr: impl Read) -> Vec<String> {
-    let mut held_back = Vec::new();
-    for line in BufReader::new(stderr).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line).trim_end().to_owned();
-        if line.starts_with("error: ") {
-            for earlier in held_back.drain(..) {
-                listener.tell(RunEvent::RemoteLine(earlier));
-            }
-            held_back.push(line);
-        } else if !held_back.is_empty() && (line.starts_with("  ") || line.is_empty()) {
-            held_back.push(line);
-        } else {
-            listener.tell(RunEvent::RemoteLine(line));
+    fn read(exit_code: u8, report: &str, error: &str) -> Result<Option<Error>, Error> {
+        let json = format!(
+            r#"{{"exit-code": {exit_code}, "report": {report}, "error": {error}, "warnings": []}}"#
+        );
+        read_document::<<TestSuite as Suite>::Results>(json.as_bytes(), "lab")
+            .map(|document| document.error)
+    }
+
+    #[test]
+    fn a_pass_needs_a_report_that_can_be_read() {
+        assert_eq!(read(0, r#"{"tests": []}"#, "null"), Ok(None));
+        for (exit_code, report) in
+            [(0, "null"), (0, "{}"), (0, r#"{"tests": 3}"#), (0, "{"), (1, r#"{"tests": []}"#)]
+        {
+            let error = read(exit_code, report, "null").unwrap_err();
+            assert_eq!(error.message, "the report from lab cannot be read", "{report}");
         }
     }
-    held_back
+
+    #[test]
+    fn the_hosts_own_error_counts_without_a_report() {
+        let error = Error::input("no such flag");
+        assert_eq!(read(2, "null", &serde_json::to_string(&error).unwrap()), Ok(Some(error)));
+    }
 }

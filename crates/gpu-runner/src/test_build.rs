@@ -115,6 +115,12 @@ impl TestBuild {
             .filter_map(|module| module.shipped().map(|image| image.driver).min());
         oldest.max().unwrap_or(self.toolkit.first_of_major())
     }
+
+    /// The oldest driver that loads every image, PTX included, whichever GPU it has.
+    pub(crate) fn driver_for_every_image(&self) -> Version {
+        let images = self.modules.iter().flat_map(TestModule::shipped);
+        images.map(|image| image.driver).fold(self.min_driver(), Version::max)
+    }
 }
 
 impl TestModule {

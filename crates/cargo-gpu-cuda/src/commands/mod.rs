@@ -5,6 +5,7 @@ pub(crate) mod cache;
 pub(crate) mod completions;
 pub(crate) mod detect;
 pub(crate) mod exec;
+pub(crate) mod hosts;
 pub(crate) mod init;
 pub(crate) mod inspect;
 pub(crate) mod lock;

@@ -1,0 +1,149 @@
+//! One exchange with a host's shell: a tar goes up, and a tar comes back.
+//!
+//! The shell's stdin stays open between the two, as a lifeline: when it closes, for any reason, the
+//! host stops the run and removes its folder.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+    process::{Child, Stdio},
+    sync::mpsc::{self, RecvTimeoutError, Sender},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use gpu_core::{Error, config::ByteSize};
+
+use super::shell::HostShell;
+use crate::{
+    bundle::archive,
+    listener::{RunEvent, RunListener},
+};
+
+/// The line before the reply, since a login script or the host's command may print too.
+pub(crate) const MARKER: &str = "cargo-gpu-reply";
+/// How long a command has to end by itself, and how long its descendants may hold its pipes.
+const GRACE: Duration = Duration::from_secs(3);
+const TICK: Duration = Duration::from_millis(20);
+
+enum StreamEvent {
+    ErrorLine(String),
+    Reply { is_whole: bool },
+}
+
+/// Runs the `run.sh` in `upload`, and unpacks the reply into `folder`. It gives up as soon as
+/// `may_go_on` fails.
+pub(crate) fn exchange(
+    shell: &HostShell,
+    mut upload: File,
+    folder: &Path,
+    listener: &dyn RunListener,
+    may_go_on: &dyn Fn() -> Result<(), Error>,
+) -> Result<()> {
+    let size = upload.metadata()?.len();
+    let text = format!("{} to {}", ByteSize(size), shell.name);
+    listener.tell(RunEvent::Status { verb: "Sending", text });
+    let mut command = shell.running(&bootstrap(size));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(|error| shell.cannot_start(&error))?;
+    let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+    let ((mut stdin, stdout), stderr) = pipes.context("the host's command has no pipes")?;
+
+    // These threads are never joined, since a descendant of the command can keep a pipe open.
+    let (lifeline, cut) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        let _ = io::copy(&mut upload, &mut stdin);
+        let _ = cut.recv();
+    });
+    let (sender, events) = mpsc::channel();
+    let (reply_sender, reply_folder) = (sender.clone(), folder.to_owned());
+    thread::spawn(move || receive(stdout, &reply_folder, &reply_sender));
+    thread::spawn(move || {
+        for line in BufReader::new(stderr).split(b'\n').map_while(Result::ok) {
+            let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+            let _ = sender.send(StreamEvent::ErrorLine(line));
+        }
+    });
+
+    let (mut lifeline, mut has_reply) = (Some(lifeline), false);
+    let (mut held_back, mut ended) = (Vec::new(), None);
+    let status = loop {
+        if let Err(error) = may_go_on() {
+            drop(lifeline);
+            stop(&mut child);
+            return Err(error.into());
+        }
+        if ended.is_none() {
+            ended = child.try_wait()?.map(|status| (status, Instant::now()));
+        }
+        match (events.recv_timeout(TICK), ended) {
+            (Ok(StreamEvent::ErrorLine(line)), _) => relay(line, &mut held_back, listener),
+            (Ok(StreamEvent::Reply { is_whole }), _) => {
+                has_reply = is_whole;
+                // Some commands do not end until their stdin does.
+                lifeline = None;
+            }
+            (Err(RecvTimeoutError::Disconnected), Some((status, _))) => break status,
+            (Err(RecvTimeoutError::Disconnected), None) => thread::sleep(TICK),
+            (Err(RecvTimeoutError::Timeout), Some((status, when))) if when.elapsed() > GRACE => {
+                break status;
+            }
+            (Err(RecvTimeoutError::Timeout), _) => {}
+        }
+    };
+    may_go_on()?;
+    if status.success() && has_reply {
+        return Ok(());
+    }
+    Err(shell.failure(status).notes(held_back).into())
+}
+
+/// It has none of the user's text, and no single quote.
+fn bootstrap(size: u64) -> String {
+    let clean_up = r#"tidy() { cd /; rm -rf "$d"; }; trap tidy EXIT; trap exit HUP INT PIPE TERM"#;
+    format!(
+        r#"d=$(mktemp -d) || exit; {clean_up}; cd "$d" && head -c {size} | tar -xf - && sh run.sh"#
+    )
+}
+
+/// The reply is compressed, so gzip's checksum shows whether it was cut or mixed with other output.
+fn receive(stdout: impl Read, folder: &Path, events: &Sender<StreamEvent>) {
+    let mut stdout = BufReader::new(stdout);
+    let mut lines = stdout.by_ref().split(b'\n').map_while(Result::ok);
+    let is_whole = lines.any(|line| line.trim_ascii() == MARKER.as_bytes())
+        && matches!(archive::unpack(&mut stdout, folder), Ok(Ok(_)));
+    let _ = events.send(StreamEvent::Reply { is_whole });
+    let _ = io::copy(&mut stdout, &mut io::sink());
+}
+
+/// Passes progress on. The final error is held back, since it comes again in the reply.
+fn relay(line: String, held_back: &mut Vec<String>, listener: &dyn RunListener) {
+    if line.starts_with("error: ") {
+        for earlier in held_back.drain(..) {
+            listener.tell(RunEvent::RemoteLine(earlier));
+        }
+        held_back.push(line);
+    } else if !held_back.is_empty() && (line.starts_with("  ") || line.is_empty()) {
+        held_back.push(line);
+    } else {
+        listener.tell(RunEvent::RemoteLine(line));
+    }
+}
+
+/// The host gets time to tidy up first. Then SIGTERM lets srun give up its job.
+fn stop(child: &mut Child) {
+    for signal in [libc::SIGTERM, libc::SIGKILL] {
+        let start = Instant::now();
+        while start.elapsed() < GRACE {
+            if !matches!(child.try_wait(), Ok(None)) {
+                return;
+            }
+            thread::sleep(TICK);
+        }
+        // SAFETY: it takes plain integers, and the child has not been reaped.
+        unsafe { libc::kill(child.id().cast_signed(), signal) };
+    }
+    let _ = child.wait();
+}

@@ -1,0 +1,260 @@
+//! The four calls, and which failures each of them may try again.
+
+use std::{
+    error::Error as _,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use gpu_core::{Error, Result, join, vars};
+use gpu_host::env;
+use reqwest::{Method, StatusCode, Url, header};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{key::ApiKey, pod::Pod, request::PodRequest};
+
+const PUBLIC_URL: &str = "https://api.runpod.io";
+const MOST_TRIES: u32 = 6;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MOST_QUOTED_CHARS: usize = 300;
+
+pub struct RunPodApi {
+    pods_url: Url,
+    key: ApiKey,
+    client: reqwest::Client,
+    runtime: tokio::runtime::Runtime,
+    is_interrupted: fn() -> bool,
+}
+
+pub enum PodCreation {
+    Created(Box<Pod>),
+    /// There is no pod, and another GPU type may do better. The text is RunPod's reason.
+    Refused(String),
+    /// There may be a pod or not, which only a search for its name can tell.
+    Unanswered(String),
+}
+
+struct HttpAnswer {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+    body: Vec<u8>,
+}
+
+type HttpResult = Result<HttpAnswer, reqwest::Error>;
+
+impl RunPodApi {
+    /// Sends nothing yet. Once `is_interrupted` says so, only a deletion is tried again.
+    pub fn new(is_interrupted: fn() -> bool) -> Result<Self> {
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        Ok(Self {
+            key: ApiKey::of_user()?,
+            pods_url: pods_url(env::text(vars::RUNPOD_URL).as_deref().unwrap_or(PUBLIC_URL))?,
+            client: gpu_install::http_client()?,
+            runtime: runtime.worker_threads(1).enable_all().build()?,
+            is_interrupted,
+        })
+    }
+
+    /// After an error there is certainly no pod.
+    pub fn create(&self, request: &PodRequest<'_>) -> Result<PodCreation> {
+        let result = self.send(&Method::POST, None, Some(&request.body()));
+        match &result {
+            Ok(answer) if answer.status.is_success() => Ok(match self.read(answer) {
+                Ok(pod) => PodCreation::Created(pod),
+                Err(error) => PodCreation::Unanswered(error.message),
+            }),
+            // No stock has no status of its own, and 403 is for one pool of machines.
+            Ok(answer) if [400, 403].contains(&answer.status.as_u16()) => {
+                Ok(PodCreation::Refused(self.cause(&result)))
+            }
+            Ok(answer) if answer.status.is_client_error() => Err(self.failure(&result)),
+            Err(error) if error.is_connect() => Err(self.failure(&result)),
+            _ => Ok(PodCreation::Unanswered(self.cause(&result))),
+        }
+    }
+
+    /// `None` if there is no such pod.
+    pub fn get(&self, id: &str) -> Result<Option<Pod>> {
+        match self.send(&Method::GET, Some(id), None) {
+            Ok(answer) if answer.status == StatusCode::NOT_FOUND => Ok(None),
+            Ok(answer) if answer.status.is_success() => self.read(&answer).map(Some),
+            result => Err(self.failure(&result)),
+        }
+    }
+
+    /// Every pod of the account.
+    pub fn list(&self) -> Result<Vec<Pod>> {
+        #[derive(Deserialize)]
+        struct PodList {
+            pods: Vec<Pod>,
+        }
+        match self.send(&Method::GET, None, None) {
+            Ok(answer) if answer.status.is_success() => Ok(self.read::<PodList>(&answer)?.pods),
+            result => Err(self.failure(&result)),
+        }
+    }
+
+    /// A pod that is already gone counts as deleted.
+    pub fn delete(&self, id: &str) -> Result<()> {
+        match self.send(&Method::DELETE, Some(id), None) {
+            Ok(answer) if answer.status.is_success() => Ok(()),
+            Ok(answer) if answer.status == StatusCode::NOT_FOUND => Ok(()),
+            result => Err(self.failure(&result)),
+        }
+    }
+
+    fn send(&self, method: &Method, id: Option<&str>, body: Option<&Value>) -> HttpResult {
+        let should_stop = || method != Method::DELETE && (self.is_interrupted)();
+        let mut result = self.send_once(method, id, body);
+        for retry in 0..MOST_TRIES - 1 {
+            if !is_worth_retrying(method, &result) {
+                break;
+            }
+            let asked = result.as_ref().ok().and_then(|answer| answer.retry_after);
+            let pause = asked.unwrap_or(FIRST_PAUSE * 2u32.pow(retry)).min(LONGEST_PAUSE);
+            let start = Instant::now();
+            while start.elapsed() < pause && !should_stop() {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            if should_stop() {
+                break;
+            }
+            result = self.send_once(method, id, body);
+        }
+        result
+    }
+
+    fn send_once(&self, method: &Method, id: Option<&str>, body: Option<&Value>) -> HttpResult {
+        let mut url = self.pods_url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.extend(id);
+        }
+        let seconds = if method == Method::POST { 60 } else { 15 };
+        let mut request = self.client.request(method.clone(), url).bearer_auth(&self.key.0);
+        request = request.timeout(Duration::from_secs(seconds));
+        if let Some(body) = body {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+            request = request.body(body.to_string());
+        }
+        let exchange = async {
+            let response = request.send().await?;
+            let retry_after = response.headers().get(header::RETRY_AFTER);
+            let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse().ok());
+            Ok(HttpAnswer {
+                status: response.status(),
+                retry_after: retry_after.map(Duration::from_secs),
+                body: response.bytes().await?.into(),
+            })
+        };
+        self.runtime.block_on(exchange).map_err(reqwest::Error::without_url)
+    }
+
+    fn read<T: DeserializeOwned>(&self, answer: &HttpAnswer) -> Result<T> {
+        serde_json::from_slice(&answer.body).map_err(|error| {
+            let why = self.quote(&error.to_string());
+            Error::machine(format!("RunPod's answer cannot be read: {why}"))
+                .hint(format!("check {} and HTTPS_PROXY, or update cargo gpu", vars::RUNPOD_URL))
+        })
+    }
+
+    fn failure(&self, result: &HttpResult) -> Error {
+        let (message, hint) = match result.as_ref().map(|answer| answer.status.as_u16()) {
+            Ok(401 | 403) => (
+                "RunPod does not accept the API key",
+                format!("set {} to a key that may read and write pods", vars::RUNPOD_KEY),
+            ),
+            Ok(402) => (
+                "the RunPod account's balance is too low",
+                "add credit in RunPod's console".to_owned(),
+            ),
+            Ok(429 | 500..) => ("RunPod is busy or failing", "try again later".to_owned()),
+            Ok(_) => (
+                "RunPod refused the request",
+                format!("check the host's keys and {}", vars::RUNPOD_URL),
+            ),
+            Err(_) => (
+                "RunPod cannot be reached",
+                format!("check the network, HTTPS_PROXY and {}", vars::RUNPOD_URL),
+            ),
+        };
+        Error::machine(message).note(self.cause(result)).hint(hint)
+    }
+
+    fn cause(&self, result: &HttpResult) -> String {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct ApiProblem {
+            detail: String,
+            errors: Vec<String>,
+        }
+        match result {
+            Ok(answer) => {
+                let problem: ApiProblem = serde_json::from_slice(&answer.body).unwrap_or_default();
+                let parts = [answer.status.to_string(), problem.detail, problem.errors.join("; ")];
+                self.quote(&join(parts.iter().filter(|part| !part.is_empty()), ": "))
+            }
+            Err(error) => {
+                let causes = std::iter::successors(error.source(), |&cause| cause.source());
+                self.quote(&causes.last().map_or(error.to_string(), ToString::to_string))
+            }
+        }
+    }
+
+    /// Makes another party's text one short line without the key.
+    fn quote(&self, text: &str) -> String {
+        let text = self.key.hide_in(text).replace(char::is_control, " ");
+        text.chars().take(MOST_QUOTED_CHARS).collect()
+    }
+}
+
+/// The API has no idempotency key, so a creation is repeated only if it certainly had no effect.
+fn is_worth_retrying(method: &Method, result: &HttpResult) -> bool {
+    let is_repeatable = method != Method::POST;
+    match result {
+        Ok(answer) if answer.status == StatusCode::TOO_MANY_REQUESTS => true,
+        Ok(answer) => is_repeatable && answer.status.is_server_error(),
+        Err(error) => is_repeatable || error.is_connect(),
+    }
+}
+
+/// The key travels in a header, so plain HTTP will do only on this machine.
+fn pods_url(base: &str) -> Result<Url> {
+    let base = base.trim_end_matches('/').trim_end_matches("/v2");
+    let is_loopback = |host: &str| {
+        host == "localhost"
+            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    let is_private = |url: &Url| {
+        url.scheme() == "https" || url.scheme() == "http" && url.host_str().is_some_and(is_loopback)
+    };
+    Url::parse(&format!("{base}/v2/pods")).ok().filter(is_private).ok_or_else(|| {
+        Error::input(format!("{} is not an https address", vars::RUNPOD_URL))
+            .hint(format!("write it like {PUBLIC_URL}, or unset it"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_address_may_end_in_the_version_and_must_be_encrypted_or_local() {
+        for base in ["https://pods.test", "https://pods.test/", "https://pods.test/v2/"] {
+            assert_eq!(pods_url(base).unwrap().as_str(), "https://pods.test/v2/pods");
+        }
+        assert!(pods_url("http://127.0.0.1:80").is_ok() && pods_url("http://[::1]").is_ok());
+        assert!(pods_url("http://pods.test").is_err() && pods_url("pods.test").is_err());
+    }
+
+    #[test]
+    fn a_creation_that_may_have_worked_is_not_repeated() {
+        let retries = |method, status| {
+            let status = StatusCode::from_u16(status).unwrap();
+            is_worth_retrying(&method, &Ok(HttpAnswer { status, retry_after: None, body: vec![] }))
+        };
+        assert!(retries(Method::POST, 429) && retries(Method::DELETE, 502));
+        assert!(!retries(Method::POST, 502) && !retries(Method::GET, 401));
+    }
+}
