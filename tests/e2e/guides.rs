@@ -3,25 +3,37 @@
 //! docs/reference/testing.md says which code blocks count, and what each kind means.
 
 use std::{
+    cell::OnceCell,
     fs,
     path::{Path, PathBuf},
 };
 
 use gpu_host::files;
 
-use crate::support::{COMMAND, Project, copy_folder, doubles, repository, write};
+use crate::support::{
+    COMMAND, Project, copy_folder, doubles, repository, runpod::MockRunPod, write,
+};
 
 const FIRST_GUIDE: &str = "first-kernel.md";
 /// Each of these starts from the crate that the first guide leaves.
-const LATER_GUIDES: [&str; 4] = ["testing-on-a-gpu.md", "libraries.md", "ci.md", "publishing.md"];
+const LATER_GUIDES: [&str; 5] =
+    ["testing-on-a-gpu.md", "libraries.md", "ci.md", "rented-gpu.md", "publishing.md"];
 const MOVING_GUIDE: &str = "moving-over.md";
 
 const GPU_MARKER: &str = "<!-- needs a GPU -->";
+const RUNPOD_MARKER: &str = "<!-- needs RunPod -->";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum StepNeed {
+    Nothing,
+    Gpu,
+    RunPod,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 enum GuideStep {
     File { path: String, text: String },
-    Command { line: String, shown: Vec<String>, needs_gpu: bool },
+    Command { line: String, shown: Vec<String>, need: StepNeed },
 }
 
 fn steps(page: &str) -> Vec<GuideStep> {
@@ -30,11 +42,15 @@ fn steps(page: &str) -> Vec<GuideStep> {
     for pair in parts.chunks_exact(2) {
         let (prose, (language, code)) = (pair[0], pair[1].split_once('\n').unwrap());
         if language == "console" {
-            let needs_gpu = prose.trim_end().ends_with(GPU_MARKER);
+            let need = match prose.trim_end().lines().last() {
+                Some(GPU_MARKER) => StepNeed::Gpu,
+                Some(RUNPOD_MARKER) => StepNeed::RunPod,
+                _ => StepNeed::Nothing,
+            };
             for command in format!("\n{code}").split("\n$ ").skip(1) {
                 let mut lines = command.lines().map(str::to_owned);
                 let line = lines.next().unwrap();
-                steps.push(GuideStep::Command { line, shown: lines.collect(), needs_gpu });
+                steps.push(GuideStep::Command { line, shown: lines.collect(), need });
             }
         } else if let Some((comment, text)) = code.split_once('\n')
             && let Some(path) = comment.strip_prefix("// ").or(comment.strip_prefix("# "))
@@ -89,6 +105,7 @@ fn first_missing<'a>(shown: &'a [String], output: &str) -> Option<&'a str> {
 struct GuideReader {
     project: Project,
     folder: PathBuf,
+    runpod: OnceCell<MockRunPod>,
 }
 
 impl GuideReader {
@@ -97,7 +114,7 @@ impl GuideReader {
         files::link(&project.beside("bin/cargo-gpu"), Path::new(COMMAND)).unwrap();
         let folder = project.beside("home");
         fs::create_dir(&folder).unwrap();
-        Self { project, folder }
+        Self { project, folder, runpod: OnceCell::new() }
     }
 
     fn follow(&mut self, guide: &str) {
@@ -107,13 +124,13 @@ impl GuideReader {
         for step in steps {
             match step {
                 GuideStep::File { path, text } => self.write(&path, text),
-                GuideStep::Command { line, shown, needs_gpu } => {
+                GuideStep::Command { line, shown, need } => {
                     if let Some(folder) = line.strip_prefix("cd ") {
                         self.folder = self.folder.join(folder).canonicalize().unwrap();
                         continue;
                     }
                     println!("{guide}: $ {line}");
-                    let output = self.run(&line, &shown, needs_gpu);
+                    let output = self.run(&line, &shown, need);
                     println!("{output}");
                     let missing = first_missing(&shown, &output);
                     assert_eq!(missing, None, "{guide} shows a line that `{line}` did not print");
@@ -131,7 +148,7 @@ impl GuideReader {
     }
 
     /// The command must fail if the guide shows an error, and succeed if it shows none.
-    fn run(&self, line: &str, shown: &[String], needs_gpu: bool) -> String {
+    fn run(&self, line: &str, shown: &[String], need: StepNeed) -> String {
         let shows_error = shown.iter().any(|line| line.starts_with("error"));
         let negation = if shows_error { "!" } else { "" };
         if line.contains("target/") {
@@ -145,10 +162,18 @@ impl GuideReader {
             .first_on_path(&self.project.beside("bin"))
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .env("CARGO_PROFILE_DEV_INCREMENTAL", "false");
-        if needs_gpu {
-            let source = self.project.beside("home/demo/src/scale.cu");
-            shell = shell.on_gpus("90").env("DOUBLE_KERNELS", doubles::kernels(&[source], "scale"));
-        }
+        let kernels =
+            || doubles::kernels(&[self.project.beside("home/demo/src/scale.cu")], "scale");
+        let start_runpod = || {
+            let kernels = kernels();
+            let on_pod = [("DOUBLE_GPUS", "90"), ("DOUBLE_KERNELS", kernels.to_str().unwrap())];
+            MockRunPod::start(&self.project.beside("runpod"), &on_pod)
+        };
+        shell = match need {
+            StepNeed::Nothing => shell,
+            StepNeed::Gpu => shell.on_gpus("90").env("DOUBLE_KERNELS", kernels()),
+            StepNeed::RunPod => self.runpod.get_or_init(start_runpod).reach(shell),
+        };
         shell.ok().stdout
     }
 }

@@ -75,7 +75,9 @@ fn test(sh: &Shell, filter: &[String]) -> Result<()> {
     );
     // Logs from real GPUs are not ours to ship, so that test runs only where a folder of them is named.
     let without_logs = sh.var_os("SANITIZER_LOGS").is_none().then_some("--skip=real_logs_");
-    Ok(ignored.args(["--", "--ignored", "--skip", SLOW]).args(without_logs).args(filter).run()?)
+    let without_slurm = sh.var_os("GPU_TEST_SLURM").is_none().then_some("--skip=real_srun");
+    let ignored = ignored.args(["--", "--ignored", "--skip", SLOW]).args(without_slurm);
+    Ok(ignored.args(without_logs).args(filter).run()?)
 }
 
 fn hardware(sh: &Shell, arguments: &[String]) -> Result<()> {

@@ -91,7 +91,37 @@ pub(crate) fn others(sh: &Shell) -> Result<()> {
     let own = ["cuda-version 12.4.*", "cuda-nvcc-impl", "cuda-cuobjdump", "libnvjpeg-dev"];
     sh.set_var("GPU_TEST_OWN_TOOLKIT", install_tools("test-toolkit", &own, &[])?);
     sh.set_var("GPU_TEST_RELEASE", release(sh)?);
+    if sh.read_file("/etc/os-release").is_ok_and(|text| text.contains("CODENAME=bookworm")) {
+        sh.set_var("GPU_TEST_SLURM", slurm(sh)?);
+    } else {
+        eprintln!("note: the test with a real srun is left out, since it needs Debian 12");
+    }
     Ok(())
+}
+
+/// Debian's Slurm, unpacked and not installed. conda-forge's cannot load its own plugins.
+fn slurm(sh: &Shell) -> Result<PathBuf> {
+    let folder = target_folder(sh)?.join("slurm");
+    let root = folder.join("root");
+    if !root.exists() {
+        sh.remove_path(&folder)?;
+        sh.create_dir(folder.join("lists/partial"))?;
+        let _inside = sh.push_dir(&folder);
+        let lists = format!("-oDir::State::Lists={}", folder.join("lists").display());
+        let options = &[lists.as_str(), "-oDir::Cache=", "-qq"];
+        cmd!(sh, "apt-get {options...} update").run()?;
+        let slurm = ["slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins"];
+        let libraries = ["libhwloc15", "liblua5.1-0", "libmunge2"];
+        cmd!(sh, "apt-get {options...} download {slurm...} {libraries...}").run()?;
+        for package in sh.read_dir(".")? {
+            if package.extension().is_some_and(|extension| extension == "deb") {
+                cmd!(sh, "dpkg --extract {package} partial").quiet().run()?;
+            }
+        }
+        sh.remove_path("lists")?;
+        std::fs::rename(folder.join("partial"), &root)?;
+    }
+    Ok(root)
 }
 
 /// The sources of the release that wrote the first formats, with its command in `bin`.

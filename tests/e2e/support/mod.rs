@@ -7,6 +7,8 @@ pub(crate) mod fakes;
 mod planted;
 mod project;
 mod run;
+pub(crate) mod runpod;
+pub(crate) mod slurm;
 pub(crate) mod sshd;
 pub(crate) mod tools;
 
@@ -20,7 +22,7 @@ use std::{
 pub(crate) use self::{
     planted::has_ended,
     project::{KERNEL, Project},
-    run::Run,
+    run::{Run, Running},
 };
 
 pub(crate) const COMMAND: &str = env!("CARGO_BIN_EXE_cargo-gpu-under-test");

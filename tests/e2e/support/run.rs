@@ -25,6 +25,7 @@ pub(crate) struct Running(Child);
 
 impl Run {
     /// The program sees no GPU, and none of the developer's own settings but the store and mirror.
+    /// It cannot reach RunPod: it has no key, and nothing can listen on port 0.
     pub(crate) fn new(program: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(program);
         let own = [
@@ -35,6 +36,8 @@ impl Run {
             vars::LINEINFO,
             vars::PREPEND_FLAGS,
             vars::APPEND_FLAGS,
+            vars::POD_TIMEOUT,
+            vars::RUNPOD_KEY,
         ];
         let others = [
             "GITHUB_ACTIONS",
@@ -50,6 +53,7 @@ impl Run {
         for name in names.filter(|name| cargo_gpu_cuda::is_set_by_cargo_run(name)) {
             command.env_remove(name);
         }
+        command.env(vars::RUNPOD_URL, "http://127.0.0.1:0");
         command.env("CUDA_VISIBLE_DEVICES", "").stdin(Stdio::null());
         Self(command)
     }
@@ -85,7 +89,9 @@ impl Run {
     }
 
     pub(crate) fn first_on_path(self, folder: &Path) -> Self {
-        self.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()))
+        let set = self.0.get_envs().find(|(name, _)| *name == "PATH").and_then(|(_, value)| value);
+        let rest = set.map_or_else(|| std::env::var_os("PATH").unwrap(), ToOwned::to_owned);
+        self.env("PATH", format!("{}:{}", folder.display(), rest.display()))
     }
 
     /// A mirror that refuses every connection.
@@ -138,14 +144,26 @@ impl Running {
         assert_eq!(unsafe { libc::kill(-(self.0.id() as i32), signal) }, 0);
     }
 
-    #[track_caller]
-    pub(crate) fn exits(self, expected: i32) -> Outcome {
+    /// Kills the whole group, with no chance to tidy up.
+    pub(crate) fn kill(mut self) {
+        self.signal(libc::SIGKILL);
+        self.0.wait().unwrap();
+    }
+
+    pub(crate) fn end(self) -> Outcome {
         let output = self.0.wait_with_output().unwrap();
         let code = output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap());
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
-        assert_eq!(code, expected, "the exit code\n--- stdout\n{stdout}\n--- stderr\n{stderr}");
         Outcome { code, stdout, stderr }
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(self, expected: i32) -> Outcome {
+        let outcome = self.end();
+        let Outcome { code, stdout, stderr } = &outcome;
+        assert_eq!(*code, expected, "the exit code\n--- stdout\n{stdout}\n--- stderr\n{stderr}");
+        outcome
     }
 }
 

@@ -7,6 +7,8 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use gpu_core::vars;
+
 use super::{Run, doubles, fakes::Fake, script, tools, wait_until, write};
 
 /// As root, sshd wants a user and a folder of its own, which a test must not add to the machine.
@@ -24,6 +26,7 @@ const BORROWED_ACCOUNT: &str = r#"
 pub(crate) struct Sshd {
     server: Child,
     folder: PathBuf,
+    pub(crate) port: u16,
 }
 
 impl Sshd {
@@ -36,6 +39,7 @@ impl Sshd {
             Run::new(bin.join("ssh-keygen")).line("-q -t ed25519 -N '' -f").arg(at(key)).ok();
         }
         let own = [
+            (vars::RUNPOD_URL, "http://127.0.0.1:0"),
             ("LD_LIBRARY_PATH", doubles::folder().to_str().unwrap()),
             ("TMPDIR", &at("tmp")),
             ("CARGO_GPU_HOME", &at("store")),
@@ -69,7 +73,7 @@ impl Sshd {
             &folder.join("ssh_config"),
             format!(
                 "Host gpu-host\nHostName 127.0.0.1\nPort {port}\nIdentityFile {user}\n\
-             UserKnownHostsFile {}\nBatchMode yes\n",
+             UserKnownHostsFile {}\nBatchMode yes\nRemoteCommand tmux attach\nRequestTTY yes\n",
                 at("known")
             ),
         );
@@ -88,6 +92,7 @@ impl Sshd {
         let sshd = Self {
             server: server.stdin(Stdio::null()).spawn().unwrap(),
             folder: folder.to_owned(),
+            port,
         };
         wait_until("sshd listens", || {
             let log = fs::read_to_string(at("sshd.log")).unwrap_or_default();
@@ -100,6 +105,11 @@ impl Sshd {
     /// Makes the command use this server's `ssh`.
     pub(crate) fn reach(&self, run: Run) -> Run {
         run.first_on_path(&self.folder.join("bin")).line("--remote gpu-host")
+    }
+
+    /// From now on it lets in this key, and no other.
+    pub(crate) fn authorize(&self, public_key: &str) {
+        write(&self.folder.join("user.pub"), public_key);
     }
 
     /// Whether the host's temporary folder is empty.
