@@ -113,6 +113,9 @@ fn a_lock_and_a_bundle_that_the_first_release_writes_open_whole() {
 
     let smoke = |line| project.gpu(line).on_planted("86").env("PLANTED", "sound");
     smoke("smoke --bundle bundle.tgz").ok().says("ok, needs a GPU");
+    // On a host, the release's own command writes the report that today's must read.
+    project.edit("Cargo.toml", "archs = 80", "archs = 80\nhosts.here.command = \"env\"");
+    smoke("smoke --bundle bundle.tgz --remote here").ok().says("ok, needs a GPU");
     project.gpu("detect --check --bundle bundle.tgz").on_gpus("86").ok().says("NVRTC 12.9");
 
     project.edit("Cargo.toml", theirs, ours).cargo("generate-lockfile --offline").ok();

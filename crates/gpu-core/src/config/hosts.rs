@@ -160,10 +160,11 @@ fn minutes(text: &str) -> Result<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::read_key;
+    use crate::config::Policy;
 
     fn read(host: &str) -> Result<HostConfig> {
-        read_key(&format!("host = {host}"), "Cargo.toml", "host").map(Option::unwrap)
+        let policy = Policy::from_own_file(&format!("hosts.lab = {host}"), "gpu.toml")?;
+        Ok(policy.hosts["lab"].clone())
     }
 
     #[test]
@@ -191,7 +192,7 @@ mod tests {
             ("{ runpod = 'L4', max_minutes = 5 }", "unknown key"),
         ] {
             let error = read(host).unwrap_err().to_string();
-            assert!(error.contains(expected) && error.contains("Cargo.toml:1"), "{host}: {error}");
+            assert!(error.contains(expected) && error.contains("gpu.toml:1"), "{host}: {error}");
         }
     }
 
