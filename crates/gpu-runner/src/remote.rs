@@ -40,7 +40,7 @@ pub struct RemoteHost {
 
 enum HostAccess {
     Standing(HostShell),
-    Rented { renter: PodRenter, config: RunPodConfig },
+    Rented { renter: Box<PodRenter>, config: RunPodConfig },
 }
 
 impl RemoteHost {
@@ -63,7 +63,7 @@ impl RemoteHost {
                 HostAccess::Standing(HostShell::command(name, words, &root))
             }
             Some(HostConfig::RunPod(config)) => {
-                let renter = PodRenter::new(&root)?;
+                let renter = Box::new(PodRenter::new(&root)?);
                 rental::check_machine()?;
                 HostAccess::Rented { renter, config: config.clone() }
             }

@@ -88,7 +88,8 @@ impl Sshd {
         let mut server = Command::new(bin.join("sshd"));
         server
             .args(["-D", "-f", &at("sshd_config"), "-E", &at("sshd.log")])
-            .env("LD_PRELOAD", account);
+            .env("LD_PRELOAD", account)
+            .env_remove(vars::RUNPOD_KEY);
         let sshd = Self {
             server: server.stdin(Stdio::null()).spawn().unwrap(),
             folder: folder.to_owned(),
