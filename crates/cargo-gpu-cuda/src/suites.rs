@@ -126,7 +126,8 @@ impl<S: Suite> SuiteCall<'_, S> {
             self.ui.result(text.trim_end());
         }
         self.ui.report(&report);
-        let for_ci = CiReport::new(S::NAME, S::ci_checks(&report), error.as_ref());
+        let for_ci = CiReport::new(S::NAME, S::ci_checks(&report), error.as_ref())
+            .with_remark(S::ci_remark(&report));
         for line in for_ci.annotations() {
             self.ui.relay(line);
         }

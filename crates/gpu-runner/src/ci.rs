@@ -46,6 +46,7 @@ impl CiStatus {
 pub struct CiReport {
     suite: &'static str,
     checks: Vec<CiCheck>,
+    remark: Option<String>,
 }
 
 impl CiReport {
@@ -62,7 +63,12 @@ impl CiReport {
                 status,
             });
         }
-        Self { suite, checks }
+        Self { suite, checks, remark: None }
+    }
+
+    /// Adds text to the step summary.
+    pub fn with_remark(self, remark: Option<String>) -> Self {
+        Self { remark, ..self }
     }
 
     /// The lines to print for GitHub. There are none outside its runners.
@@ -81,6 +87,10 @@ impl CiReport {
         {
             let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
             file.write_all(summary(self.suite, &self.checks).as_bytes())?;
+            // Markdown shows indented lines as they are.
+            for line in self.remark.iter().flat_map(|remark| remark.lines()) {
+                writeln!(file, "    {line}")?;
+            }
         }
         if let Some(path) = junit {
             let xml = junit_report(self.suite, &self.checks).to_string()?;

@@ -32,6 +32,10 @@ pub trait Suite {
 
     fn run(&self, testbed: &Testbed<'_>, report: &mut Self::Results) -> Result<()>;
     fn ci_checks(report: &Self::Results) -> Vec<CiCheck>;
+    /// Text that goes under the table in GitHub's step summary.
+    fn ci_remark(_report: &Self::Results) -> Option<String> {
+        None
+    }
     /// Adds the suite's own arguments, for the same run on another host.
     fn add_remote_arguments(&self, line: &mut CommandLine);
     /// Takes over the files that a run on another host left in `from`.

@@ -69,6 +69,10 @@ impl Suite for TestSuite {
         report.tests.iter().map(TestRun::ci_check).collect()
     }
 
+    fn ci_remark(report: &TestReport) -> Option<String> {
+        report.coverage.as_ref().map(ToString::to_string)
+    }
+
     fn add_remote_arguments(&self, line: &mut CommandLine) {
         line.values("--coverage", self.least_coverage.map(|percent| percent.to_string()));
         line.switch("--knock-out", self.knocks_out);
