@@ -23,34 +23,37 @@ defaults:
 
 jobs:
   check:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-latest
+    container: buildpack-deps:jammy
     timeout-minutes: 60
     steps:
+      - name: Prepare the image
+        working-directory: .
+        run: |
+          apt-get update -qq
+          DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends cmake git-lfs sudo zstd
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
+          curl -fsS --retry 3 https://sh.rustup.rs |
+            sh -s -- -y --no-modify-path --profile minimal --component clippy,rustfmt
+          echo "${CARGO_HOME:-$HOME/.cargo}/bin" >> "$GITHUB_PATH"
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/cache@v5
+      - name: Cache cargo's downloads and target folder
+        uses: actions/cache@v5
         with:
           path: |
             ~/.cargo/registry
             ~/.cargo/git
-            ~/.cache/cargo-gpu/toolkits
-            ~/.cache/cargo-gpu/compilers
-            ~/.cache/cargo-gpu/cache
             target
-          key: gpu-check-${{ hashFiles('Cargo.lock', 'gpu.lock', '.github/workflows/gpu.yml') }}
+          key: gpu-cargo/${{ runner.arch }}/check/${{ hashFiles('.github/workflows/gpu.yml') }}/${{ hashFiles('Cargo.lock') }}/${{ github.sha }}
+          restore-keys: gpu-cargo/${{ runner.arch }}/check/${{ hashFiles('.github/workflows/gpu.yml') }}/${{ hashFiles('Cargo.lock') }}/
       - name: Check the lock
         run: |
           cargo gpu lock --check
       - name: Check this workflow
         run: |
           cargo gpu matrix --check --output .github/workflows/gpu.yml
-      - name: Build
-        run: |
-          cargo gpu build --locked --toolkit 12.9
-      - name: Test without a GPU
-        run: |
-          cargo xtask test
 
   build:
     name: build ${{ matrix.bundle }}
@@ -60,26 +63,51 @@ jobs:
         include:
           - { bundle: cuda-12.9, toolkit: '12.9', archs: '80,90', sanitizer: true }
           - { bundle: cuda-13.1, toolkit: '13.1', archs: '80,90', sanitizer: true }
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-latest
+    container: buildpack-deps:jammy
     timeout-minutes: 60
     env:
       MATRIX_TOOLKIT: ${{ matrix.toolkit }}
       MATRIX_ARCHS: ${{ matrix.archs }}
       MATRIX_SANITIZER: ${{ matrix.sanitizer }}
     steps:
+      - name: Prepare the image
+        working-directory: .
+        run: |
+          apt-get update -qq
+          DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends cmake git-lfs sudo zstd
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
+          curl -fsS --retry 3 https://sh.rustup.rs |
+            sh -s -- -y --no-modify-path --profile minimal --component clippy,rustfmt
+          echo "${CARGO_HOME:-$HOME/.cargo}/bin" >> "$GITHUB_PATH"
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/cache@v5
+      - name: Cache the toolkit, the host compiler and the pinned libraries
+        uses: actions/cache@v5
+        with:
+          path: |
+            ~/.cache/cargo-gpu/toolkits
+            ~/.cache/cargo-gpu/compilers
+            ~/.cache/cargo-gpu/libraries
+          key: gpu-store/${{ runner.arch }}/${{ matrix.toolkit }}/${{ hashFiles('gpu.lock') }}
+      - name: Cache the compiled kernels
+        uses: actions/cache@v5
+        with:
+          path: ~/.cache/cargo-gpu/cache
+          key: gpu-kernels/${{ runner.arch }}/${{ matrix.bundle }}/${{ hashFiles('.github/workflows/gpu.yml') }}/${{ github.sha }}
+          restore-keys: |
+            gpu-kernels/${{ runner.arch }}/${{ matrix.bundle }}/${{ hashFiles('.github/workflows/gpu.yml') }}/
+            gpu-kernels/${{ runner.arch }}/${{ matrix.bundle }}/
+      - name: Cache cargo's downloads and target folder
+        uses: actions/cache@v5
         with:
           path: |
             ~/.cargo/registry
             ~/.cargo/git
-            ~/.cache/cargo-gpu/toolkits
-            ~/.cache/cargo-gpu/compilers
-            ~/.cache/cargo-gpu/cache
             target
-          key: gpu-${{ matrix.bundle }}-${{ hashFiles('Cargo.lock', 'gpu.lock', '.github/workflows/gpu.yml') }}
+          key: gpu-cargo/${{ runner.arch }}/${{ matrix.bundle }}/${{ hashFiles('.github/workflows/gpu.yml') }}/${{ hashFiles('Cargo.lock') }}/${{ github.sha }}
+          restore-keys: gpu-cargo/${{ runner.arch }}/${{ matrix.bundle }}/${{ hashFiles('.github/workflows/gpu.yml') }}/${{ hashFiles('Cargo.lock') }}/
       - name: Build and verify
         run: |
           cargo gpu build --locked \
@@ -94,6 +122,12 @@ jobs:
           if-no-files-found: error
           retention-days: 7
           overwrite: true
+      - name: Test without a GPU
+        if: matrix.bundle == 'cuda-12.9'
+        env:
+          CARGO_GPU_LINEINFO: '1'
+        run: |
+          cargo xtask test
 
   gpu-smoke:
     name: smoke (sm_${{ matrix.arch }}, CUDA ${{ matrix.toolkit }})
@@ -127,7 +161,7 @@ jobs:
           "$RUNNER_TEMP/bundle/cargo-gpu" detect --bundle "$RUNNER_TEMP/bundle" --expect "$MATRIX_ARCH"
       - name: Run smoke
         run: |
-          "$RUNNER_TEMP/bundle/cargo-gpu" smoke --bundle "$RUNNER_TEMP/bundle" --expect "$MATRIX_ARCH" \
+          exec "$RUNNER_TEMP/bundle/cargo-gpu" smoke --bundle "$RUNNER_TEMP/bundle" --expect "$MATRIX_ARCH" \
             --junit "$RUNNER_TEMP/reports/junit.xml"
       - name: Upload the reports
         if: always()
@@ -171,7 +205,7 @@ jobs:
           "$RUNNER_TEMP/bundle/cargo-gpu" detect --bundle "$RUNNER_TEMP/bundle" --expect "$MATRIX_ARCH"
       - name: Run sanitize
         run: |
-          "$RUNNER_TEMP/bundle/cargo-gpu" sanitize --bundle "$RUNNER_TEMP/bundle" --expect "$MATRIX_ARCH" \
+          exec "$RUNNER_TEMP/bundle/cargo-gpu" sanitize --bundle "$RUNNER_TEMP/bundle" --expect "$MATRIX_ARCH" \
             --junit "$RUNNER_TEMP/reports/junit.xml" \
             --tool all --log-dir "$RUNNER_TEMP/reports/logs"
       - name: Upload the reports
@@ -188,13 +222,12 @@ jobs:
     name: GPU result
     needs: [check, build, gpu-smoke, gpu-sanitize]
     if: always()
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-latest
     timeout-minutes: 5
     env:
-      CPU_JOBS: |
+      JOBS: |
         check=${{ needs.check.result }}
         build=${{ needs.build.result }}
-      GPU_JOBS: |
         gpu-smoke=${{ needs.gpu-smoke.result }}
         gpu-sanitize=${{ needs.gpu-sanitize.result }}
       IS_FORK: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository }}
@@ -202,11 +235,13 @@ jobs:
       - name: Require every job
         run: |
           status=0
-          for job in $CPU_JOBS $GPU_JOBS; do
+          for job in $JOBS; do
             if [[ $job == *=success ]]; then
               echo "$job"
             elif [[ $job == gpu-*=skipped && $IS_FORK == true ]]; then
-              echo "::warning::${job%=*} did not run: a fork's code is kept off the GPU runners"
+              echo "::error::${job%=*} did not run: a fork's code is kept off the GPU runners." \
+                "A maintainer can push this commit to a branch here, and open a pull request from that."
+              status=1
             else
               echo "::error::${job%=*} did not succeed: ${job#*=}"
               status=1

@@ -20,41 +20,58 @@ fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Option<String
         let text = value.as_str().unwrap().replace("${{ runner.temp }}", temp.to_str().unwrap());
         let keys = row.as_object().into_iter().flatten();
         keys.fold(text, |text, (key, value)| {
-            text.replace(&format!("${{{{ matrix.{key} }}}}"), value.as_str().unwrap_or_default())
+            let value = value.as_str().map_or(value.to_string(), str::to_owned);
+            text.replace(&format!("${{{{ matrix.{key} }}}}"), &value)
         })
     };
     let fails = |step: &&Value| {
-        let variables = [job, step].into_iter().filter_map(|it| it["env"].as_object()).flatten();
+        let variables =
+            [job, step].into_iter().filter_map(|owner| owner["env"].as_object()).flatten();
         let shell =
             variables.fold(machine(), |shell, (name, value)| shell.env(name, evaluate(value)));
         let shell = shell.env("RUNNER_TEMP", temp).line("--noprofile --norc -e -o pipefail -c");
         !shell.arg(step["run"].as_str().unwrap()).succeeds()
     };
-    let mut scripts =
-        job["steps"].as_array().unwrap().iter().filter(|step| step["run"].is_string());
+    // That step would install packages on this machine.
+    let is_run = |step: &&Value| step["run"].is_string() && step["name"] != "Prepare the image";
+    let mut scripts = job["steps"].as_array().unwrap().iter().filter(is_run);
     scripts.find(fails).map(|step| step["name"].as_str().unwrap().to_owned())
+}
+
+/// Writes the workflow, and runs its CPU jobs. Gives its jobs.
+fn run_cpu_jobs(project: &Project, temp: &Path) -> Value {
+    project.cargo("generate-lockfile --offline").ok();
+    project.gpu("matrix --output").arg(FILE).ok().never_says("warning");
+    let mut workflow: Value = serde_saphyr::from_str(&project.read(FILE)).unwrap();
+    let installed = script(&project.beside("bin/cargo-gpu"), &format!("exec {COMMAND:?} \"$@\""));
+    let builder = || project.run("bash").first_on_path(installed.parent().unwrap());
+    fs::create_dir(temp).unwrap();
+    for id in ["check", "build"] {
+        assert_eq!(run_job(&workflow["jobs"][id], temp, &builder), None);
+    }
+    workflow["jobs"].take()
 }
 
 #[test]
 #[ignore = "needs a toolkit and Python"]
 fn the_steps_are_green_only_on_the_right_card_with_the_right_libraries() {
     let project = Project::planted();
-    let matrix = "matrix.cpu.install = \"true\"\nmatrix.jobs = [{ toolkits = \"12.9\", setup = \"pip install $WANTED\" }]";
+    // The tests that need no GPU must compile no kernel, although the bundle's have line numbers.
+    let matrix = r#"matrix.cpu.install = "true"
+        matrix.cpu.test = """
+            cached=$(find "$CARGO_GPU_CACHE" -type f | sort)
+            cargo test --locked
+            [[ $cached && $cached == $(find "$CARGO_GPU_CACHE" -type f | sort) ]]"""
+        matrix.jobs = [{ suites = ["smoke", "sanitize"], toolkits = "12.9", setup = "pip install $WANTED" }]"#;
     project.policy(&format!("toolkit = [12.9, 13.1]\narchs = 80\n{matrix}"));
-    project.cargo("generate-lockfile --offline").ok();
-    project.gpu("matrix --output").arg(FILE).ok();
-    let workflow: Value = serde_saphyr::from_str(&project.read(FILE)).unwrap();
-    let (jobs, temp) = (&workflow["jobs"], project.beside("runner temp"));
-
-    let installed = script(&project.beside("bin/cargo-gpu"), &format!("exec {COMMAND:?} \"$@\""));
-    let builder = || project.run("bash").first_on_path(installed.parent().unwrap());
-    fs::create_dir(&temp).unwrap();
-    assert_eq!(run_job(&jobs["check"], &temp, &builder), None);
-    assert_eq!(run_job(&jobs["build"], &temp, &builder), None);
+    let temp = project.beside("runner temp");
+    let jobs = run_cpu_jobs(&project, &temp);
 
     let venv = Venv::new(&project.beside("venv"));
     let gpu_job = |gpu: &str, wanted: &str| {
-        ["bundle", "snapshot"].into_iter().for_each(|it| files::remove(&temp.join(it)).unwrap());
+        ["bundle", "snapshot"]
+            .into_iter()
+            .for_each(|name| files::remove(&temp.join(name)).unwrap());
         let store = project.beside("store");
         let runner = || {
             venv.activate(project.run("bash"))
@@ -72,6 +89,32 @@ fn the_steps_are_green_only_on_the_right_card_with_the_right_libraries() {
 }
 
 #[test]
+#[ignore = "needs a toolkit"]
+fn kernels_behind_a_feature_are_built_and_tested_with_their_coverage_in_the_summary() {
+    let project = Project::planted();
+    let matrix = "matrix.cpu.install = 'true'\nmatrix.jobs = [{ suites = 'test', coverage = 1 }]";
+    project.policy(&format!("toolkit = [12.9, 13.1]\narchs = 80\n{matrix}"));
+    project
+        .edit("Cargo.toml", "gpu-build = { ", "gpu-build = { optional = true, ")
+        .edit("Cargo.toml", "[lib]", "[features]\ncuda = ['dep:gpu-build']\n[lib]")
+        .edit("Cargo.toml", "harness = false", "harness = false\nrequired-features = ['cuda']")
+        .edit("build.rs", "gpu_build::", "#[cfg(feature = \"cuda\")] gpu_build::")
+        .edit("src/lib.rs", "include!", "#[cfg(feature = \"cuda\")]\ninclude!");
+    project.gpu("matrix").ok().says("`fixture` compiles its kernels only under a feature");
+    project.edit("Cargo.toml", "matrix.jobs", "matrix.cpu.features = 'cuda'\nmatrix.jobs");
+    let (temp, summary) = (project.beside("runner temp"), project.beside("summary.md"));
+    let jobs = run_cpu_jobs(&project, &temp);
+
+    let runner = || {
+        let shell = project.run("bash").on_planted("80").env("PLANTED", "sound");
+        shell.env("GITHUB_ACTIONS", "true").env("GITHUB_STEP_SUMMARY", &summary)
+    };
+    assert_eq!(run_job(&jobs["gpu-test"], &temp, &runner), None);
+    let summary = fs::read_to_string(&summary).unwrap();
+    assert!(summary.contains("\n\n    launched 1 of "), "{summary}");
+}
+
+#[test]
 fn only_its_own_file_is_replaced_and_a_stale_one_fails_the_check() {
     let project = Project::new();
     project.gpu("matrix --check").fails(1, "gpu.yml");
@@ -83,7 +126,7 @@ fn only_its_own_file_is_replaced_and_a_stale_one_fails_the_check() {
     assert_eq!(project.read(FILE), "name: Mine");
 
     fs::remove_file(project.root.join(FILE)).unwrap();
-    project.gpu("matrix --output").arg(FILE).ok().says("gpu-sm80");
+    project.gpu("matrix --output").arg(FILE).ok().says("gpu-sm80").says("a runner will not have");
     assert_eq!(project.gpu("matrix").ok().stdout, project.read(FILE));
     project.edit(FILE, "\n", "\r\n");
     project

@@ -10,6 +10,7 @@ mod cli;
 mod commands;
 mod detect;
 mod failure;
+mod feature_gate;
 mod flags;
 mod init;
 mod origin;

@@ -16,4 +16,4 @@ mod yaml;
 
 pub use check::{check, is_generated};
 pub use matrix::Matrix;
-pub use workflow::{DEFAULT_PATH, Repository};
+pub use workflow::{DEFAULT_PATH, Repository, ToolSource};

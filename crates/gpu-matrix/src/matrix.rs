@@ -19,12 +19,15 @@ use crate::{
 
 /// GitHub's limit for one run of a workflow.
 const MOST_JOBS: usize = 256;
+/// The secret that rents a pod.
+pub(crate) const RUNPOD_KEY: &str = "RUNPOD_API_KEY";
 /// The jobs `check` and `result`, which every workflow has.
 const FIXED_JOBS: usize = 2;
 
 /// Everything that CI does for a workspace. It serialises as the document behind `--json`.
 #[derive(Debug, Serialize)]
 pub struct Matrix {
+    /// There is at least one.
     pub(crate) bundles: Vec<PlannedBundle>,
     pub(crate) jobs: Vec<GpuJob>,
     /// Whether a job has to install libraries before it runs.
@@ -83,10 +86,6 @@ impl Matrix {
             locked_archs: lock.archs.clone(),
             config,
         };
-        if entries.is_empty() {
-            return Err(Error::input("the matrix is empty: `jobs` has no entry")
-                .hint(format!("add a [[{TABLE}.jobs]], or remove `jobs` from {file}")));
-        }
         for (index, entry) in entries.iter().enumerate() {
             let place = match entries.len() {
                 1 => format!("in [{TABLE}] of {file}"),
@@ -95,6 +94,10 @@ impl Matrix {
             matrix.expand(index, entry, lock).map_err(|error| error.note(place))?;
         }
         matrix.build_other_toolkits(lock);
+        if matrix.bundles.is_empty() {
+            return Err(Error::input("the matrix is empty: no locked toolkit has a locked arch")
+                .hint("change `toolkit` or `archs` in [workspace.metadata.gpu], then run `cargo gpu lock`"));
+        }
         matrix.note_what_never_runs();
         matrix.check_size()?;
         Ok(matrix)
@@ -109,6 +112,19 @@ impl Matrix {
     pub fn runners(&self) -> Vec<String> {
         let runners: BTreeMap<_, _> = self.jobs.iter().map(|job| (job.arch, &job.runner)).collect();
         runners.iter().map(|(gpu, runner)| format!("{gpu}: {runner}")).collect()
+    }
+
+    /// The secrets that the repository has to have.
+    pub fn secrets(&self) -> BTreeSet<&str> {
+        let of_jobs = self.jobs.iter().flat_map(|job| job.settings.secrets.iter());
+        let named = self.config.cpu.secrets.iter().chain(of_jobs).map(|name| &**name);
+        let rents = self.jobs.iter().any(|job| self.config.rental_of(&job.runner).is_some());
+        named.chain(rents.then_some(RUNPOD_KEY)).collect()
+    }
+
+    /// Whether some bundle is built with the default features alone.
+    pub fn builds_without_features(&self) -> bool {
+        self.bundles.iter().any(|bundle| bundle.features.is_empty())
     }
 
     /// Adds the jobs of one entry of `jobs`.
@@ -127,9 +143,9 @@ impl Matrix {
             if entry.exclude.iter().any(|rule| cell.matches(rule)) {
                 continue;
             }
-            match cell.why_left_out(entry, &self.config.runners.of(cell.arch), lock) {
+            match cell.why_left_out(entry, &self.config, lock) {
                 Some(note) => left_out.push(note),
-                None => self.add_job(index, entry, cell),
+                None => self.add_job(index, entry, cell)?,
             }
         }
         if self.jobs.len() == earlier_jobs {
@@ -154,7 +170,16 @@ impl Matrix {
         distinct(self.locked_archs.iter().map(|target| target.arch.sm))
     }
 
-    fn add_job(&mut self, index: usize, entry: &JobsEntry, cell: &MatrixCell<'_>) {
+    fn add_job(&mut self, index: usize, entry: &JobsEntry, cell: &MatrixCell<'_>) -> Result<()> {
+        let runner = self.config.runner_of(cell.arch);
+        if runner.is_remote()
+            && entry.secrets.iter().any(|name| name.eq_ignore_ascii_case(RUNPOD_KEY))
+        {
+            return Err(Error::input(format!(
+                "`secrets` would send {RUNPOD_KEY} to the GPU's host"
+            ))
+            .hint("remove it from `secrets`: the steps that rent a pod get it anyway"));
+        }
         let bundle = self.get_or_add_bundle(cell.toolkit, &entry.features);
         bundle.sanitizer |= *cell.suite == CiSuite::Sanitize;
         let bundle = bundle.name.clone();
@@ -163,15 +188,17 @@ impl Matrix {
             arch: cell.arch,
             toolkit: cell.toolkit,
             container: cell.container.cloned(),
-            runner: self.config.runners.of(cell.arch),
+            runner,
             bundle,
             settings: entry.settings_for(cell.suite),
             entry_index: index,
         });
+        Ok(())
     }
 
     fn get_or_add_bundle(&mut self, toolkit: Version, features: &[TextLine]) -> &mut PlannedBundle {
-        let features: BTreeSet<_> = features.iter().cloned().collect();
+        let features: BTreeSet<_> =
+            self.config.cpu.features.iter().chain(features).cloned().collect();
         let is_same = |old: &PlannedBundle| old.toolkit == toolkit && old.features == features;
         let place = self.bundles.iter().position(is_same).unwrap_or_else(|| {
             let name = match self.bundles.iter().filter(|old| old.toolkit == toolkit).count() {
@@ -194,20 +221,28 @@ impl Matrix {
                 self.notes.push(format!("CUDA {toolkit} is not built: it has no locked arch"));
             } else if self.bundles.iter().all(|bundle| bundle.toolkit != toolkit) {
                 self.get_or_add_bundle(toolkit, &[]);
-                self.notes.push(format!("CUDA {toolkit} is built, and no job runs its bundle"));
+                if !self.jobs.is_empty() {
+                    self.notes.push(format!("CUDA {toolkit} is built, and no job runs its bundle"));
+                }
             }
         }
     }
 
     fn note_what_never_runs(&mut self) {
-        for gpu in distinct(self.locked_gpus().into_iter().chain(self.config.runners.gpus())) {
-            if self.jobs.iter().all(|job| job.arch != gpu) {
-                self.notes.push(format!("no job runs on {gpu}"));
+        if self.jobs.is_empty() {
+            self.notes.push("`jobs` is empty, so the kernels are built and never run".to_owned());
+        } else {
+            for gpu in distinct(self.locked_gpus().into_iter().chain(self.config.runners.gpus())) {
+                if self.jobs.iter().all(|job| job.arch != gpu) {
+                    self.notes.push(format!("no job runs on {gpu}"));
+                }
             }
         }
         for name in self.config.commands.keys() {
             if self.jobs.iter().all(|job| job.suite.name() != &**name) {
                 self.notes.push(format!("no job runs the command `{name}`"));
+            } else if &**name == CiSuite::Test.name() {
+                self.notes.push(format!("the command `{name}` hides the built-in suite `{name}`"));
             }
         }
     }
@@ -233,12 +268,24 @@ impl MatrixCell<'_> {
     }
 
     /// The note that says why this cannot be a job, or `None` if it can.
-    fn why_left_out(&self, entry: &JobsEntry, runner: &CiRunner, lock: &Lock) -> Option<String> {
+    fn why_left_out(
+        &self,
+        entry: &JobsEntry,
+        config: &MatrixConfig,
+        lock: &Lock,
+    ) -> Option<String> {
         let Self { suite, arch, toolkit, container } = self;
         if let Some(why) = bundle::why_not_for(*arch, &lock.archs, *toolkit) {
             return Some(format!("{arch} with CUDA {toolkit} is left out: {why}"));
         }
-        // Only `smoke` and `sanitize` reach the ssh host. Anything else would run on the runner.
+        let runner = config.runner_of(*arch);
+        let has_default_image = config.rental_of(&runner).is_some_and(|pod| pod.image.is_none());
+        if **suite == CiSuite::Mpi && has_default_image {
+            return Some(format!(
+                "`{suite}` on {arch} is left out: the host needs an `image` with mpirun"
+            ));
+        }
+        // Only the built-in suites reach another machine. Anything else would run on the runner.
         let what = if container.is_some() {
             "a container"
         } else if !entry.setup.is_empty() {
@@ -248,8 +295,10 @@ impl MatrixCell<'_> {
         } else {
             return None;
         };
-        let is_remote = runner.ssh.is_some();
-        is_remote.then(|| format!("`{suite}` on {arch} is left out: {what} cannot run over ssh"))
+        let way = if runner.host.is_some() { "on a host" } else { "over ssh" };
+        runner
+            .is_remote()
+            .then(|| format!("`{suite}` on {arch} is left out: {what} cannot run {way}"))
     }
 }
 

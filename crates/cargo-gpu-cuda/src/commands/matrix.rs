@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use gpu_core::{Error, config::read_key};
+use gpu_core::{Error, config::read_key, join};
 use gpu_host::{files, lockfile};
 use gpu_install::Refresh;
 use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
@@ -11,6 +11,7 @@ use gpu_runner::paths::near;
 use serde::de::IgnoredAny;
 
 use crate::{
+    feature_gate,
     flags::WorkspaceFlags,
     provenance::Provenance,
     provision::{self, Provisioner},
@@ -59,10 +60,7 @@ pub(crate) fn run(args: &MatrixArgs, ui: &Ui) -> Result<()> {
         return Ok(());
     }
 
-    for note in matrix.notes() {
-        ui.note(note);
-    }
-    ui.note(format!("the jobs wait for these runners:\n  {}", matrix.runners().join("\n  ")));
+    advise(&matrix, &workspace, ui);
     if args.output.is_none() {
         ui.result(text.trim_end());
     } else if path.is_dir()
@@ -78,6 +76,31 @@ pub(crate) fn run(args: &MatrixArgs, ui: &Ui) -> Result<()> {
     Ok(())
 }
 
+/// Says what is left out, and what the repository needs for the workflow to pass.
+fn advise(matrix: &Matrix, workspace: &Workspace, ui: &Ui) {
+    for note in matrix.notes() {
+        ui.note(note);
+    }
+    let (runners, secrets) = (matrix.runners(), matrix.secrets());
+    if !runners.is_empty() {
+        ui.note(format!("the jobs wait for these runners:\n  {}", runners.join("\n  ")));
+    }
+    if !secrets.is_empty() {
+        ui.note(format!("the repository needs these secrets: {}", join(secrets, ", ")));
+    }
+    if matrix.builds_without_features() {
+        for member in
+            workspace.kernel_members().filter(|member| feature_gate::needs_a_feature(member))
+        {
+            ui.warn(format!(
+                "`{}` compiles its kernels only under a feature, and a job builds with none; \
+                 set `cpu.features` in [workspace.metadata.gpu.matrix]",
+                member.name
+            ));
+        }
+    }
+}
+
 fn render(
     matrix: &Matrix,
     workspace: &Workspace,
@@ -87,26 +110,27 @@ fn render(
 ) -> Result<String> {
     let folder = workspace.metadata.workspace_root.as_std_path();
     let has_alias = folder.ancestors().take_while(|parent| parent.starts_with(root)).any(has_alias);
-    let provenance = Provenance::of_this_program();
-    let install = provenance.install_arguments();
+    let cargo_lock = lockfile::read_text(&folder.join("Cargo.lock")).unwrap_or_default();
+    let provenance = Provenance::of_this_program().for_runners(&cargo_lock);
     let default_members = workspace.read_manifest(|text, file| {
         read_key::<IgnoredAny>(text, file, "workspace.default-members")
     })?;
-    let text = matrix.workflow(&Repository {
+    let repository = Repository {
         workflow: path.strip_prefix(root).unwrap_or(DEFAULT_PATH.as_ref()),
         workspace: folder.strip_prefix(root)?,
         has_alias,
         has_default_members: default_members.is_some(),
-        install: &install,
-    })?;
-    if provenance.is_local() && text.contains(&install[1]) && !has_alias {
+        tool: &provenance.tool_source(),
+    };
+    if let Some(obstacle) = provenance.obstacle()
+        && matrix.installs_from_source(&repository)
+    {
         ui.warn(format!(
-            "the workflow installs cargo gpu from {}, which a runner will not have; \
-             set `cpu.install` in [workspace.metadata.gpu.matrix]",
-            install[1]
+            "cargo gpu was installed from {obstacle}; install it from a public address, \
+             or set `cpu.install` in [workspace.metadata.gpu.matrix]"
         ));
     }
-    Ok(text)
+    Ok(matrix.workflow(&repository)?)
 }
 
 fn has_alias(folder: &Path) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     suite::{CiSuite, CommandName},
-    values::{BashScript, CiTimeout, EnvTable, TextLine},
+    values::{BashScript, CiTimeout, CoveragePercent, EnvName, EnvTable, TextLine, check_secrets},
 };
 
 /// The axes are not serialised, since a job has only one value of each.
@@ -29,10 +29,14 @@ pub(crate) struct JobsEntry {
     pub container_options: TextLine,
     pub features: List<TextLine>,
     pub env: EnvTable,
+    pub secrets: List<EnvName>,
     pub setup: List<BashScript>,
     pub on_drift: OnDrift,
     pub tools: List<ToolChoice>,
     pub filter: Option<TextLine>,
+    pub test_args: List<TextLine>,
+    pub coverage: Option<CoveragePercent>,
+    pub knock_out: bool,
     pub timeout_minutes: CiTimeout,
     pub test_timeout_seconds: Option<CiTimeout>,
 }
@@ -49,10 +53,14 @@ impl Default for JobsEntry {
             container_options: TextLine::fixed("--gpus all --shm-size 16g"),
             features: List::default(),
             env: EnvTable::default(),
+            secrets: List::default(),
             setup: List::default(),
             on_drift: OnDrift::Fail,
             tools: List::default(),
             filter: None,
+            test_args: List::default(),
+            coverage: None,
+            knock_out: false,
             timeout_minutes: CiTimeout(30),
             test_timeout_seconds: None,
         }
@@ -66,29 +74,54 @@ impl JobsEntry {
     ) -> Result<Vec<CiSuite>> {
         let suites = self.suites.iter().map(|name| CiSuite::find(name, commands));
         let suites: Vec<_> = suites.collect::<Result<_>>()?;
-        // Otherwise the entry would read as if a sanitizer ran.
-        if (!self.tools.is_empty() || self.filter.is_some()) && !suites.contains(&CiSuite::Sanitize)
-        {
-            return Err(Error::input("`tools` and `filter` apply to the suite `sanitize` only")
-                .hint("add \"sanitize\" to `suites`, or remove them"));
+        self.check_settings(&suites)?;
+        Ok(suites)
+    }
+
+    fn check_settings(&self, suites: &[CiSuite]) -> Result<()> {
+        // Otherwise the entry would read as if something were checked that is not.
+        if !self.tools.is_empty() && !suites.contains(&CiSuite::Sanitize) {
+            return Err(Error::input("`tools` applies to the suite `sanitize` only")
+                .hint("add \"sanitize\" to `suites`, or remove it"));
         }
-        // `cargo gpu sanitize` would take such a filter for a flag.
+        if (self.coverage.is_some() || self.knock_out) && !suites.contains(&CiSuite::Test) {
+            return Err(Error::input(
+                "`coverage` and `knock-out` apply to the built-in suite `test` only",
+            )
+            .hint("add \"test\" to `suites` and give no command that name, or remove them"));
+        }
+        let selects_tests = self.filter.is_some() || !self.test_args.is_empty();
+        if selects_tests && !suites.iter().any(CiSuite::runs_cargo_tests) {
+            return Err(Error::input(
+                "`filter` and `test-args` apply to the suites `test` and `sanitize` only",
+            )
+            .hint("add one of those to `suites`, or remove them"));
+        }
+        // The suites would take such a filter for a flag.
         if let Some(filter) = self.filter.as_ref().filter(|filter| filter.starts_with('-')) {
             return Err(Error::input(format!("`{filter}` is not part of a test's name"))
                 .hint("write `filter` without the leading `-`"));
         }
-        Ok(suites)
+        check_secrets(&self.secrets, &self.env)
     }
 
     /// The settings as they apply to one of its suites.
     pub(crate) fn settings_for(&self, suite: &CiSuite) -> Self {
-        match suite {
-            CiSuite::Sanitize if self.tools.is_empty() => {
-                Self { tools: List(vec![ToolChoice::Memcheck]), ..self.clone() }
-            }
-            CiSuite::Sanitize => self.clone(),
-            _ => Self { tools: List::default(), filter: None, ..self.clone() },
+        let mut settings = self.clone();
+        if *suite != CiSuite::Sanitize {
+            settings.tools = List::default();
+        } else if settings.tools.is_empty() {
+            settings.tools = List(vec![ToolChoice::Memcheck]);
         }
+        if *suite != CiSuite::Test {
+            settings.coverage = None;
+            settings.knock_out = false;
+        }
+        if !suite.runs_cargo_tests() {
+            settings.filter = None;
+            settings.test_args = List::default();
+        }
+        settings
     }
 }
 

@@ -1,5 +1,6 @@
 //! `[workspace.metadata.gpu.matrix]`: what CI runs, where and when.
 
+mod cpu;
 mod entry;
 mod runner;
 mod suite;
@@ -9,15 +10,18 @@ use std::collections::BTreeMap;
 
 use gpu_core::{
     Error, Result,
-    config::{List, read_key},
+    arch::Sm,
+    config::{HostConfig, HostName, List, Policy, RunPodConfig, read_key},
+    did_you_mean,
 };
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
+    cpu::CpuConfig,
     entry::{Exclusion, JobsEntry},
     runner::{CiRunner, GpuRunners},
     suite::{CiSuite, CommandName},
-    values::{BashScript, CiTimeout, Cron, EnvTable, TextLine},
+    values::{BashScript, Cron, EnvTable, TextLine},
 };
 
 pub(crate) const TABLE: &str = "workspace.metadata.gpu.matrix";
@@ -28,10 +32,17 @@ pub(crate) struct MatrixConfig {
     pub on: List<Trigger>,
     pub branches: List<TextLine>,
     pub schedule: List<Cron>,
+    /// Whether a fork's pull request passes, although its GPU jobs are skipped.
+    pub accept_untested_forks: bool,
+    pub submodules: bool,
+    pub lfs: bool,
     pub cpu: CpuConfig,
     pub runners: GpuRunners,
     pub commands: BTreeMap<CommandName, BashScript>,
     pub jobs: Vec<JobsEntry>,
+    /// The workspace's `hosts`, which are in a table of their own.
+    #[serde(skip)]
+    hosts: BTreeMap<HostName, HostConfig>,
 }
 
 impl Default for MatrixConfig {
@@ -41,10 +52,14 @@ impl Default for MatrixConfig {
             on: List(vec![Push, PullRequest, MergeGroup, WorkflowDispatch]),
             branches: List(vec![TextLine::fixed("main"), TextLine::fixed("master")]),
             schedule: List::default(),
+            accept_untested_forks: false,
+            submodules: false,
+            lfs: false,
             cpu: CpuConfig::default(),
             runners: GpuRunners::default(),
             commands: BTreeMap::new(),
             jobs: vec![JobsEntry::default()],
+            hosts: BTreeMap::new(),
         }
     }
 }
@@ -59,43 +74,31 @@ pub(crate) enum Trigger {
     WorkflowDispatch,
 }
 
-/// The jobs that check and build.
-#[derive(Debug, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields, rename_all(deserialize = "kebab-case"))]
-#[serde(expecting = "a table")]
-pub(crate) struct CpuConfig {
-    pub runner: CiRunner,
-    pub container: Option<TextLine>,
-    pub env: EnvTable,
-    pub setup: List<BashScript>,
-    pub install: Option<BashScript>,
-    pub test: BashScript,
-    pub release: bool,
-    pub timeout_minutes: CiTimeout,
-}
-
-impl Default for CpuConfig {
-    fn default() -> Self {
-        Self {
-            // A bundle needs a glibc as new as its builder's, and runtime images are often 22.04.
-            runner: CiRunner::labelled([TextLine::fixed("ubuntu-22.04")]),
-            container: None,
-            env: EnvTable::default(),
-            setup: List::default(),
-            install: None,
-            test: BashScript::fixed("cargo test --locked --workspace"),
-            release: false,
-            timeout_minutes: CiTimeout(60),
-        }
-    }
-}
-
 impl MatrixConfig {
     /// `file` names the manifest in errors.
     pub(crate) fn from_manifest(text: &str, file: &str) -> Result<Self> {
-        let config: Self = read_key(text, file, TABLE)?.unwrap_or_default();
+        let mut config: Self = read_key(text, file, TABLE)?.unwrap_or_default();
+        config.hosts = Policy::from_manifest(text, file)?.hosts;
         config.check().map_err(|error| error.note(format!("in [{TABLE}] of {file}")))?;
         Ok(config)
+    }
+
+    /// A runner that names only a host connects to it from a runner like that of the CPU jobs.
+    pub(crate) fn runner_of(&self, gpu: Sm) -> CiRunner {
+        let runner = self.runners.of(gpu);
+        if runner.names_a_machine() {
+            runner
+        } else {
+            CiRunner { host: runner.host, ..self.cpu.runner() }
+        }
+    }
+
+    /// What the runner's jobs rent, if they rent anything.
+    pub(crate) fn rental_of(&self, runner: &CiRunner) -> Option<&RunPodConfig> {
+        match self.hosts.get(runner.host.as_deref()?)? {
+            HostConfig::RunPod(rental) => Some(rental),
+            HostConfig::Ssh(_) | HostConfig::Command(_) => None,
+        }
     }
 
     fn check(&self) -> Result<()> {
@@ -107,10 +110,23 @@ impl MatrixConfig {
             return Err(Error::input("`branches` is empty")
                 .hint("write \"**\" for every branch, or take \"push\" out of `on`"));
         }
-        if self.cpu.runner.ssh.is_some() {
-            return Err(Error::input("the CPU jobs cannot run over ssh")
-                .hint("give `cpu.runner` labels or a group"));
+        self.cpu.check()?;
+        self.runners.gpus().into_iter().try_for_each(|gpu| self.check_host(&self.runners.of(gpu)))
+    }
+
+    fn check_host(&self, runner: &CiRunner) -> Result<()> {
+        let Some(name) = runner.host.as_deref() else { return Ok(()) };
+        let is_githubs = !runner.names_a_machine() && self.cpu.has_default_runner();
+        match self.hosts.get(name) {
+            None if self.hosts.is_empty() => Err(Error::input(format!("unknown host `{name}`"))
+                .hint("add it to [workspace.metadata.gpu.hosts]")),
+            None => Err(Error::input(format!("unknown host `{name}`"))
+                .hint(did_you_mean(name, self.hosts.keys().map(HostName::as_str)))),
+            Some(HostConfig::Ssh(_)) if is_githubs => {
+                Err(Error::input(format!("GitHub's runners have no ssh key for the host `{name}`"))
+                    .hint("set `labels` or `group` beside `host`, to a runner that has one"))
+            }
+            Some(_) => Ok(()),
         }
-        Ok(())
     }
 }

@@ -13,23 +13,36 @@ use serde::{
 
 use super::values::TextLine;
 
-/// A runner has labels, a group or both.
+/// A runner has labels, a group or both. In the config, one with a `host` may have neither.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct CiRunner {
     /// The only text of the config in which GitHub evaluates `${{ }}`.
     pub labels: Vec<TextLine>,
     pub group: Option<TextLine>,
-    /// The host that has the GPU, if the runner only drives it.
+    /// The ssh destination that has the GPU, if the runner only drives it.
     pub ssh: Option<TextLine>,
+    /// The key of `hosts` that has the GPU, if the runner only drives it.
+    pub host: Option<TextLine>,
 }
 
 impl CiRunner {
     pub(crate) fn labelled(labels: impl Into<Vec<TextLine>>) -> Self {
-        Self { labels: labels.into(), group: None, ssh: None }
+        Self { labels: labels.into(), group: None, ssh: None, host: None }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.ssh.is_some() || self.host.is_some()
+    }
+
+    pub(super) fn names_a_machine(&self) -> bool {
+        !self.labels.is_empty() || self.group.is_some()
     }
 
     fn check(self) -> Result<Self> {
-        if self.labels.is_empty() && self.group.is_none() {
+        if self.ssh.is_some() && self.host.is_some() {
+            return Err(Error::input("a runner cannot have both `ssh` and `host`").hint("keep one"));
+        }
+        if !self.names_a_machine() && self.host.is_none() {
             return Err(Error::input("a runner needs a label or a group")
                 .hint("set `labels` or `group`; with `ssh`, to the runner that connects"));
         }
@@ -58,6 +71,9 @@ impl fmt::Display for CiRunner {
         if let Some(host) = &self.ssh {
             write!(f, ", then ssh to {host}")?;
         }
+        if let Some(host) = &self.host {
+            write!(f, ", then the host {host}")?;
+        }
         Ok(())
     }
 }
@@ -71,6 +87,7 @@ impl<'de> Deserialize<'de> for CiRunner {
             labels: List<TextLine>,
             group: Option<TextLine>,
             ssh: Option<TextLine>,
+            host: Option<TextLine>,
         }
 
         struct RunnerVisitor;
@@ -91,8 +108,9 @@ impl<'de> Deserialize<'de> for CiRunner {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<CiRunner, A::Error> {
-                let table = RunnerTable::deserialize(MapAccessDeserializer::new(table))?;
-                Ok(CiRunner { labels: table.labels.0, group: table.group, ssh: table.ssh })
+                let RunnerTable { labels, group, ssh, host } =
+                    RunnerTable::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(CiRunner { labels: labels.0, group, ssh, host })
             }
         }
 
@@ -111,7 +129,7 @@ impl GpuRunners {
     }
 
     /// The configured runner, or else a self-hosted one with a label for that GPU.
-    pub(crate) fn of(&self, gpu: Sm) -> CiRunner {
+    pub(super) fn of(&self, gpu: Sm) -> CiRunner {
         let labels = ["self-hosted", "linux", &format!("gpu-sm{}", gpu.0)].map(TextLine::fixed);
         self.0.get(&gpu).cloned().unwrap_or_else(|| CiRunner::labelled(labels))
     }

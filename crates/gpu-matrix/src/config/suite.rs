@@ -7,22 +7,30 @@ use serde::{Deserialize, Serialize};
 
 use super::values::{BashScript, checked_text};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+/// On a host the suites run in this order, in which the slowest comes last.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "suite", rename_all = "lowercase")]
 pub(crate) enum CiSuite {
     Smoke,
     Mpi,
+    Test,
     Sanitize,
     Command { name: CommandName, script: BashScript },
 }
 
 impl CiSuite {
-    pub(crate) const BUILT_IN: [Self; 3] = [Self::Smoke, Self::Mpi, Self::Sanitize];
+    const BUILT_IN: [Self; 4] = [Self::Smoke, Self::Mpi, Self::Test, Self::Sanitize];
+
+    /// Whether it runs cargo's tests, which a filter can select.
+    pub(super) fn runs_cargo_tests(&self) -> bool {
+        matches!(self, Self::Test | Self::Sanitize)
+    }
 
     pub(crate) fn name(&self) -> &str {
         match self {
             Self::Smoke => "smoke",
             Self::Mpi => "mpi",
+            Self::Test => "test",
             Self::Sanitize => "sanitize",
             Self::Command { name, .. } => name,
         }
@@ -31,7 +39,7 @@ impl CiSuite {
     pub(super) fn find(typed: &str, commands: &BTreeMap<CommandName, BashScript>) -> Result<Self> {
         let commands = commands.clone().into_iter();
         let commands = commands.map(|(name, script)| Self::Command { name, script });
-        let known: Vec<_> = Self::BUILT_IN.into_iter().chain(commands).collect();
+        let known: Vec<_> = commands.chain(Self::BUILT_IN).collect();
         known.iter().find(|suite| suite.name() == typed).cloned().ok_or_else(|| {
             Error::input(format!("unknown suite `{typed}`"))
                 .hint(did_you_mean(typed, known.iter().map(Self::name)))
@@ -60,7 +68,8 @@ impl TryFrom<String> for CommandName {
         if !(1..=LONGEST).contains(&name.len()) || !name.chars().all(is_plain) {
             return refuse(format!("use up to {LONGEST} lower-case letters, digits, `-` and `_`"));
         }
-        if CiSuite::BUILT_IN.iter().any(|suite| suite.name() == name) {
+        // Released configs may have a command named `test`, so it is allowed and hides that suite.
+        if CiSuite::BUILT_IN.iter().any(|suite| suite.name() == name && *suite != CiSuite::Test) {
             return refuse("choose another name: that suite is built in".to_owned());
         }
         Ok(Self(name))

@@ -114,7 +114,7 @@ impl TryFrom<String> for EnvName {
         if TAKEN.contains(&&*upper) || TAKEN_PREFIXES.iter().any(|prefix| upper.starts_with(prefix))
         {
             return Err(Error::input(format!("`{name}` is the workflow's own variable"))
-                .hint("remove it from `env`, or choose another name"));
+                .hint("remove it, or choose another name"));
         }
         Ok(Self(name))
     }
@@ -137,6 +137,34 @@ impl TryFrom<String> for EnvValue {
 }
 
 pub(crate) type EnvTable = BTreeMap<EnvName, EnvValue>;
+
+/// Each secret becomes a variable of its own name, in which GitHub ignores case.
+pub(super) fn check_secrets(secrets: &[EnvName], env: &EnvTable) -> Result<()> {
+    for (place, secret) in secrets.iter().enumerate() {
+        if secrets[..place].iter().chain(env.keys()).any(|name| name.eq_ignore_ascii_case(secret)) {
+            return Err(Error::input(format!("`{secret}` is named twice in `secrets` and `env`"))
+                .hint("keep one"));
+        }
+    }
+    Ok(())
+}
+
+/// A whole number from 0 to 100.
+#[derive(Debug, Clone, Copy, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub(crate) struct CoveragePercent(u8);
+
+impl TryFrom<String> for CoveragePercent {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        match text.parse() {
+            Ok(number @ 0..=100) => Ok(Self(number)),
+            _ => Err(Error::input(format!("`{text}` is not a percentage"))
+                .hint("write a whole number from 0 to 100, with no `%`")),
+        }
+    }
+}
 
 /// A number above zero, in the unit that its key names.
 #[derive(Debug, Clone, Copy, Deserialize, Serialize)]

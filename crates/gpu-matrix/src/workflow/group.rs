@@ -3,52 +3,90 @@
 use serde::Serialize;
 
 use super::env::JobEnv;
-use crate::{config::CiSuite, matrix::GpuJob};
+use crate::{
+    config::{CiSuite, MatrixConfig},
+    matrix::GpuJob,
+};
 
 #[derive(Debug, Serialize)]
 pub(super) struct JobGroup<'a> {
-    /// The suite's name, with a number if an earlier group has that name.
+    /// The name of the host or else the suite, with a number if an earlier group has that name.
     name: String,
     /// Each becomes a row of `strategy.matrix`. There is at least one.
-    jobs: Vec<&'a GpuJob>,
+    rows: Vec<&'a GpuJob>,
+    /// Each becomes a step, which every row runs. Only a host has more than one.
+    suites: Vec<&'a GpuJob>,
+    is_rented: bool,
     env: JobEnv,
 }
 
-pub(super) fn group_jobs(jobs: &[GpuJob]) -> Vec<JobGroup<'_>> {
+pub(super) fn group_jobs<'a>(jobs: &'a [GpuJob], config: &MatrixConfig) -> Vec<JobGroup<'a>> {
     let mut groups: Vec<JobGroup<'_>> = Vec::new();
-    for job in jobs {
-        if let Some(group) = groups.iter_mut().find(|group| have_same_steps(group.jobs[0], job)) {
-            group.jobs.push(job);
+    for suites in suites_by_row(jobs) {
+        let row = suites[0];
+        if let Some(group) = groups.iter_mut().find(|group| are_same_steps(&group.suites, &suites))
+        {
+            group.rows.push(row);
         } else {
-            let name = unused_name(&job.suite, &groups);
-            groups.push(JobGroup { name, jobs: vec![job], env: env_of(job) });
+            let name = unused_name(row.runner.host.as_deref().unwrap_or(row.suite.name()), &groups);
+            let is_rented = config.rental_of(&row.runner).is_some();
+            groups.push(JobGroup { name, rows: vec![row], suites, is_rented, env: env_of(row) });
         }
     }
     groups
 }
 
-fn have_same_steps(one: &GpuJob, other: &GpuJob) -> bool {
+/// The suites that run one bundle on one host share a row, and so a rental.
+fn suites_by_row(jobs: &[GpuJob]) -> Vec<Vec<&GpuJob>> {
+    let mut rows: Vec<Vec<&GpuJob>> = Vec::new();
+    for job in jobs {
+        match rows.iter_mut().find(|row| share_a_row(row[0], job)) {
+            Some(row) => row.push(job),
+            None => rows.push(vec![job]),
+        }
+    }
+    for row in &mut rows {
+        row.sort_by_key(|job| &job.suite);
+    }
+    rows
+}
+
+fn share_a_row(one: &GpuJob, other: &GpuJob) -> bool {
+    one.runner.host.is_some()
+        && one.entry_index == other.entry_index
+        && one.arch == other.arch
+        && one.bundle == other.bundle
+}
+
+fn are_same_steps(these: &[&GpuJob], those: &[&GpuJob]) -> bool {
+    these.len() == those.len()
+        && these.iter().zip(those).all(|(one, other)| is_same_step(one, other))
+}
+
+fn is_same_step(one: &GpuJob, other: &GpuJob) -> bool {
     one.entry_index == other.entry_index
         && one.suite == other.suite
         && one.runner.group == other.runner.group
         && one.runner.labels.is_empty() == other.runner.labels.is_empty()
         && one.runner.ssh.is_some() == other.runner.ssh.is_some()
+        && one.runner.host == other.runner.host
 }
 
-fn unused_name(suite: &CiSuite, groups: &[JobGroup<'_>]) -> String {
-    let mut name = suite.to_string();
+/// GitHub ignores case in the ids of jobs.
+fn unused_name(wanted: &str, groups: &[JobGroup<'_>]) -> String {
+    let mut name = wanted.to_owned();
     let mut number = 1;
-    while groups.iter().any(|group| group.name == name) {
+    while groups.iter().any(|group| group.name.eq_ignore_ascii_case(&name)) {
         number += 1;
-        name = format!("{suite}-{number}");
+        name = format!("{wanted}-{number}");
     }
     name
 }
 
 fn env_of(job: &GpuJob) -> JobEnv {
     let mut env = JobEnv::default();
-    // The variables of an ssh job are for its host, and go there as flags.
-    if job.runner.ssh.is_none() {
+    // The variables of a remote job are for its host, and go there as flags.
+    if !job.runner.is_remote() {
         env.set_all(&job.settings.env);
     }
     if let CiSuite::Command { script, .. } = &job.suite {

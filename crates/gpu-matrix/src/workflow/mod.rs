@@ -6,34 +6,29 @@ mod env;
 mod group;
 mod render;
 mod repository;
+mod tool;
 
 use gpu_core::{Result, join, lock, target::Target, vars};
 use minijinja::{Value, context, value::Serde};
 
-pub use self::repository::{DEFAULT_PATH, Repository};
-use self::{env::JobEnv, repository::WorkflowPaths};
-use crate::{bundle, check::MARKER, matrix::Matrix, shell};
-
-/// Where `cargo install` puts this tool, under the home folder. Nothing else is kept there, so
-/// restoring it from the cache replaces nothing else.
-const INSTALL_ROOT: &str = ".cache/cargo-gpu-install";
-
-const CACHED_FOLDERS: &str = "\
-~/.cargo/registry
-~/.cargo/git
-~/.cache/cargo-gpu/toolkits
-~/.cache/cargo-gpu/compilers
-~/.cache/cargo-gpu/cache
-";
+use self::{env::JobEnv, repository::WorkflowPaths, tool::InstallStep};
+pub use self::{
+    repository::{DEFAULT_PATH, Repository},
+    tool::ToolSource,
+};
+use crate::{
+    bundle::PlannedBundle,
+    check::MARKER,
+    matrix::{Matrix, RUNPOD_KEY},
+};
 
 impl Matrix {
     /// The text of the workflow's file.
     pub fn workflow(&self, repository: &Repository<'_>) -> Result<String> {
         let paths = WorkflowPaths::of(repository)?;
         let config = &self.config;
-        let mut build_env = JobEnv::default();
-        build_env.set_all(&config.cpu.env);
-        let install_arguments = repository.install.iter().filter(|word| *word != "--locked");
+        let mut cpu_env = JobEnv::default();
+        cpu_env.set_all(&config.cpu.env);
         let bundles = self
             .bundles
             .iter()
@@ -44,49 +39,81 @@ impl Matrix {
             events => Serde(&config.on),
             branches => Serde(&config.branches),
             schedule => Serde(&config.schedule),
+            accept_untested_forks => config.accept_untested_forks,
+            submodules => config.submodules,
+            lfs => config.lfs,
             folder => paths.folder(),
             workflow_file => paths.workflow_from_workspace(),
-            has_alias => repository.has_alias,
             has_default_members => repository.has_default_members,
-            install_root => INSTALL_ROOT,
-            install_arguments => join(install_arguments.map(|word| shell::quote(word)), " "),
-            cache => self.cache_values(repository, &paths),
-            cpu => Serde(&config.cpu),
-            default_toolkit => self.default_toolkit.to_string(),
-            check_env => Serde(self.check_env()),
-            build_env => Serde(build_env),
+            install => Serde(self.install_step(repository)),
+            cache => cache_values(&paths),
+            cpu => context! {
+                runner => Serde(config.cpu.runner()),
+                container => Serde(config.cpu.container()),
+                has_default_runner => config.cpu.has_default_runner(),
+                has_default_image => config.cpu.has_default_image(),
+                ..Serde(&config.cpu)
+            },
+            cpu_env => Serde(cpu_env),
+            tested_bundle => self.tested_bundle().name.clone(),
+            test_env => Serde(self.test_env()),
             bundles => bundles.collect::<Value>(),
-            gpu_groups => Serde(group::group_jobs(&self.jobs)),
+            gpu_groups => Serde(group::group_jobs(&self.jobs, config)),
             pins_libraries => self.pins_libraries,
+            runpod_key => RUNPOD_KEY,
         };
         Ok(render::render(values).expect("the built-in template renders with any values"))
     }
 
-    fn check_env(&self) -> JobEnv {
-        let mut env = JobEnv::default();
-        let targets = bundle::targets(&self.locked_archs, self.default_toolkit);
-        // Plain cargo must also leave out the archs that this toolkit lacks, so a flag will not do.
-        if targets != self.locked_archs && !targets.is_empty() {
-            env.set(vars::ARCH, &arch_list(&targets));
-        }
-        env.set_all(&self.config.cpu.env);
-        env
+    /// Whether the workflow takes the tool from [`Repository::tool`].
+    pub fn installs_from_source(&self, repository: &Repository<'_>) -> bool {
+        !matches!(self.install_step(repository), InstallStep::Script | InstallStep::Alias)
     }
 
-    fn cache_values(&self, repository: &Repository<'_>, paths: &WorkflowPaths<'_>) -> Value {
-        let mut folders = CACHED_FOLDERS.to_owned();
-        if self.config.cpu.install.is_none() && !repository.has_alias {
-            folders += &format!("~/{INSTALL_ROOT}\n");
+    fn install_step(&self, repository: &Repository<'_>) -> InstallStep {
+        if self.config.cpu.install.is_some() {
+            InstallStep::Script
+        } else if repository.has_alias {
+            InstallStep::Alias
+        } else {
+            InstallStep::from_source(repository.tool, &self.config.cpu)
         }
-        folders += &format!("{}\n", paths.workspace_pattern("target"));
-        // The workflow's own file is in the key, since it names the tool, features and profile.
-        let key_files = [
-            paths.workspace_pattern("Cargo.lock"),
-            paths.workspace_pattern(lock::FILE_NAME),
-            paths.workflow_pattern(),
-        ];
-        let quoted = key_files.map(|file| format!("'{}'", file.replace('\'', "''")));
-        context! { paths => folders, key_files => quoted.join(", ") }
+    }
+
+    /// The bundle whose job goes on to run the tests that need no GPU.
+    fn tested_bundle(&self) -> &PlannedBundle {
+        let is_default = |bundle: &&PlannedBundle| bundle.toolkit == self.default_toolkit;
+        self.bundles.iter().find(is_default).unwrap_or(&self.bundles[0])
+    }
+
+    /// With these variables, plain cargo asks for the kernels that the bundle's build has cached.
+    fn test_env(&self) -> JobEnv {
+        let (bundle, mut env) = (self.tested_bundle(), JobEnv::default());
+        let mut set_unless_configured = |name: &str, value: &str| {
+            if self.config.cpu.env.keys().all(|configured| &**configured != name) {
+                env.set(name, value);
+            }
+        };
+        if bundle.toolkit != self.default_toolkit {
+            set_unless_configured(vars::TOOLKIT, &bundle.toolkit.to_string());
+        }
+        if bundle.archs != self.locked_archs {
+            set_unless_configured(vars::ARCH, &arch_list(&bundle.archs));
+        }
+        if bundle.sanitizer {
+            set_unless_configured(vars::LINEINFO, "1");
+        }
+        env
+    }
+}
+
+fn cache_values(paths: &WorkflowPaths<'_>) -> Value {
+    let hash = |pattern: String| format!("${{{{ hashFiles('{}') }}}}", pattern.replace('\'', "''"));
+    context! {
+        target => paths.workspace_pattern("target"),
+        cargo_lock_hash => hash(paths.workspace_pattern("Cargo.lock")),
+        gpu_lock_hash => hash(paths.workspace_pattern(lock::FILE_NAME)),
+        workflow_hash => hash(paths.workflow_pattern()),
     }
 }
 

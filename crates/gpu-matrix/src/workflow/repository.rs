@@ -4,6 +4,8 @@ use std::path::{Component, Path};
 
 use gpu_core::{Error, Result};
 
+use super::tool::ToolSource;
+
 /// Where the workflow goes unless the user names another file.
 pub const DEFAULT_PATH: &str = ".github/workflows/gpu.yml";
 
@@ -17,8 +19,7 @@ pub struct Repository<'a> {
     pub has_alias: bool,
     /// Whether the workspace has `default-members`.
     pub has_default_members: bool,
-    /// What to put after `cargo install` to get this same tool.
-    pub install: &'a [String],
+    pub tool: &'a ToolSource,
 }
 
 /// The paths of a [`Repository`], checked, in the forms that a workflow uses.

@@ -2,7 +2,7 @@
 
 use gpu_core::{Error, ErrorKind, join};
 
-use crate::fixtures::MatrixFixture;
+use crate::fixtures::{self, MatrixFixture};
 
 fn refusal(workspace: &MatrixFixture) -> Error {
     let error = workspace.matrix().unwrap_err();
@@ -82,7 +82,12 @@ fn every_other_mistake() {
         "runners.80 = '${{ vars.RUNNER'",
         "commands.smoke = 'true'",
         "commands.'a b' = 'true'",
-        "jobs = []",
+        "runners.80 = { host = 'h100' }",
+        "cpu = { secrets = 'TOKEN', env.token = 'a' }",
+        "jobs = [{ secrets = 'MY-TOKEN' }]",
+        "jobs = [{ coverage = 80 }]",
+        "jobs = [{ suites = 'test', coverage = '80%' }]",
+        "jobs = [{ test-args = '--ignored' }]",
         "jobs = [{}, { suites = [] }]",
         "jobs = [{ exclude = [{}] }]",
         "jobs = [{ exclude = [{ arch = 86 }] }]",
@@ -100,6 +105,28 @@ fn every_other_mistake() {
     let shown =
         mistakes.map(|matrix| format!("> {matrix}\n{}", refusal(&MatrixFixture::with(matrix))));
     insta::assert_snapshot!(shown.join("\n\n"));
+}
+
+#[test]
+fn every_mistake_with_a_host() {
+    let mistakes = [
+        "runners.90.host = 'h10'",
+        "runners.90.host = 'lab'",
+        "runners.90 = { host = 'h100', ssh = 'a', labels = 'b' }",
+        "cpu.runner.host = 'h100'",
+        "runners.90.host = 'h100'\njobs = [{ secrets = 'RUNPOD_API_KEY' }]",
+        "runners.90.host = 'h100'\ncommands.a = 'true'\njobs = [{ suites = ['mpi', 'a'] }]",
+        "runners.90.host = 'h100'\njobs = [{ setup = 'true' }]",
+    ];
+    let shown =
+        mistakes.map(|matrix| format!("> {matrix}\n{}", refusal(&fixtures::with_hosts(matrix))));
+    insta::assert_snapshot!(shown.join("\n\n"));
+}
+
+#[test]
+fn no_gpu_job_does_not_excuse_building_nothing() {
+    let error = refusal(&MatrixFixture::new("toolkit = 13.1\narchs = 70", "jobs = []"));
+    assert_eq!(error.message, "the matrix is empty: no locked toolkit has a locked arch");
 }
 
 #[test]

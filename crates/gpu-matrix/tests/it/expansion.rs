@@ -1,7 +1,7 @@
 //! Which jobs a config gives, and what is said about those that it does not.
 
 use gpu_core::join;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::fixtures::MatrixFixture;
 
@@ -109,6 +109,23 @@ fn what_would_happen_on_the_runner_instead_of_the_ssh_host_is_left_out() {
     note: `bench` on sm_90 is left out: a command cannot run over ssh
     note: `mpi` on sm_90 is left out: `setup` cannot run over ssh
     ");
+}
+
+#[test]
+fn a_command_named_test_keeps_its_meaning() {
+    let matrix = "commands.test = 'pytest'\njobs = [{ suites = 'test' }]";
+    insta::assert_snapshot!(summary(&MatrixFixture::new("archs = 80", matrix)), @r"
+    command sm_80 cuda-12.9
+    note: the command `test` hides the built-in suite `test`
+    ");
+}
+
+#[test]
+fn every_bundle_has_the_common_features_even_one_that_no_job_runs() {
+    let matrix = "cpu.features = 'cuda'\njobs = [{ toolkits = 13.1, features = 'flash' }]";
+    let bundles = MatrixFixture::with(matrix).json()["bundles"].take();
+    assert_eq!(bundles[0]["features"], json!(["cuda", "flash"]));
+    assert_eq!(bundles[1]["features"], json!(["cuda"]));
 }
 
 #[test]

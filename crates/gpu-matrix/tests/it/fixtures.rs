@@ -7,7 +7,7 @@ use gpu_core::{
     config::Policy,
     lock::{Lock, Requirements},
 };
-use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
+use gpu_matrix::{DEFAULT_PATH, Matrix, Repository, ToolSource};
 use serde_json::{Value, json};
 
 /// Each means something to YAML, to GitHub's expressions or to bash.
@@ -48,7 +48,7 @@ pub(crate) struct MatrixFixture {
     pub folder: &'static str,
     pub has_alias: bool,
     pub has_default_members: bool,
-    pub install: Vec<String>,
+    pub tool: ToolSource,
 }
 
 impl MatrixFixture {
@@ -60,7 +60,7 @@ impl MatrixFixture {
             folder: "",
             has_alias: false,
             has_default_members: false,
-            install,
+            tool: ToolSource { install, prebuilt: None, is_local: false },
         }
     }
 
@@ -99,6 +99,7 @@ impl MatrixFixture {
              containers = {text}
              container-options = {text}
              features = {text}
+             test-args = {text}
              filter = {text}
              env = {{ TEXT = {text} }}
              setup = {script}
@@ -106,7 +107,8 @@ impl MatrixFixture {
              archs = 90
              env = {{ TEXT = {text} }}"
         );
-        Self { folder: AWKWARD_FOLDER, install, ..Self::new("archs = [80, 90]", &matrix) }
+        let tool = ToolSource { install, prebuilt: None, is_local: true };
+        Self { folder: AWKWARD_FOLDER, tool, ..Self::new("archs = [80, 90]", &matrix) }
     }
 
     /// Has `value` in variables whose names are awkward too.
@@ -130,7 +132,7 @@ impl MatrixFixture {
             workflow: Path::new(path),
             workspace: Path::new(self.folder),
             has_alias: self.has_alias,
-            install: &self.install,
+            tool: &self.tool,
         })
     }
 
@@ -162,6 +164,61 @@ pub(crate) fn own_installer() -> MatrixFixture {
     MatrixFixture::with("cpu.install = 'ci/get-tool'")
 }
 
+/// The tool is a release, whose prebuilt programs are at this address.
+pub(crate) fn released(prebuilt: &str) -> MatrixFixture {
+    let install = ["--version", "0.1.0", "cargo-gpu-cuda"].map(str::to_owned).to_vec();
+    let tool = ToolSource { install, prebuilt: Some(prebuilt.to_owned()), is_local: false };
+    MatrixFixture { tool, ..MatrixFixture::plain() }
+}
+
+/// The tool was installed from a folder.
+pub(crate) fn from_folder(matrix: &str) -> MatrixFixture {
+    let install = ["--path", "/home/me/gpu"].map(str::to_owned).to_vec();
+    let tool = ToolSource { install, prebuilt: None, is_local: true };
+    MatrixFixture { tool, ..MatrixFixture::with(matrix) }
+}
+
+/// Two archs, a host of each kind, and this matrix table.
+pub(crate) fn with_hosts(matrix: &str) -> MatrixFixture {
+    let policy = "archs = [80, 90]
+        hosts.h100.runpod = 'NVIDIA H100 PCIe'
+        hosts.4090 = { runpod = 'NVIDIA GeForce RTX 4090', image = 'example.com/mpi:1' }
+        hosts.Smoke.command = ['srun', '-n1']
+        hosts.lab.ssh = 'ci@a100'";
+    MatrixFixture::new(policy, matrix)
+}
+
+pub(crate) fn rented() -> MatrixFixture {
+    with_hosts(
+        "runners.90.host = 'h100'
+         [[workspace.metadata.gpu.matrix.jobs]]
+         suites = ['sanitize', 'test', 'smoke']
+         secrets = 'MODEL_TOKEN'
+         coverage = 80
+         knock-out = true
+         test-args = '--include-ignored'",
+    )
+}
+
+pub(crate) fn many_hosts() -> MatrixFixture {
+    let matrix = "runners.80 = 'a'
+        runners.86 = { host = 'Smoke', labels = 'bastion' }
+        runners.89.host = '4090'
+        runners.90 = { host = 'lab', group = 'inside' }
+        jobs = [{ suites = ['smoke', 'mpi'] }]";
+    MatrixFixture { folder: "gpu", ..with_hosts(matrix) }
+}
+
+pub(crate) fn without_gpu() -> MatrixFixture {
+    MatrixFixture::with("cpu.features = 'cuda'\njobs = []")
+}
+
+pub(crate) fn open_to_forks() -> MatrixFixture {
+    MatrixFixture::with(
+        "accept-untested-forks = true\njobs = [{ suites = ['smoke', 'test'], coverage = 0 }]",
+    )
+}
+
 /// The default toolkit cannot compile for one of the archs.
 pub(crate) fn newest_first() -> MatrixFixture {
     MatrixFixture::new("toolkit = ['13.1', '12.9']\narchs = [70, 80]", "")
@@ -190,6 +247,12 @@ pub(crate) fn all() -> Vec<MatrixFixture> {
     let mut all =
         vec![MatrixFixture::plain(), MatrixFixture::full(), drifting("fail"), drifting("restore")];
     all.extend([aliased(), own_installer(), newest_first(), broken_pipe(), clashing_names()]);
+    all.extend([
+        released("https://example.com/gpu"),
+        from_folder(""),
+        from_folder("cpu.runner = 'a'"),
+    ]);
+    all.extend([rented(), many_hosts(), without_gpu(), open_to_forks()]);
     all.extend(documented());
     all.extend(AWKWARD_LINES.map(MatrixFixture::awkward));
     all.extend(AWKWARD_LINES.into_iter().chain(AWKWARD_VALUES).map(MatrixFixture::awkward_env));

@@ -28,20 +28,36 @@ fn gate(runner: &FakeRunner, job: &Value, results: [&str; 4], origin: CodeOrigin
 }
 
 #[test]
-fn only_success_passes_or_a_fork_whose_gpu_jobs_were_skipped() {
+fn only_success_passes_unless_the_config_excuses_a_fork() {
     const RESULTS: [&str; 4] = ["success", "failure", "cancelled", "skipped"];
-    let (runner, yaml) = (FakeRunner::new(), MatrixFixture::full().yaml());
+    let runner = FakeRunner::new();
+    let (strict, open) = (MatrixFixture::full().yaml(), fixtures::open_to_forks().yaml());
     for mix in 0..RESULTS.len().pow(4) {
         let results = [0, 1, 2, 3].map(|at| RESULTS[mix / RESULTS.len().pow(at) % RESULTS.len()]);
-        for origin in [CodeOrigin::Own, CodeOrigin::Fork] {
-            let is_fork = origin == CodeOrigin::Fork;
-            let (cpu, gpu) = results.split_at(2);
-            let is_green = cpu.iter().all(|result| *result == "success")
-                && gpu.iter().all(|result| *result == "success" || is_fork && *result == "skipped");
+        let (cpu, gpu) = results.split_at(2);
+        for (yaml, origin, accepted) in [
+            (&strict, CodeOrigin::Fork, &["success"][..]),
+            (&open, CodeOrigin::Own, &["success"]),
+            (&open, CodeOrigin::Fork, &["success", "skipped"]),
+        ] {
+            let is_green =
+                cpu == ["success"; 2] && gpu.iter().all(|result| accepted.contains(result));
             let status = gate(&runner, &yaml["jobs"]["result"], results, origin).status;
-            assert_eq!(status.code(), Some(i32::from(!is_green)), "{results:?}, fork: {is_fork}");
+            assert_eq!(status.code(), Some(i32::from(!is_green)), "{results:?}, {accepted:?}");
         }
     }
+}
+
+#[test]
+fn with_no_gpu_job_it_judges_the_builds_and_says_that_no_kernel_ran() {
+    let (runner, yaml) = (FakeRunner::new(), fixtures::without_gpu().yaml());
+    let with_build = |result| {
+        gate(&runner, &yaml["jobs"]["result"], ["success", result, "", ""], CodeOrigin::Fork)
+    };
+    let passed = with_build("success");
+    assert!(passed.status.success());
+    assert!(String::from_utf8_lossy(&passed.stdout).contains("no kernel was run"));
+    assert_eq!(with_build("skipped").status.code(), Some(1));
 }
 
 #[test]
@@ -68,7 +84,7 @@ fn it_names_what_failed_and_what_a_fork_did_not_run() {
     insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap(), @r"
     ::error::check did not succeed: failure
     build=success
-    ::warning::gpu-smoke did not run: a fork's code is kept off the GPU runners
+    ::error::gpu-smoke did not run: a fork's code is kept off the GPU runners. A maintainer can push this commit to a branch here, and open a pull request from that.
     ");
 }
 
@@ -86,7 +102,7 @@ fn it_always_runs_and_judges_every_other_job() {
 }
 
 #[test]
-fn gpu_jobs_are_skipped_exactly_when_it_excuses_them() {
+fn gpu_jobs_are_skipped_exactly_when_it_sees_a_fork() {
     let yaml = MatrixFixture::full().yaml();
     let is_fork = yaml["jobs"]["result"]["env"]["IS_FORK"].as_str().unwrap();
     let not_fork = is_fork.replace("${{ ", "${{ !(").replace(" }}", ") }}");

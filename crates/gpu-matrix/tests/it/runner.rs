@@ -1,4 +1,5 @@
 //! Runs a job's scripts as GitHub would, with a `cargo` and a `cargo-gpu` that record their calls.
+//! So do the programs that would change this machine or a repository.
 
 use std::{
     fs,
@@ -10,6 +11,8 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub(crate) const RECORDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/recorder.sh");
+
 pub(crate) struct FakeRunner {
     temp: TempDir,
 }
@@ -20,14 +23,35 @@ impl FakeRunner {
         let temp = tempfile::Builder::new().prefix("runner temp").tempdir().unwrap();
         let bin = temp.path().join("bin");
         fs::create_dir(&bin).unwrap();
-        for name in ["cargo", "cargo-gpu"] {
-            let recorder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/recorder.sh");
-            symlink(recorder, bin.join(name)).unwrap();
+        for name in ["cargo", "cargo-gpu", "chown", "apt-get", "gh"] {
+            symlink(RECORDER, bin.join(name)).unwrap();
         }
         let mut tar = Command::new("tar");
         tar.args(["-czhf", "../bundle.tar.gz", "./cargo-gpu"]).current_dir(bin);
         assert!(tar.status().unwrap().success());
-        Self { temp }
+        let runner = Self { temp };
+        // No test downloads anything, so `curl` reads files only.
+        let only_files = "if [[ $* == *file://* ]]; then PATH=${PATH#*:} exec curl \"$@\"; fi";
+        runner.add_program("curl", only_files);
+        runner
+    }
+
+    /// It is the home folder, the checkout and `RUNNER_TEMP` all at once.
+    pub(crate) fn folder(&self) -> &Path {
+        self.temp.path()
+    }
+
+    /// Puts a script first on `PATH`. Another process writes it, since a file that a forking
+    /// thread of ours holds open for writing cannot be run.
+    pub(crate) fn add_program(&self, name: &str, body: &str) {
+        let write = r#"printf '#!/bin/bash\n%s\n' "$0" > "$1" && chmod +x "$1""#;
+        let path = self.folder().join("bin").join(name);
+        assert!(Command::new("sh").args(["-c", write, body]).arg(path).status().unwrap().success());
+    }
+
+    /// Runs the step of this name. Each expression in its variables gives its own text.
+    pub(crate) fn run_named(&self, job: &Value, name: &str) -> Output {
+        self.run_step(job, step_named(job, name), &str::to_owned)
     }
 
     /// Runs the scripts of `job` for one of its rows. Each must succeed.
@@ -38,6 +62,7 @@ impl FakeRunner {
             Some(key) if row[key].is_null() => String::new(),
             Some(key) => row[key].to_string(),
             None if name == "runner.temp" => self.temp.path().display().to_string(),
+            None if name.starts_with("secrets.") => format!("({name})"),
             None => panic!("`{name}` is not a simple expression"),
         };
         for step in steps(job).filter(|step| step["run"].is_string()) {
@@ -63,6 +88,7 @@ impl FakeRunner {
             .env("PATH", path)
             .env("HOME", temp)
             .env("RUNNER_TEMP", temp)
+            .env("GITHUB_WORKSPACE", temp)
             .env("GITHUB_PATH", temp.join("path"))
             .envs(env.map(|(name, value)| (name, evaluate(value, value_of))))
             .output()
@@ -83,6 +109,10 @@ impl FakeRunner {
 
 pub(crate) fn steps(job: &Value) -> impl Iterator<Item = &Value> {
     job["steps"].as_array().unwrap().iter()
+}
+
+pub(crate) fn step_named<'a>(job: &'a Value, name: &str) -> &'a Value {
+    steps(job).find(|step| step["name"] == name).unwrap_or_else(|| panic!("no step `{name}`"))
 }
 
 /// Replaces each expression in a string, once. `value_of` answers for all but string literals.

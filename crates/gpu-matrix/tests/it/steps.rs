@@ -1,10 +1,12 @@
 //! What the workflow's scripts do when bash runs them.
 
+use std::os::unix::fs::MetadataExt;
+
 use gpu_core::join;
 
 use crate::{
     fixtures::{self, AWKWARD_LINES, AWKWARD_VALUES, MatrixFixture},
-    runner::FakeRunner,
+    runner::{FakeRunner, steps},
 };
 
 fn run(workspace: &MatrixFixture, job: &str, row: usize) -> FakeRunner {
@@ -75,6 +77,32 @@ fn only_the_bundle_that_needs_them_gets_features_and_the_sanitizer() {
 }
 
 #[test]
+fn a_project_with_no_gpu_builds_with_its_features_and_makes_no_bundle() {
+    let calls = calls(&fixtures::without_gpu(), "build", 0);
+    insta::assert_snapshot!(calls.split_once("cargo-gpu-cuda\n").unwrap().1, @r"
+    gpu build --locked --workspace --toolkit 12.9 --arch 80,90 --features cuda
+    test --locked --workspace
+    ");
+}
+
+#[test]
+fn only_root_gives_the_files_of_a_container_job_back() {
+    let yaml = MatrixFixture::full().yaml();
+    for id in ["check", "build", "gpu-python"] {
+        let (runner, job) = (FakeRunner::new(), &yaml["jobs"][id]);
+        let last = steps(job).last().unwrap();
+        assert_eq!(last["if"], "always()", "{id}");
+        for user in ["1001", "0"] {
+            runner.add_program("id", &format!("echo {user}"));
+            assert!(runner.run_step(job, last, &str::to_owned).status.success());
+        }
+        let folder = runner.folder().metadata().unwrap();
+        let owner = format!("{}:{}", folder.uid(), folder.gid());
+        assert_eq!(runner.calls(), [["-hR", &owner, "TEMP", "TEMP"]], "{id}");
+    }
+}
+
+#[test]
 fn awkward_text_reaches_commands_unchanged() {
     for text in AWKWARD_LINES {
         let workspace = MatrixFixture::awkward(text);
@@ -86,7 +114,8 @@ fn awkward_text_reaches_commands_unchanged() {
 
         let sanitize = run(&workspace, "gpu-sanitize", 0);
         assert!(has_pair(&sanitize, "--env", &pair), "{text}");
-        assert_eq!(sanitize.calls().pop().unwrap().pop().unwrap(), text);
+        let suite = sanitize.calls().into_iter().find(|call| call.contains(&"sanitize".into()));
+        assert!(suite.unwrap().ends_with(&[text, "--", text].map(String::from)), "{text}");
 
         let remote = run(&workspace, "gpu-smoke", 0);
         assert!(has_pair(&remote, "--env", &pair), "{text}");

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixtures::{self, AWKWARD_FOLDER, AWKWARD_LINES, MatrixFixture},
-    runner::{evaluate, steps},
+    runner::{evaluate, step_named, steps},
 };
 
 fn scripts(job: &Value) -> String {
@@ -22,6 +22,11 @@ fn full() {
 }
 
 #[test]
+fn rented() {
+    insta::assert_snapshot!(fixtures::rented().workflow().split_once("\n  gpu-h100:").unwrap().1);
+}
+
+#[test]
 fn every_workflow_keeps_the_careful_defaults() {
     for workspace in fixtures::all() {
         let yaml = workspace.yaml();
@@ -30,6 +35,10 @@ fn every_workflow_keeps_the_careful_defaults() {
             assert!(job["timeout-minutes"].is_u64(), "{id}");
             assert!(job["strategy"].is_null() || job["strategy"]["fail-fast"] == false, "{id}");
             assert!(!scripts(job).contains("${{"), "{id}");
+            let actions = steps(job).filter(|step| step["uses"].is_string());
+            assert!(
+                actions.chain([&job["env"]]).all(|part| !part.to_string().contains("secrets."))
+            );
             assert_eq!(job["env"]["CARGO_GPU_REQUIRE"] == "1", id.starts_with("gpu-"), "{id}");
             for step in steps(job).filter(|step| step["uses"].to_string().contains("checkout")) {
                 assert_eq!(step["with"]["persist-credentials"], false, "{id}");
@@ -39,7 +48,7 @@ fn every_workflow_keeps_the_careful_defaults() {
 }
 
 #[test]
-fn every_job_of_the_matrix_is_one_row_with_a_bundle_that_is_built() {
+fn every_job_of_the_matrix_is_run_once_with_a_bundle_that_is_built() {
     for workspace in fixtures::all() {
         let yaml = workspace.yaml();
         let bundles = |job: &Value| -> Vec<Value> {
@@ -48,7 +57,10 @@ fn every_job_of_the_matrix_is_one_row_with_a_bundle_that_is_built() {
         };
         let jobs = yaml["jobs"].as_object().unwrap().iter();
         let jobs = jobs.filter(|(id, _)| id.starts_with("gpu-"));
-        let used: Vec<_> = jobs.flat_map(|(_, job)| bundles(job)).collect();
+        let is_suite =
+            |step: &&Value| step["name"].as_str().is_some_and(|name| name.starts_with("Run "));
+        let runs = jobs.flat_map(|(_, job)| steps(job).filter(is_suite).map(move |_| job));
+        let used: Vec<_> = runs.flat_map(bundles).collect();
         assert_eq!(used.len(), workspace.json()["jobs"].as_array().unwrap().len());
         assert!(used.iter().all(|name| bundles(&yaml["jobs"]["build"]).contains(name)));
     }
@@ -75,21 +87,44 @@ fn awkward_text_stays_text_in_yaml_and_in_expressions() {
 #[test]
 fn an_awkward_folder_is_no_glob_in_the_cache() {
     let yaml = MatrixFixture::awkward("a").yaml();
-    let cache = steps(&yaml["jobs"]["check"]).find(|step| step["with"]["key"].is_string()).unwrap();
-    insta::assert_snapshot!(cache["with"]["key"].as_str().unwrap(), @"gpu-check-${{ hashFiles('./!it''s [[]a] ${{ b }}/gpu #1/Cargo.lock', './!it''s [[]a] ${{ b }}/gpu #1/gpu.lock', '.github/workflows/gpu.yml') }}");
+    let cache = step_named(&yaml["jobs"]["build"], "Cache cargo's downloads and target folder");
+    insta::assert_snapshot!(cache["with"]["key"].as_str().unwrap(), @"gpu-cargo/${{ runner.arch }}/${{ matrix.bundle }}/${{ hashFiles('.github/workflows/gpu.yml') }}/${{ hashFiles('./!it''s [[]a] ${{ b }}/gpu #1/Cargo.lock') }}/${{ github.sha }}");
 }
 
 #[test]
-fn the_tool_comes_from_the_alias_or_the_configured_script_before_cargo_install() {
-    let check = |workspace: MatrixFixture| scripts(&workspace.yaml()["jobs"]["check"]);
-    assert!(check(MatrixFixture::plain()).starts_with("cargo install --locked"));
-    assert!(check(fixtures::aliased()).starts_with("cargo gpu lock"));
-    assert!(check(fixtures::own_installer()).starts_with("ci/get-tool\ncargo gpu lock"));
+fn a_cache_of_what_the_sources_give_is_saved_for_each_commit_and_restored_from_an_earlier_one() {
+    let yaml = MatrixFixture::plain().yaml();
+    for name in ["Cache the compiled kernels", "Cache cargo's downloads and target folder"] {
+        let cache = &step_named(&yaml["jobs"]["build"], name)["with"];
+        let start = cache["key"].as_str().unwrap().strip_suffix("${{ github.sha }}").unwrap();
+        assert_eq!(cache["restore-keys"].as_str().unwrap().lines().next(), Some(start));
+    }
 }
 
 #[test]
-fn the_cpu_tests_leave_out_an_arch_that_the_default_toolkit_lacks() {
-    assert_eq!(fixtures::newest_first().yaml()["jobs"]["check"]["env"]["CARGO_GPU_ARCH"], "80");
+fn the_cpu_tests_ask_for_the_kernels_that_their_job_has_built() {
+    let test_step = |workspace: MatrixFixture| {
+        step_named(&workspace.yaml()["jobs"]["build"], "Test without a GPU").clone()
+    };
+    let step = test_step(fixtures::newest_first());
+    assert_eq!(step["if"], "matrix.bundle == 'cuda-13.1'");
+    assert_eq!(step["env"], json!({ "CARGO_GPU_ARCH": "80" }));
+    assert_eq!(test_step(fixtures::rented())["env"], json!({ "CARGO_GPU_LINEINFO": "1" }));
+    let other_toolkit = test_step(MatrixFixture::new("toolkit = [13.1, 12.9]\narchs = 70", ""));
+    assert_eq!(other_toolkit["env"], json!({ "CARGO_GPU_TOOLKIT": "12.9" }));
+}
+
+#[test]
+fn only_a_runner_that_the_user_did_not_choose_gets_the_default_image() {
+    let machine = |matrix: &str| {
+        let job = MatrixFixture::with(matrix).yaml()["jobs"]["build"].take();
+        json!([job["runs-on"], job["container"], job["steps"][0]["name"] == "Prepare the image"])
+    };
+    assert_eq!(machine(""), json!(["ubuntu-latest", "buildpack-deps:jammy", true]));
+    assert_eq!(machine("cpu.runner = 'a'"), json!(["a", null, false]));
+    assert_eq!(machine("cpu.container = 'b'"), json!(["ubuntu-latest", "b", false]));
+    let both = "cpu = { runner = 'a', container = 'buildpack-deps:jammy' }";
+    assert_eq!(machine(both), json!(["a", "buildpack-deps:jammy", true]));
 }
 
 #[test]
@@ -116,11 +151,8 @@ fn line_endings_of_the_manifest_change_nothing() {
 #[test]
 fn every_member_is_built_unless_the_workspace_has_default_members() {
     let builds_all = |workspace: MatrixFixture| {
-        let yaml = workspace.yaml();
-        ["check", "build"]
-            .map(|id| scripts(&yaml["jobs"][id]).contains("build --locked --workspace"))
+        scripts(&workspace.yaml()["jobs"]["build"]).contains("build --locked --workspace")
     };
-    assert_eq!(builds_all(MatrixFixture::plain()), [true, true]);
-    let chosen = MatrixFixture { has_default_members: true, ..MatrixFixture::plain() };
-    assert_eq!(builds_all(chosen), [false, false]);
+    assert!(builds_all(MatrixFixture::plain()));
+    assert!(!builds_all(MatrixFixture { has_default_members: true, ..MatrixFixture::plain() }));
 }
