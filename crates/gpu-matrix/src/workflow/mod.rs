@@ -1,6 +1,6 @@
 //! Renders a matrix as a GitHub Actions workflow.
 //!
-//! The workflow itself is in `template.yml.j2`. This file gathers the values that fill it in.
+//! The workflow itself is in the folder `template`. This file gathers the values that fill it in.
 
 mod env;
 mod group;

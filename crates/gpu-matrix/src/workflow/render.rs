@@ -7,7 +7,14 @@ use crate::{
     yaml::{self, YamlPosition},
 };
 
-const TEMPLATE: &str = include_str!("template.yml.j2");
+const TEMPLATE: &str = concat!(
+    include_str!("template/common.j2"),
+    include_str!("template/cpu_steps.j2"),
+    include_str!("template/header.j2"),
+    include_str!("template/cpu_jobs.j2"),
+    include_str!("template/gpu_jobs.j2"),
+    include_str!("template/result.j2"),
+);
 /// How far the lines of a step's script are indented.
 const SCRIPT_INDENT: usize = 10;
 
