@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                     assert!(container.bytes.end <= bytes.len() as u64);
                 }
             }
-            let request = InspectRequest { gpus: vec![Sm(90)], driver: None };
+            let request = InspectRequest { gpus: vec![Sm(90)], ..Default::default() };
             let report = InspectReport::new(vec![contents], request);
             let file = &report.files[0];
             let runs = file.gpus.first().is_some_and(|gpu| gpu.verdict.runs());

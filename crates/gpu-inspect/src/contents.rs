@@ -8,6 +8,9 @@ use gpu_core::{
 };
 use serde::Serialize;
 
+/// The first driver that reads the compression that came with `--compress-mode`.
+pub(crate) const FIRST_WITH_ZSTD: Version = Version::new(12, 4);
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct FileContents {
     pub name: String,
@@ -45,6 +48,17 @@ pub struct FilePart {
     /// Whether the part was expanded from a wheel, so that its bytes are not those of the file.
     pub zipped: bool,
     pub containers: Vec<Container>,
+    #[serde(skip)]
+    pub binary: BinaryName,
+}
+
+/// What a part is linked into: the archive that it is a member of, or else the part itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BinaryName {
+    /// As a part is named: `k.whl(k/libk.a)`.
+    pub(crate) whole: String,
+    /// `libk.a`.
+    pub(crate) file_name: String,
 }
 
 impl FilePart {
@@ -67,6 +81,25 @@ pub struct Container {
 }
 
 impl Container {
+    pub(crate) fn images(&self) -> BTreeSet<Image> {
+        self.entries.iter().filter_map(|entry| entry.image()).collect()
+    }
+
+    /// The same, with the drivers that its images would need if zstd were no obstacle.
+    pub(crate) fn without_zstd(&self) -> Self {
+        let mut container = self.clone();
+        for entry in &mut container.entries {
+            if let ContainerEntry::Image { shipped, isa, compression: Compression::Zstd, .. } =
+                entry
+                && shipped.driver == FIRST_WITH_ZSTD
+            {
+                shipped.driver =
+                    isa.map_or(shipped.driver.first_of_major(), Version::first_with_isa);
+            }
+        }
+        container
+    }
+
     /// The reasons why the verdict on it may be unknown.
     pub(crate) fn doubts(&self) -> BTreeSet<String> {
         let doubt_about = |entry: &ContainerEntry| match entry {

@@ -1,12 +1,11 @@
 //! Says why a file fails the check.
 
-use std::collections::BTreeSet;
-
 use gpu_core::{Error, arch::Sm, image, join, version::Version};
 
 use crate::{
-    contents::{Container, FileContents, FilePart},
+    contents::FileContents,
     gpus,
+    judgement::{self, JudgedContainer},
     request::InspectRequest,
     verdict::GpuVerdict,
 };
@@ -18,7 +17,9 @@ pub(crate) fn failures(contents: &FileContents, request: &InspectRequest) -> Vec
     }
     let mut errors = Vec::new();
     for &gpu in &request.gpus {
-        errors.extend(contents.parts.iter().filter_map(|part| failure(part, gpu, request.driver)));
+        let judged = judgement::judge(contents, gpu, request);
+        let parts = judged.chunk_by(|one, next| std::ptr::eq(one.part, next.part));
+        errors.extend(parts.filter_map(|part| failure(part, gpu, request)));
     }
     errors
 }
@@ -32,37 +33,61 @@ fn no_device_code(contents: &FileContents) -> Error {
     }
 }
 
-fn failure(part: &FilePart, gpu: Sm, driver: Option<Version>) -> Option<Error> {
-    let judge = |container: &Container| GpuVerdict::of(container, part.format, gpu, driver);
-    let worst = part.with_kernels().max_by_key(|container| judge(container))?;
+/// `judged` are the containers of one part.
+fn failure(judged: &[JudgedContainer<'_>], gpu: Sm, request: &InspectRequest) -> Option<Error> {
+    let worst = judgement::needed(judged).max_by_key(|judged| judged.verdict)?;
+    let JudgedContainer { part, container, verdict, may_be_extra, .. } = *worst;
 
     let name = &part.name;
     let card = match gpus::find(gpu) {
         Some(known) => format!("{gpu} ({})", known.cards),
         None => gpu.to_string(),
     };
-    let error = match judge(worst) {
+    let build_it = format!("build it for {gpu} too, or take that GPU out of `--for`");
+    let error = match verdict {
+        GpuVerdict::Jit { .. } if request.native => {
+            Error::check(format!("`{name}` needs JIT on {card}"))
+                .hint(format!("build SASS for {gpu}, or leave out `--native`"))
+        }
         GpuVerdict::Native { .. } | GpuVerdict::Jit { .. } => return None,
         GpuVerdict::DriverTooOld { driver } => {
-            Error::check(format!("`{name}` needs driver {} on {card}", driver.as_driver()))
-                .hint(driver_hint(gpu, driver))
+            let error =
+                Error::check(format!("`{name}` needs driver {} on {card}", driver.as_driver()));
+            match judgement::driver_without_zstd(judged, gpu, request.driver) {
+                Some(older) => error
+                    .note(format!(
+                        "it is compressed with zstd; without that, driver {} would do",
+                        older.as_driver()
+                    ))
+                    .hint("raise `--driver`, or build it without nvcc's `--compress-mode`"),
+                None => error.hint(driver_hint(gpu, driver)),
+            }
+        }
+        GpuVerdict::Partial => {
+            Error::check(format!("only part of `{name}` is known to run on {card}")).hint(build_it)
         }
         GpuVerdict::Unknown => Error::check(format!("`{name}` is not known to run on {card}"))
-            .note(format!("in doubt: {}", join(worst.doubts(), ", ")))
+            .note(format!("in doubt: {}", join(container.doubts(), ", ")))
             .hint(format!("inspect the linked program, or a fatbin with SASS for {gpu}")),
-        GpuVerdict::WillNotRun => Error::check(format!("`{name}` lacks code that runs on {card}"))
-            .hint(format!("build it for {gpu} too, or take that GPU out of `--for`")),
+        GpuVerdict::WillNotRun => {
+            Error::check(format!("`{name}` lacks code that runs on {card}")).hint(build_it)
+        }
     };
 
-    let images: BTreeSet<_> = worst.entries.iter().filter_map(|entry| entry.image()).collect();
     let holder = match part.containers.len() {
         1 => "it".to_owned(),
-        _ => format!("its container at byte {}", worst.bytes.start),
+        _ => format!("its container at byte {}", container.bytes.start),
     };
-    let all = part.with_kernels().count();
-    let running = part.with_kernels().filter(|container| judge(container).runs()).count();
-    let others = (running > 0).then(|| format!("that GPU runs {running} of its {all} containers"));
-    Some(error.note(format!("{holder} holds: {}", image::describe(images))).notes(others))
+    let running = judged.iter().filter(|judged| request.is_met_by(judged.verdict)).count();
+    let how = if request.native { " natively" } else { "" };
+    let others = (running > 0)
+        .then(|| format!("that GPU runs {running} of its {} containers{how}", judged.len()));
+    let way_past = may_be_extra.then(|| {
+        let glob = glob::Pattern::escape(&part.binary.file_name).replace('\'', "?");
+        format!("if it uses that code only on other GPUs, pass `--allow-partial '{glob}'`")
+    });
+    let holds = format!("{holder} holds: {}", image::describe(container.images()));
+    Some(error.note(holds).notes(others).notes(way_past))
 }
 
 fn driver_hint(gpu: Sm, needed: Version) -> String {

@@ -8,15 +8,19 @@
 #![forbid(unsafe_code)]
 
 mod contents;
+mod extra;
 mod failure;
 mod gpus;
+mod judgement;
 mod read;
 mod report;
 mod request;
 mod verdict;
 
-pub use contents::{Compression, Container, ContainerEntry, FileContents, FileFormat, FilePart};
+pub use contents::{
+    BinaryName, Compression, Container, ContainerEntry, FileContents, FileFormat, FilePart,
+};
 pub use read::{fatbin_ranges, read, read_file};
 pub use report::{FileReport, GpuCoverage, InspectReport, inspect};
-pub use request::{InspectRequest, parse_driver, parse_gpus};
+pub use request::{InspectRequest, NameGlob, parse_driver, parse_gpus};
 pub use verdict::GpuVerdict;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{
     contents::{Compression, Container, ContainerEntry, FileContents},
     failure::failures,
-    gpus,
+    gpus, judgement,
     read::read_file,
     request::InspectRequest,
     verdict::GpuVerdict,
@@ -43,11 +43,15 @@ pub struct GpuCoverage {
     pub gpu: Sm,
     pub generation: Option<&'static str>,
     pub cards: Option<&'static str>,
-    /// The worst verdict among the containers that have kernels.
+    /// The worst verdict among the containers that have kernels and are not extra.
     #[serde(flatten)]
     pub verdict: GpuVerdict,
-    /// How many of those containers are not known to run.
+    /// How many containers with kernels are not known to run, extra ones included.
     pub lacking: usize,
+    /// How many containers the verdict leaves out, as code for other GPUs.
+    pub extra: usize,
+    /// The older driver that would do, if zstd is why the verdict names a newer one.
+    pub driver_without_zstd: Option<Version>,
 }
 
 impl InspectReport {
@@ -79,7 +83,7 @@ impl FileReport {
     fn new(contents: FileContents, request: &InspectRequest) -> Self {
         let wanted =
             if request.gpus.is_empty() { gpus::listed().collect() } else { request.gpus.clone() };
-        let judge = |gpu| coverage(&contents, gpu, request.driver);
+        let judge = |gpu| coverage(&contents, gpu, request);
         Self { gpus: wanted.into_iter().filter_map(judge).collect(), contents }
     }
 
@@ -106,30 +110,49 @@ impl FileReport {
 
     pub fn gpu_rows(&self) -> Vec<[String; 4]> {
         let all = self.contents.containers_with_kernels();
-        let row = |&GpuCoverage { gpu, generation, cards, verdict, lacking }: &GpuCoverage| {
-            let verdict = if (1..all).contains(&lacking) {
-                format!("{lacking} of {all} containers: {verdict}")
-            } else {
-                verdict.to_string()
-            };
-            let (generation, cards) = (generation.unwrap_or("-"), cards.unwrap_or("-"));
-            [gpu.to_string(), generation.to_owned(), cards.to_owned(), verdict]
+        let row = |coverage: &GpuCoverage| {
+            let (generation, cards) =
+                (coverage.generation.unwrap_or("-"), coverage.cards.unwrap_or("-"));
+            [coverage.gpu.to_string(), generation.into(), cards.into(), coverage.describe(all)]
         };
         self.gpus.iter().map(row).collect()
     }
 }
 
-/// Returns `None` for a file with no kernel.
-fn coverage(contents: &FileContents, gpu: Sm, driver: Option<Version>) -> Option<GpuCoverage> {
-    let mut verdicts = Vec::new();
-    for part in &contents.parts {
-        let judge = |container| GpuVerdict::of(container, part.format, gpu, driver);
-        verdicts.extend(part.with_kernels().map(judge));
+impl GpuCoverage {
+    /// The verdict in words, for a file that has `all` containers with kernels.
+    fn describe(&self, all: usize) -> String {
+        let Self { verdict, lacking, extra, .. } = *self;
+        let mut text = match verdict {
+            GpuVerdict::Partial => format!("partial: {} of {all} containers run", all - lacking),
+            _ if !verdict.runs() && lacking < all => {
+                format!("{lacking} of {all} containers: {verdict}")
+            }
+            _ => verdict.to_string(),
+        };
+        if self.driver_without_zstd.is_some() {
+            text += ", because of zstd compression";
+        }
+        if extra > 0 && verdict.runs() {
+            text += &format!("; {extra} of {all} containers left out as extra");
+        }
+        text
     }
+}
+
+/// Returns `None` for a file with no kernel.
+fn coverage(contents: &FileContents, gpu: Sm, request: &InspectRequest) -> Option<GpuCoverage> {
+    let judged = judgement::judge(contents, gpu, request);
     let (generation, cards) = gpus::find(gpu).map(|known| (known.generation, known.cards)).unzip();
-    let lacking = verdicts.iter().filter(|verdict| !verdict.runs()).count();
-    let verdict = verdicts.into_iter().reduce(GpuVerdict::and)?;
-    Some(GpuCoverage { gpu, generation, cards, verdict, lacking })
+    Some(GpuCoverage {
+        gpu,
+        generation,
+        cards,
+        verdict: judgement::verdict_on(&judged)?,
+        lacking: judged.iter().filter(|judged| !judged.verdict.runs()).count(),
+        extra: judged.iter().filter(|judged| judged.is_extra).count(),
+        driver_without_zstd: judgement::driver_without_zstd(&judged, gpu, request.driver),
+    })
 }
 
 /// What the table shows of a container. Rows are sorted by these fields, in this order.

@@ -1,6 +1,6 @@
-//! What `--for` and `--driver` ask.
+//! What the options of `inspect` ask.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, str::FromStr};
 
 use gpu_core::{
     Error, Result,
@@ -8,9 +8,9 @@ use gpu_core::{
     target::{self, Word},
     version::Version,
 };
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use crate::gpus;
+use crate::{contents::BinaryName, gpus, verdict::GpuVerdict};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct InspectRequest {
@@ -19,6 +19,47 @@ pub struct InspectRequest {
     pub gpus: Vec<Sm>,
     /// The CUDA release that the driver supports. With none, it is taken to be new enough.
     pub driver: Option<Version>,
+    /// Whether the GPUs need SASS, so that JIT does not count.
+    pub native: bool,
+    /// The binaries that the user knows to choose among their kernels at run time.
+    pub allow_partial: Vec<NameGlob>,
+}
+
+impl InspectRequest {
+    pub(crate) fn is_met_by(&self, verdict: GpuVerdict) -> bool {
+        match verdict {
+            GpuVerdict::Jit { .. } => !self.native,
+            verdict => verdict.runs(),
+        }
+    }
+
+    pub(crate) fn allows_partial(&self, binary: &BinaryName) -> bool {
+        let matches = |NameGlob(glob): &NameGlob| {
+            glob.matches(&binary.file_name) || glob.as_str() == binary.whole
+        };
+        self.allow_partial.iter().any(matches)
+    }
+}
+
+/// A glob for a binary's file name, or its whole name as the report gives it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NameGlob(glob::Pattern);
+
+impl FromStr for NameGlob {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        glob::Pattern::new(text).map(Self).map_err(|error| {
+            Error::input(format!("`{text}` is not a glob: {}", error.msg))
+                .hint("write a file name, with `*` for any text, such as 'libcublas*'")
+        })
+    }
+}
+
+impl Serialize for NameGlob {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.as_str())
+    }
 }
 
 /// The GPUs of a list of targets, sorted. `native` and `locked` are called for those words.

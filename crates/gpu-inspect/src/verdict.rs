@@ -17,6 +17,8 @@ use crate::contents::{Container, ContainerEntry, FileFormat};
 pub enum GpuVerdict {
     Native { driver: Version },
     Jit { driver: Version },
+    // A library has code for the GPU, and the containers that lack it may be for other GPUs only.
+    Partial,
     Unknown,
     DriverTooOld { driver: Version },
     WillNotRun,
@@ -25,6 +27,15 @@ pub enum GpuVerdict {
 impl GpuVerdict {
     pub fn runs(self) -> bool {
         matches!(self, Self::Native { .. } | Self::Jit { .. })
+    }
+
+    pub(crate) fn driver(self) -> Option<Version> {
+        match self {
+            Self::Native { driver } | Self::Jit { driver } | Self::DriverTooOld { driver } => {
+                Some(driver)
+            }
+            Self::Partial | Self::Unknown | Self::WillNotRun => None,
+        }
     }
 
     /// The verdict on `container`, which is in a part of this `format`.
@@ -79,6 +90,7 @@ impl fmt::Display for GpuVerdict {
         match self {
             Self::Native { driver } => write!(f, "native from driver {}", driver.as_driver()),
             Self::Jit { driver } => write!(f, "JIT from driver {}", driver.as_driver()),
+            Self::Partial => f.write_str("partial"),
             Self::Unknown => f.write_str("unknown"),
             Self::DriverTooOld { driver } => {
                 write!(f, "will not run before driver {}", driver.as_driver())

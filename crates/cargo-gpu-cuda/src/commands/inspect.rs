@@ -23,13 +23,28 @@ pub(crate) struct InspectArgs {
     /// The driver that they have, such as 535 or 12.2 [default: a new enough one]
     #[arg(long, value_name = "VERSION")]
     driver: Option<String>,
+    /// Require SASS for each GPU of --for, so that JIT does not count
+    #[arg(long, requires = "gpus")]
+    native: bool,
+    /// Accept that a binary of this file name has extra code for other GPUs, as cuBLAS does
+    #[arg(long, value_name = "GLOB")]
+    allow_partial: Vec<String>,
 }
 
 pub(crate) fn run(args: &InspectArgs, ui: &Ui) -> Result<()> {
     let gpus = (!args.gpus.is_empty())
         .then(|| gpu_inspect::parse_gpus(&args.gpus.join(","), native, locked));
     let driver = args.driver.as_deref().map(gpu_inspect::parse_driver).transpose()?;
-    let request = InspectRequest { gpus: gpus.transpose()?.unwrap_or_default(), driver };
+    let request = InspectRequest {
+        gpus: gpus.transpose()?.unwrap_or_default(),
+        driver,
+        native: args.native,
+        allow_partial: args
+            .allow_partial
+            .iter()
+            .map(|glob| glob.parse())
+            .collect::<Result<_, Error>>()?,
+    };
     let spinner = ui.spinner("Reading", gpu_core::count(args.files.len(), "file"));
     let report = gpu_inspect::inspect(&args.files, request)?;
     drop(spinner);

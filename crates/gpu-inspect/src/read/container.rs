@@ -9,12 +9,10 @@ use gpu_core::{
 };
 
 use super::{cubin, fault::Fault, limits::Budget, payload::Payload, ptx};
-use crate::contents::{Compression, Container, ContainerEntry};
+use crate::contents::{Compression, Container, ContainerEntry, FIRST_WITH_ZSTD};
 
 /// An image with no function takes 1 to 3 KiB. One above this size is taken to have kernels.
 const LARGEST_EMPTY_IMAGE: usize = 64 << 10;
-/// The first driver that reads the compression that came with `--compress-mode`.
-const FIRST_WITH_ZSTD: Version = Version::new(12, 4);
 /// The first GPU with a target that has a suffix.
 const FIRST_WITH_SUFFIX: u32 = 90;
 

@@ -19,7 +19,7 @@ use super::{
     ptx,
     span::{Span, head},
 };
-use crate::contents::{Container, FileFormat, FilePart};
+use crate::contents::{BinaryName, Container, FileFormat, FilePart};
 
 /// A wheel's member above this size is expanded into a temporary file.
 const MOST_IN_MEMORY: usize = 4 << 20;
@@ -54,26 +54,33 @@ impl Signature {
 /// The file or member that is being read.
 pub(super) struct PartPlace {
     name: String,
+    binary: BinaryName,
     depth: usize,
     zipped: bool,
 }
 
 impl PartPlace {
     pub(super) fn top(name: &str) -> Self {
-        Self { name: name.to_owned(), depth: 0, zipped: false }
+        Self { name: name.to_owned(), binary: binary_name(name, name), depth: 0, zipped: false }
     }
 
     /// The name is cut and cleaned, since it comes from the file and goes to a terminal.
     fn member(&self, name: &[u8]) -> Self {
         let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]);
-        let name = format!("{}({})", self.name, name.replace(char::is_control, "?"));
-        Self { name, depth: self.depth + 1, zipped: self.zipped }
+        let path = name.replace(char::is_control, "?");
+        let name = format!("{}({path})", self.name);
+        Self { binary: binary_name(&name, &path), name, depth: self.depth + 1, zipped: self.zipped }
     }
 
     /// Puts this place's name into an error.
     fn with_name<T>(&self, result: Result<T, impl Into<Fault>>) -> Result<T> {
         result.map_err(|fault| fault.into().into_error(&self.name))
     }
+}
+
+fn binary_name(whole: &str, path: &str) -> BinaryName {
+    let file_name = path.rsplit_once('/').map_or(path, |(_, file_name)| file_name);
+    BinaryName { whole: whole.to_owned(), file_name: file_name.to_owned() }
 }
 
 #[derive(Default)]
@@ -119,8 +126,8 @@ impl PartCollector {
             }
         };
         if !containers.is_empty() {
-            let (name, zipped) = (place.name.clone(), place.zipped);
-            self.parts.push(FilePart { name, format, zipped, containers });
+            let (name, binary) = (place.name.clone(), place.binary.clone());
+            self.parts.push(FilePart { name, format, zipped: place.zipped, containers, binary });
         }
         Ok(Some(format))
     }
@@ -130,7 +137,7 @@ impl PartCollector {
         for member in place.with_name(ArchiveFile::parse(tables))?.members() {
             place.with_name(self.budget.count_members(1))?;
             let member = place.with_name(member)?;
-            let place = place.member(member.name());
+            let place = PartPlace { binary: place.binary.clone(), ..place.member(member.name()) };
             let (offset, size) = member.file_range();
             let bytes = file.slice(offset, size).ok_or(Fault::damaged("it ends too early"));
             self.visit(place.with_name(bytes)?, &place)?;

@@ -115,7 +115,7 @@ fn ours(file: &Path) -> Vec<ComparedImage> {
 }
 
 fn verdict(file: &Path, gpu: u32) -> GpuVerdict {
-    let request = InspectRequest { gpus: vec![Sm(gpu)], driver: None };
+    let request = InspectRequest { gpus: vec![Sm(gpu)], ..Default::default() };
     inspect(&[file], request).unwrap().files[0].gpus[0].verdict
 }
 

@@ -9,7 +9,10 @@ use crate::bytes::{DefinedSymbol::*, *};
 fn report(bytes: &[u8], gpus: &[u32], driver: Option<&str>) -> InspectReport {
     let gpus = gpus.iter().copied().map(Sm).collect();
     let driver = driver.map(|text| parse_driver(text).unwrap());
-    InspectReport::new(vec![read(bytes).unwrap()], InspectRequest { gpus, driver })
+    InspectReport::new(
+        vec![read(bytes).unwrap()],
+        InspectRequest { gpus, driver, ..Default::default() },
+    )
 }
 
 /// The verdict in words, having checked that the exit status agrees with it.
@@ -141,6 +144,7 @@ fn a_failure_names_each_part_that_lacks_code() {
         "`file(mixed.o)` lacks code that runs on sm_80 (A100, A30)
   its container at byte {} holds: SASS sm_90a, no PTX
   that GPU runs 1 of its 2 containers
+  if it uses that code only on other GPUs, pass `--allow-partial 'file'`
   also: `file(h.o)` lacks code that runs on sm_80 (A100, A30)
   hint: build it for sm_80 too, or take that GPU out of `--for`",
         memchr::memmem::find(&bytes, &hopper).unwrap()
@@ -149,10 +153,120 @@ fn a_failure_names_each_part_that_lacks_code() {
 }
 
 #[test]
+fn with_native_jit_does_not_count() {
+    let native = |gpu| InspectRequest { native: true, ..allowing(gpu, &[]) };
+    assert_eq!(judged(&usual(), native(86)).error, None);
+    let error = judged(&usual(), native(120)).error.unwrap();
+    assert!(error.starts_with("`file` needs JIT on sm_120"), "{error}");
+}
+
+#[test]
+fn zstd_is_named_only_where_it_is_what_needs_the_newer_driver() {
+    let packed = fatbin(&[zstd(&sass("12.9", "80"))]);
+    assert_eq!(
+        verdict(&packed, 80, None),
+        "native from driver 550 (CUDA 12.4), because of zstd compression"
+    );
+    let error = report(&packed, &[80], Some("535")).check().unwrap_err().to_string();
+    assert!(error.contains("zstd; without that, driver 525 (CUDA 12.0) would do"), "{error}");
+
+    let beside_newer_ptx = [packed, fatbin(&[ptx("8.4", "80")])].concat();
+    let newer_toolkit = fatbin(&[zstd(&sass("13.1", "80"))]);
+    for bytes in [beside_newer_ptx, newer_toolkit, fatbin(&[zstd(&ptx("8.4", "80"))])] {
+        assert!(!verdict(&bytes, 80, Some("535")).contains("zstd"));
+    }
+}
+
+/// A binary with a container for each list of archs.
+fn binary(file_type: u16, containers: &[&str]) -> Vec<u8> {
+    let container =
+        |archs: &&str| fatbin(&Vec::from_iter(archs.split(' ').map(|arch| sass("12.9", arch))));
+    elf(file_type, &[(".nv_fatbin", &Vec::from_iter(containers.iter().flat_map(container)))])
+}
+
+fn allowing(gpu: u32, globs: &[&str]) -> InspectRequest {
+    let allow_partial = globs.iter().map(|glob| glob.parse().unwrap()).collect();
+    InspectRequest { gpus: vec![Sm(gpu)], allow_partial, ..Default::default() }
+}
+
+struct ShownVerdict {
+    row: String,
+    error: Option<String>,
+}
+
+fn judged(bytes: &[u8], request: InspectRequest) -> ShownVerdict {
+    let report = InspectReport::new(vec![read(bytes).unwrap()], request);
+    let error = report.check().err().map(|error| error.to_string());
+    ShownVerdict { row: report.files[0].gpu_rows()[0][3].clone(), error }
+}
+
+#[test]
+fn a_library_passes_with_a_few_sources_that_are_singled_out_for_other_gpus() {
+    let like_nccl = ["80 90 100", "80 90 100", "100f"];
+    assert_eq!(
+        verdict(&binary(LIBRARY, &like_nccl), 90, None),
+        "native from driver 525 (CUDA 12.0); 1 of 3 containers left out as extra"
+    );
+    assert_eq!(verdict(&binary(LIBRARY, &like_nccl), 75, None), "will not run");
+    assert_eq!(
+        verdict(&binary(LIBRARY, &["80 90", "90a", "90a"]), 80, None),
+        "partial: 1 of 3 containers run"
+    );
+}
+
+#[test]
+fn a_binary_with_one_module_missing_fails() {
+    for missing in ["80", "100", "100f"] {
+        let program = binary(EXECUTABLE, &["80 90 100", "80 90 100", missing]);
+        assert_eq!(verdict(&program, 90, None), "1 of 3 containers: will not run");
+    }
+    for missing in ["80", "100", "80 100f"] {
+        let library = binary(LIBRARY, &["80 90 100", "80 90 100", missing]);
+        assert_eq!(verdict(&library, 90, None), "partial: 2 of 3 containers run");
+    }
+}
+
+#[test]
+fn partial_code_is_accepted_only_in_the_binaries_that_the_user_names() {
+    let library = binary(LIBRARY, &["80 90", "80"]);
+    let both = wheel(&[("k/libblas.so.1", &library), ("k/own.so", &library)]);
+    let error = judged(&both, allowing(90, &["libblas*"])).error.unwrap();
+    assert!(error.starts_with("only part of `file(k/own.so)`"), "{error}");
+    assert!(error.contains("--allow-partial 'own.so'") && !error.contains("libblas"), "{error}");
+
+    let accepted = judged(&both, allowing(90, &["libblas*", "file(k/own.so)"]));
+    assert_eq!(accepted.error, None);
+    assert!(accepted.row.ends_with("; 2 of 4 containers left out as extra"), "{}", accepted.row);
+}
+
+#[test]
+fn the_members_of_an_archive_are_one_binary_and_those_of_a_wheel_are_not() {
+    let (common, ampere) = (binary(OBJECT, &["80 90"]), binary(OBJECT, &["80"]));
+    let members = [("common.o", &*common), ("ampere.o", &*ampere)];
+    assert_eq!(judged(&archive(&members), allowing(90, &["file"])).error, None);
+    assert_eq!(
+        judged(&wheel(&members), allowing(90, &["*"])).row,
+        "1 of 2 containers: will not run"
+    );
+}
+
+#[test]
+fn allowing_partial_code_excuses_neither_the_common_code_nor_an_old_driver() {
+    let stray = binary(LIBRARY, &["75 80", "75 80", "90"]);
+    assert!(judged(&stray, allowing(90, &["*"])).error.unwrap().contains("lacks code"));
+
+    let newer = [fatbin(&[sass("12.9", "80"), sass("12.9", "90")]), fatbin(&[sass("13.1", "90")])];
+    let request = InspectRequest { driver: parse_driver("575").ok(), ..allowing(90, &["*"]) };
+    assert!(judged(&newer.concat(), request).error.unwrap().contains("needs driver 580"));
+}
+
+#[test]
 fn one_bad_file_among_several_fails_the_check() {
     let files = [usual(), fatbin(&[sass("12.9", "90")])].map(|bytes| read(&bytes).unwrap());
-    let report =
-        InspectReport::new(files.into(), InspectRequest { gpus: vec![Sm(80)], driver: None });
+    let report = InspectReport::new(
+        files.into(),
+        InspectRequest { gpus: vec![Sm(80)], ..Default::default() },
+    );
     assert_eq!(report.check().unwrap_err().kind, ErrorKind::Check);
 }
 
@@ -184,10 +298,12 @@ fn json_has_the_request_the_contents_and_the_verdicts() {
         "name": "file", "format": "fatbin",
         "parts": [{ "name": "file", "format": "fatbin", "zipped": false, "containers": [container] }],
         "gpus": [{ "gpu": "sm_80", "generation": "Ampere", "cards": "A100, A30",
-                   "verdict": "jit", "driver": "12.9", "lacking": 0 }],
+                   "verdict": "jit", "driver": "12.9", "lacking": 0, "extra": 0,
+                   "driver_without_zstd": null }],
     });
     assert_eq!(
         serde_json::to_value(report(&bytes, &[80], Some("580"))).unwrap(),
-        json!({ "for": ["sm_80"], "driver": "13.0", "files": [file] })
+        json!({ "for": ["sm_80"], "driver": "13.0", "native": false, "allow_partial": [],
+                "files": [file] })
     );
 }

@@ -56,7 +56,7 @@ fn survives(bytes: &[u8]) -> Result<(), TestCaseError> {
         Ok(contents) => {
             let report = InspectReport::new(
                 vec![contents],
-                InspectRequest { gpus: vec![Sm(90)], driver: None },
+                InspectRequest { gpus: vec![Sm(90)], ..Default::default() },
             );
             let runs = report.files[0].gpus.first().is_some_and(|gpu| gpu.verdict.runs());
             prop_assert_eq!(report.check().is_ok(), runs);

@@ -1,0 +1,88 @@
+//! What one GPU makes of each container of a file. The tables and the exit status both come from it.
+
+use gpu_core::{arch::Sm, version::Version};
+
+use crate::{
+    contents::{Container, FileContents, FileFormat, FilePart},
+    extra::{CommonCode, ContainerRole},
+    request::InspectRequest,
+    verdict::GpuVerdict,
+};
+
+pub(crate) struct JudgedContainer<'a> {
+    pub(crate) part: &'a FilePart,
+    pub(crate) container: &'a Container,
+    pub(crate) verdict: GpuVerdict,
+    /// Whether it is left out of the file's verdict, as code for other GPUs.
+    pub(crate) is_extra: bool,
+    /// Whether `--allow-partial` leaves it out.
+    pub(crate) may_be_extra: bool,
+}
+
+/// Judges the containers that have kernels, in the file's order.
+pub(crate) fn judge<'a>(
+    contents: &'a FileContents,
+    gpu: Sm,
+    request: &InspectRequest,
+) -> Vec<JudgedContainer<'a>> {
+    let binaries = contents.parts.chunk_by(|part, next| part.binary == next.binary);
+    binaries.flat_map(|parts| judge_binary(parts, gpu, request)).collect()
+}
+
+fn judge_binary<'a>(
+    parts: &'a [FilePart],
+    gpu: Sm,
+    request: &InspectRequest,
+) -> Vec<JudgedContainer<'a>> {
+    let containers = || {
+        parts.iter().flat_map(|part| part.with_kernels().map(move |container| (part, container)))
+    };
+    // Code that only needs a newer driver is still code for this GPU.
+    let is_for_gpu = |part: &FilePart, container: &Container| {
+        request.is_met_by(GpuVerdict::of(container, part.format, gpu, None))
+    };
+    let running = containers().filter(|(part, container)| is_for_gpu(part, container));
+    let running: Vec<_> = running.map(|(_, container)| container).collect();
+    let most_run = 2 * running.len() > containers().count();
+    let common = CommonCode::new(gpu, running);
+
+    let judge = |(part, container): (&'a FilePart, &'a Container)| {
+        let role = (!is_for_gpu(part, container)).then(|| common.role_of(container));
+        let may_be_extra = role.is_some_and(|role| role != ContainerRole::Needed);
+        let is_library = part.format == FileFormat::SharedLibrary;
+        let is_shown_extra = is_library && most_run && role == Some(ContainerRole::SingledOut);
+        let is_extra = is_shown_extra || may_be_extra && request.allows_partial(&part.binary);
+        let verdict = match GpuVerdict::of(container, part.format, gpu, request.driver) {
+            GpuVerdict::Unknown | GpuVerdict::WillNotRun if is_library && may_be_extra => {
+                GpuVerdict::Partial
+            }
+            verdict => verdict,
+        };
+        JudgedContainer { part, container, verdict, is_extra, may_be_extra }
+    };
+    containers().map(judge).collect()
+}
+
+/// The verdict on those that are not extra. `None` if there is none.
+pub(crate) fn verdict_on(judged: &[JudgedContainer<'_>]) -> Option<GpuVerdict> {
+    needed(judged).map(|judged| judged.verdict).reduce(GpuVerdict::and)
+}
+
+/// The driver that would do without zstd, if it is older than the one in the verdict.
+pub(crate) fn driver_without_zstd(
+    judged: &[JudgedContainer<'_>],
+    gpu: Sm,
+    driver: Option<Version>,
+) -> Option<Version> {
+    let as_stored = verdict_on(judged)?.driver()?;
+    let without_zstd = |judged: &JudgedContainer<'_>| {
+        GpuVerdict::of(&judged.container.without_zstd(), judged.part.format, gpu, driver).driver()
+    };
+    needed(judged).filter_map(without_zstd).max().filter(|driver| *driver < as_stored)
+}
+
+pub(crate) fn needed<'a, 'b>(
+    judged: &'b [JudgedContainer<'a>],
+) -> impl Iterator<Item = &'b JudgedContainer<'a>> {
+    judged.iter().filter(|judged| !judged.is_extra)
+}
