@@ -17,6 +17,7 @@ struct Gpu {
     char name[96] = "NVIDIA Test Double";
     std::uint64_t memory = std::uint64_t{16} << 30;
     bool mig = false;
+    bool exclusive = false;
     bool nvml_details = true;
     int pci_bus = 0;
     Uuid uuid{};
@@ -51,6 +52,8 @@ inline Gpu parse_gpu(std::string_view fields, int position) {
         std::string_view field = next_item(fields, ',');
         if (field == "mig") {
             gpu.mig = true;
+        } else if (field == "exclusive") {
+            gpu.exclusive = true;
         } else if (field == "no-nvml-details") {
             gpu.nvml_details = false;
         } else if (field.starts_with("name=")) {

@@ -69,6 +69,11 @@ fn a_test_is_clean_only_by_its_own_status_and_its_log() {
     clean.says("doctests are left out").says("logs: 100%");
     scripted(&project, "--test all -- --include-ignored --exact passes passes_later", "clean")
         .ok()
+        .says("2 clean")
+        .never_says("at a time");
+    scripted(&project, "passes --test-jobs 2 -- --include-ignored", "clean")
+        .ok()
+        .says("up to 2 at a time")
         .says("2 clean");
     for (line, log, code, words) in [
         ("passes", "out-of-bounds", 1, "error[invalid-access]"),

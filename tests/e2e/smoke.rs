@@ -82,6 +82,47 @@ fn a_hung_case_is_killed_with_its_children_at_the_timeout_or_on_ctrl_c() {
     assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
 }
 
+/// Arms for the planted crate's `match`. The first run of each case waits until that of the other
+/// has begun, so they can only finish side by side. That run then goes wrong in its own way.
+const MEETING_CASES: &str = r#"
+    "crowded" | "flaky" => Case::new(name, move |check| {
+        let folder = std::path::PathBuf::from(std::env::var("MEETING")?);
+        if std::fs::create_dir(folder.join(&kernel)).is_err() {
+            return sound(check);
+        }
+        while std::fs::read_dir(&folder)?.count() < 2 {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        if kernel == "crowded" {
+            CudaContext::new(0)?.default_stream().alloc_zeros::<u8>(1 << 40)?;
+        }
+        compare(check, &[])
+    }),
+"#;
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn cases_run_side_by_side_and_only_one_that_lacked_memory_runs_again() {
+    let project = Project::planted();
+    project.edit("tests/smoke.rs", "match name {", &format!("match name {{{MEETING_CASES}"));
+    let meeting = project.beside("meeting");
+    fs::create_dir(&meeting).unwrap();
+    let smoke = project.gpu("smoke --test-jobs 2 --timeout 20 --json").on_planted("86");
+    let outcome = smoke.env("PLANTED", "crowded,flaky").env("MEETING", meeting).exits(1);
+    let outcome = outcome.says("crowded ran out of memory beside others").says("the length is 0");
+    assert_eq!(
+        runs(&outcome.json()["report"]),
+        [
+            "crowded 0 sass passed",
+            "crowded 0 jit passed",
+            "crowded null control passed",
+            "flaky 0 sass failed",
+            "flaky 0 jit passed",
+            "flaky null control passed",
+        ]
+    );
+}
+
 #[test]
 #[ignore = "needs a toolkit"]
 fn the_images_and_the_driver_decide_what_runs() {

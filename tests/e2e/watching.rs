@@ -1,11 +1,11 @@
 //! The watcher, through `test` and `exec --launches`, and in front of NVIDIA's own driver.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use gpu_watch::{Dropping, Naming, Watcher};
 use serde_json::json;
 
-use crate::support::{Project, Run, doubles, repository, tools};
+use crate::support::{Project, Run, doubles, has_ended, repository, tools, wait_until};
 
 /// The planted cases that only the watcher finds, with what it says of each.
 pub(crate) const DISHONEST_CASES: [(&str, &str); 2] = [
@@ -56,6 +56,52 @@ fn without_kernels(project: &Project, line: &str) -> Run {
         .write("add.cu", "extern \"C\" __global__ void add(int* sum, int term) { *sum += term; }");
     let kernels = doubles::kernels(&[project.root.join("add.cu")], "add");
     project.gpu(line).on_gpus("90").env("DOUBLE_KERNELS", kernels)
+}
+
+/// The `order` and `memory` tests can only finish side by side. Two at a time, `order_a` ends after
+/// `order_b`. The first run of `memory_short` fails, and a second passes.
+const NEIGHBOURS: &str = r#"
+    use std::{fs, path::Path, thread, time::Duration};
+    fn wait_for(file: &str) { while !Path::new(file).exists() { thread::sleep(Duration::from_millis(5)) } }
+    fn hang(file: &str) { fs::write(file, std::process::id().to_string()).unwrap(); wait_for("never") }
+    #[test] fn order_a() { wait_for("c") }
+    #[test] fn order_b() {}
+    #[test] fn order_c() { fs::write("c", "").unwrap() }
+    #[test] fn memory_hog() { fs::write("hog", "").unwrap(); wait_for("tried") }
+    #[test] fn memory_short() { wait_for("hog"); fs::create_dir("tried").expect_err("out of memory"); }
+    #[test] fn hangs_a() { hang("a.id") }
+    #[test] fn hangs_b() { hang("b.id") }
+    #[test] fn idle_a() {}
+    #[test] fn idle_b() {}
+"#;
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn tests_run_side_by_side_where_there_is_room_and_all_end_on_ctrl_c() {
+    let project = Project::new();
+    project.write("tests/all.rs", NEIGHBOURS);
+    let test = |line: &str| {
+        without_kernels(&project, "test --no-watch --timeout 20")
+            .line(line)
+            .without("RUST_TEST_THREADS")
+    };
+
+    let report = test("order --test-jobs 2").report();
+    let names = Vec::from_iter(report["tests"].as_array().unwrap().iter().map(|run| &run["test"]));
+    assert_eq!(names, ["order_a", "order_b", "order_c"]);
+    test("memory --test-jobs 2").ok().says("memory_short ran out of memory beside others");
+
+    test("idle").on_gpus("90,mem=3000").ok().says("one at a time, limited by the free memory");
+    test("idle --test-jobs 2").on_gpus("90,exclusive").ok().says("GPU 0 is in exclusive mode");
+    test("idle -- --test-threads=1").ok().never_says("at a time");
+    test("idle --env RUST_TEST_THREADS=1").ok().never_says("at a time");
+
+    let running = test("hangs --test-jobs 2").start();
+    let ids = ["a.id", "b.id"].map(|name| project.root.join(name));
+    wait_until("both run", || ids.iter().all(|id| fs::read(id).is_ok_and(|id| !id.is_empty())));
+    running.signal(libc::SIGINT);
+    running.exits(130);
+    wait_until("both have ended", || ids.iter().all(|id| has_ended(id)));
 }
 
 fn python_line(function: &str) -> [String; 3] {

@@ -24,6 +24,7 @@ pub mod paths;
 pub mod process;
 pub mod remote;
 pub mod sanitize;
+mod side_by_side;
 pub mod smoke;
 pub mod sources;
 pub mod suite;

@@ -7,6 +7,7 @@ use std::{
     io::{Read, Seek, SeekFrom},
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus, Stdio},
+    sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
 };
 
@@ -17,6 +18,35 @@ use crate::interrupt;
 
 /// Of a program's output, only the end is kept.
 const MOST_OUTPUT: u64 = 32 << 10;
+
+/// How many programs are running under a timeout.
+static RUNNING: AtomicU32 = AtomicU32::new(0);
+
+/// The time that counts against one program's timeout. Programs take turns on a GPU, so each is
+/// charged an equal share of the time in which several run. Neighbours then make none time out.
+struct SharedClock {
+    last_read: Instant,
+    charged: Duration,
+}
+
+impl SharedClock {
+    fn start() -> Self {
+        RUNNING.fetch_add(1, Ordering::Relaxed);
+        Self { last_read: Instant::now(), charged: Duration::ZERO }
+    }
+
+    fn read(&mut self) -> Duration {
+        let previous = std::mem::replace(&mut self.last_read, Instant::now());
+        self.charged += (self.last_read - previous) / RUNNING.load(Ordering::Relaxed);
+        self.charged
+    }
+}
+
+impl Drop for SharedClock {
+    fn drop(&mut self) {
+        RUNNING.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 pub(crate) struct EndedProcess {
     pub(crate) ending: Ending,
@@ -58,9 +88,10 @@ fn run_keeping(
         Error::machine(format!("{} cannot be started: {error}", command.get_program().display()))
             .hint("check that it may be run; a folder mounted `noexec` needs another TMPDIR")
     })?;
+    let mut clock = SharedClock::start();
     let status = loop {
         match child.try_wait()? {
-            None if start.elapsed() < timeout && interrupt::check().is_ok() && !should_stop() => {
+            None if clock.read() < timeout && interrupt::check().is_ok() && !should_stop() => {
                 std::thread::sleep(
                     (start.elapsed() / 16)
                         .clamp(Duration::from_millis(1), Duration::from_millis(50)),
@@ -182,5 +213,19 @@ impl EndedProcess {
             Some(library) => missing::how_to_run_with(library),
             None => "build it on a system that is no newer than this one".to_owned(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_with_a_neighbour_is_charged_at_most_half_of_the_time() {
+        let start = Instant::now();
+        let (mut clock, _neighbour) = (SharedClock::start(), SharedClock::start());
+        std::thread::sleep(Duration::from_millis(20));
+        let charged = clock.read();
+        assert!(charged > Duration::ZERO && charged <= start.elapsed() / 2);
     }
 }

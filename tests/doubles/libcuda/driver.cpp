@@ -71,6 +71,7 @@ Result misbehave() {
 }
 
 Result attribute_of(const Gpu& gpu, int attribute, int* out) {
+    int compute_mode = gpu.exclusive ? 3 : 0;  // EXCLUSIVE_PROCESS or DEFAULT
     switch (attribute) {
         case 1: return answer(out, 1024);          // MAX_THREADS_PER_BLOCK
         case 2: return answer(out, 1024);          // MAX_BLOCK_DIM_X
@@ -83,7 +84,7 @@ Result attribute_of(const Gpu& gpu, int attribute, int* out) {
         case 10: return answer(out, 32);           // WARP_SIZE
         case 16: return answer(out, 8);            // MULTIPROCESSOR_COUNT
         case 18: return answer(out, 0);            // INTEGRATED
-        case 20: return answer(out, 0);            // COMPUTE_MODE
+        case 20: return answer(out, compute_mode); // COMPUTE_MODE
         case 33: return answer(out, gpu.pci_bus);  // PCI_BUS_ID
         case 34: return answer(out, 0);            // PCI_DEVICE_ID
         case 39: return answer(out, 1024);         // MAX_THREADS_PER_MULTIPROCESSOR

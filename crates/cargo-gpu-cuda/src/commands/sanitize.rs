@@ -1,6 +1,6 @@
 //! `cargo gpu sanitize`.
 
-use std::path::PathBuf;
+use std::{num::NonZeroUsize, path::PathBuf};
 
 use anyhow::Result;
 use gpu_runner::sanitize::SanitizeSuite;
@@ -26,6 +26,9 @@ pub(crate) struct SanitizeArgs {
     /// Where the raw logs go [default: sanitizer-logs in the target folder]
     #[arg(long, value_name = "FOLDER")]
     log_dir: Option<PathBuf>,
+    /// How many tests run at once [default: 1]
+    #[arg(long, value_name = "N")]
+    test_jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     run: SuiteFlags,
     #[command(flatten)]
@@ -35,6 +38,11 @@ pub(crate) struct SanitizeArgs {
 pub(crate) fn run(args: &SanitizeArgs, ui: &Ui) -> Result<()> {
     let tools = SanitizerTool::parse_list(&args.tool.join(","))?;
     let arguments = args.selection.for_programs()?;
-    let suite = SanitizeSuite { tools, arguments, log_folder: args.log_dir.clone() };
+    let suite = SanitizeSuite {
+        tools,
+        arguments,
+        log_folder: args.log_dir.clone(),
+        test_jobs: args.test_jobs,
+    };
     run_on_tests(suite, &args.run, &args.targets, ui)
 }

@@ -1,5 +1,7 @@
 //! `cargo gpu smoke`.
 
+use std::num::NonZeroUsize;
+
 use anyhow::Result;
 use gpu_runner::{command_line::CommandLine, smoke::SmokeSuite};
 
@@ -20,6 +22,9 @@ pub(crate) struct SmokeArgs {
     /// Also exchange a kernel's output between two MPI ranks
     #[arg(long)]
     mpi: bool,
+    /// How many cases run at once [default: as many as memory and cores allow, up to 8]
+    #[arg(long, value_name = "N")]
+    test_jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     run: SuiteFlags,
 }
@@ -32,6 +37,6 @@ pub(crate) fn run(args: &SmokeArgs, ui: &Ui) -> Result<()> {
         cargo_subcommand = "test";
         cargo_arguments.words(["--no-run", "--tests"]);
     }
-    let suite = SmokeSuite { load_only: args.load_only, mpi: args.mpi };
+    let suite = SmokeSuite { load_only: args.load_only, mpi: args.mpi, test_jobs: args.test_jobs };
     SuiteCall { suite, cargo_subcommand, cargo_arguments, flags: &args.run, ui }.run()
 }

@@ -5,6 +5,7 @@
 mod launch;
 pub(crate) mod load;
 pub(crate) mod rank;
+pub(crate) mod room;
 
 pub(crate) use launch::EMPTY_KERNEL;
 
@@ -29,6 +30,8 @@ pub(crate) enum ChildTask {
     Load(Vec<load::ModuleToLoad>),
     /// Launches [`EMPTY_KERNEL`], and answers with a `Result<(), String>`.
     Launch,
+    /// Answers with a `GpuRoom` for each of this many GPUs, or with none if the driver fails.
+    Room { gpus: usize },
     /// Runs a program and answers with its `Ending`, which compute-sanitizer would hide.
     Wrap(Vec<OsString>),
     /// Is one MPI rank, and answers with a `RankProgress` at each step.
@@ -74,6 +77,10 @@ pub fn serve(arguments: &[OsString]) -> Result<()> {
         ChildTask::Load(modules) => slot.answer(&load::all(&modules))?,
         ChildTask::Launch => {
             slot.answer(&launch::empty_kernel().map_err(|error| error.to_string()))?
+        }
+        ChildTask::Room { gpus } => {
+            let rooms: Result<Vec<_>, _> = (0..gpus).map(room::of_gpu).collect();
+            slot.answer(&rooms.unwrap_or_default())?;
         }
         ChildTask::Wrap(line) => {
             let (program, arguments) = line.split_first().context("no program was given")?;

@@ -2,7 +2,7 @@
 
 mod plan;
 
-use std::{path::Path, process::Command};
+use std::{num::NonZeroUsize, path::Path, process::Command};
 
 use anyhow::Result;
 use gpu_core::{Error, ending::Ending, join, machine::Gpu};
@@ -10,8 +10,9 @@ use gpu_core::{Error, ending::Ending, join, machine::Gpu};
 pub(crate) use self::plan::PlannedTest;
 use self::plan::TestListing;
 use crate::{
-    listener::RunEvent,
+    listener::{Activity, RunEvent},
     process::{self, EndedProcess},
+    side_by_side::SideBySide,
     suite::Testbed,
     test_build::TestProgram,
 };
@@ -19,6 +20,43 @@ use crate::{
 pub(crate) struct SelectedTests<'a> {
     pub(crate) tests: Vec<PlannedTest<'a>>,
     pub(crate) ignored: usize,
+}
+
+impl<'a> SelectedTests<'a> {
+    /// Says how many of them run at once.
+    pub(crate) fn side_by_side(
+        &self,
+        testbed: &Testbed<'a>,
+        test_jobs: Option<NonZeroUsize>,
+        arguments: &[String],
+    ) -> Result<SideBySide<'a>> {
+        let largest_batch = plan::batches(&self.tests).map(<[_]>::len).max().unwrap_or(0);
+        SideBySide::plan(testbed, test_jobs, plan::test_threads(arguments), largest_batch)
+    }
+
+    /// Calls `take` with each result in the tests' order.
+    pub(crate) fn run_each<T: Send>(
+        &self,
+        side_by_side: &SideBySide<'_>,
+        activity: &dyn Activity,
+        run: impl Fn(&PlannedTest<'_>) -> Result<T> + Sync,
+        mut take: impl FnMut(T),
+    ) -> Result<()> {
+        let mut upcoming = self.tests.iter().enumerate();
+        let mut show_next = || {
+            if let Some((index, test)) = upcoming.next() {
+                activity.advance(index, test.name.clone());
+            }
+        };
+        show_next();
+        for batch in plan::batches(&self.tests) {
+            side_by_side.run(batch, &run, |result| {
+                take(result);
+                show_next();
+            })?;
+        }
+        Ok(())
+    }
 }
 
 /// The tests that `arguments` select, once for each arch of GPU.

@@ -1,5 +1,7 @@
 //! Says which tests to run, on which GPUs and with which arguments. It does no IO.
 
+use std::num::NonZeroUsize;
+
 use gpu_core::machine::Gpu;
 
 use crate::test_build::TestProgram;
@@ -25,6 +27,20 @@ pub(crate) struct PlannedTest<'a> {
 /// The first GPU of each arch.
 pub(super) fn gpus(all: &[Gpu]) -> impl Iterator<Item = &Gpu> {
     all.iter().filter(|gpu| all.iter().find(|first| first.arch == gpu.arch) == Some(gpu))
+}
+
+/// The tests that may run side by side: those of one program on one GPU, as under `cargo test`.
+pub(crate) fn batches<'a, 'b>(
+    tests: &'b [PlannedTest<'a>],
+) -> impl Iterator<Item = &'b [PlannedTest<'a>]> {
+    tests.chunk_by(|test, next| std::ptr::eq(test.program, next.program) && test.gpu == next.gpu)
+}
+
+/// The value of libtest's `--test-threads`.
+pub(crate) fn test_threads(arguments: &[String]) -> Option<NonZeroUsize> {
+    let mut words = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
+    words.find(|word| *word == "--test-threads")?;
+    words.next()?.parse().ok()
 }
 
 pub(super) fn runs_ignored_tests(arguments: &[String]) -> bool {
@@ -102,6 +118,27 @@ mod tests {
         for skipping in ["--skip smo", "--skip=smo"] {
             assert_eq!(lines(&TestListing::OwnMain, skipping), [""; 0]);
         }
+    }
+
+    #[test]
+    fn only_the_tests_of_one_program_on_one_gpu_share_a_batch() {
+        let (first, second) = (build(Vec::new()), build(Vec::new()));
+        let gpus = [gpu(0, 86), gpu(1, 90)];
+        let listing = TestListing::Libtest { names: words("a b"), ignored: Vec::new() };
+        let places = [(&first, &gpus[0]), (&second, &gpus[0]), (&second, &gpus[1])];
+        let planned = places.map(|(build, gpu)| tests(&build.programs[0], gpu, &listing, &[]));
+        let planned: Vec<_> = planned.into_iter().flatten().collect();
+        assert_eq!(Vec::from_iter(batches(&planned).map(<[_]>::len)), [2, 2, 2]);
+    }
+
+    #[test]
+    fn test_threads_are_read_in_both_spellings() {
+        let threads = |line| test_threads(&words(line)).map(NonZeroUsize::get);
+        assert_eq!(
+            [threads("a --test-threads=1"), threads("--test-threads 3 a")],
+            [Some(1), Some(3)]
+        );
+        assert_eq!([threads("1"), threads("--test-threads")], [None, None]);
     }
 
     #[test]

@@ -8,11 +8,12 @@ mod verdict;
 
 use std::{
     io,
+    num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
-use gpu_sanitizer::{SanitizerTool, SanitizerVerdict};
+use gpu_sanitizer::SanitizerTool;
 
 pub use self::report::SanitizeReport;
 use self::{report::SanitizedTest, run::Sanitizer};
@@ -32,6 +33,8 @@ pub struct SanitizeSuite {
     /// For the test programs.
     pub arguments: Vec<String>,
     pub log_folder: Option<PathBuf>,
+    /// How many run at once, if the user said so.
+    pub test_jobs: Option<NonZeroUsize>,
 }
 
 impl Suite for SanitizeSuite {
@@ -53,21 +56,22 @@ impl Suite for SanitizeSuite {
         let selected = libtest::select(testbed, &self.arguments)?;
         (report.ignored, report.watched) = (selected.ignored, testbed.should_watch);
 
+        // The sanitizer's own need for memory is not known, and a finding is never run again.
+        let test_jobs = self.test_jobs.or(Some(NonZeroUsize::MIN));
+        let side_by_side = selected.side_by_side(testbed, test_jobs, &self.arguments)?;
         let activity = listener.begin("Sanitizing", "", Some(selected.tests.len()));
-        for (index, test) in selected.tests.iter().enumerate() {
-            for tool in &sanitizer.tools {
-                activity.advance(index, format!("{} with {}", test.name, tool.tool));
-                let result = sanitizer.run(test, tool)?;
-                let verdict = result.outcome.verdict;
-                let text = format!("{}: {verdict}", result.label());
-                listener.tell(RunEvent::TestEnded { verb: "Checked", text });
-                report.tests.push(result);
-                // The other tools would have nothing to check either.
-                if matches!(verdict, SanitizerVerdict::NoCuda | SanitizerVerdict::NoLaunch) {
-                    break;
+        selected.run_each(
+            &side_by_side,
+            &*activity,
+            |test| sanitizer.run_each_tool(test),
+            |results| {
+                for result in results {
+                    let text = format!("{}: {}", result.label(), result.outcome.verdict);
+                    listener.tell(RunEvent::TestEnded { verb: "Checked", text });
+                    report.tests.push(result);
                 }
-            }
-        }
+            },
+        )?;
 
         let outcomes = || report.tests.iter().map(|test| &test.outcome);
         report.suppressions = build.suppressions.tally(outcomes());
@@ -84,6 +88,7 @@ impl Suite for SanitizeSuite {
 
     fn add_remote_arguments(&self, line: &mut CommandLine) {
         line.values("--tool", self.tools.iter().map(ToString::to_string));
+        line.values("--test-jobs", self.test_jobs.map(|jobs| jobs.to_string()));
         line.words(["--"]);
         line.words(&self.arguments);
     }

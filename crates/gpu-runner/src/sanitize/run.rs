@@ -1,4 +1,4 @@
-//! Runs one test under one tool, and reads its log.
+//! Runs one test under each tool, and reads the logs.
 
 use std::{
     io::{self, BufReader, Read},
@@ -10,7 +10,7 @@ use gpu_core::{Error, digest::Digest, ending::Ending, join};
 use gpu_host::files;
 use gpu_sanitizer::{
     Launched, LogLimit, LogMeter, SanitizedRun, SanitizerCommandLine, SanitizerLog,
-    SanitizerOutcome, SanitizerTool,
+    SanitizerOutcome, SanitizerTool, SanitizerVerdict,
 };
 use gpu_watch::Naming;
 
@@ -30,13 +30,13 @@ use crate::{
 pub(super) struct Sanitizer<'a> {
     testbed: &'a Testbed<'a>,
     program: &'a Path,
-    pub(super) tools: Vec<PreparedTool>,
+    tools: Vec<PreparedTool>,
     watcher: Option<CheckedWatcher>,
     log_folder: PathBuf,
 }
 
-pub(super) struct PreparedTool {
-    pub(super) tool: SanitizerTool,
+struct PreparedTool {
+    tool: SanitizerTool,
     line: SanitizerCommandLine,
 }
 
@@ -71,7 +71,23 @@ impl<'a> Sanitizer<'a> {
         Ok(Self { testbed, program, tools: prepared, watcher: testbed.watcher()?, log_folder })
     }
 
-    pub(super) fn run(
+    pub(super) fn run_each_tool(&self, test: &PlannedTest<'_>) -> Result<Vec<SanitizedTest>> {
+        let mut results = Vec::new();
+        for tool in &self.tools {
+            let text = format!("{} with {}", test.name, tool.tool);
+            let _activity = self.testbed.listener.begin("Running", &text, None);
+            let result = self.run(test, tool)?;
+            let verdict = result.outcome.verdict;
+            results.push(result);
+            // The other tools would have nothing to check either.
+            if matches!(verdict, SanitizerVerdict::NoCuda | SanitizerVerdict::NoLaunch) {
+                break;
+            }
+        }
+        Ok(results)
+    }
+
+    fn run(
         &self,
         test: &PlannedTest<'_>,
         PreparedTool { tool, line }: &PreparedTool,

@@ -1,6 +1,13 @@
 //! Carries out the planned runs of each smoke case, each in a process of its own.
+//!
+//! The cases of one program run side by side. The runs of one case follow each other.
 
-use std::{process::Command, time::Instant};
+use std::{
+    cell::Cell,
+    num::NonZeroUsize,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use gpu_core::{
@@ -9,7 +16,7 @@ use gpu_core::{
     smoke_protocol::{CaseListing, HarnessOutcome, ListedCase},
     vars,
 };
-use gpu_watch::Dropping;
+use gpu_watch::{Dropping, Launches};
 
 use super::{
     plan::{self, CaseStep, DISABLE_JIT, FORCE_JIT},
@@ -21,6 +28,7 @@ use crate::{
     listener::RunEvent,
     paths::read_json,
     process::{self, EndedProcess},
+    side_by_side::SideBySide,
     suite::Testbed,
     test_build::TestProgram,
     watch::{
@@ -34,20 +42,51 @@ use crate::{
 pub(super) fn run_all(
     testbed: &Testbed<'_>,
     blockable: &[&Gpu],
+    test_jobs: Option<NonZeroUsize>,
     report: &mut SmokeReport,
 ) -> Result<()> {
     let watcher = testbed.watcher()?;
     if watcher.is_some() {
         report.coverage = Some(KernelCoverage::of(testbed.build, &testbed.driver)?);
     }
-    for program in testbed.build.programs.iter().filter(|program| program.is_smoke()) {
-        let listing = list(testbed, program)?;
-        for case in &listing.cases {
-            let runner = CaseRunner { testbed, watcher: watcher.as_ref(), program, case };
-            runner.run(&listing, blockable, report)?;
-        }
+    let programs = testbed.build.programs.iter().filter(|program| program.is_smoke());
+    let listings = programs.clone().map(|program| list(testbed, program));
+    let listings = listings.collect::<Result<Vec<_>>>()?;
+    let most_cases = listings.iter().map(|listing| listing.cases.len()).max().unwrap_or(0);
+    let side_by_side = &SideBySide::plan(testbed, test_jobs, None, most_cases)?;
+    for (program, listing) in programs.zip(&listings) {
+        let run = |case: &ListedCase| {
+            let (watcher, time_used) = (watcher.as_ref(), Cell::default());
+            let runner = CaseRunner { testbed, side_by_side, watcher, program, case, time_used };
+            runner.run(listing, blockable)
+        };
+        side_by_side.run(&listing.cases, run, |results| record(results, testbed, report))?;
+    }
+    if report.failures().next().is_some() {
+        side_by_side.note_neighbours();
     }
     Ok(())
+}
+
+/// All that came of one case.
+#[derive(Default)]
+struct CaseResults {
+    runs: Vec<CaseRun>,
+    /// Of the watched runs that the case was seen to depend on.
+    launches: Vec<Launches>,
+    lacks_no_code_control: bool,
+}
+
+fn record(results: CaseResults, testbed: &Testbed<'_>, report: &mut SmokeReport) {
+    report.lacks_no_code_control |= results.lacks_no_code_control;
+    if let Some(coverage) = &mut report.coverage {
+        results.launches.iter().for_each(|launches| coverage.add(launches));
+    }
+    for run in results.runs {
+        let text = format!("{}: {}", report.label(&run), run.outcome.describe(run.mode));
+        testbed.listener.tell(RunEvent::TestEnded { verb: "Case", text });
+        report.runs.push(run);
+    }
 }
 
 /// Shows the driver only the `visible` GPUs, and sets each of `switches` to 1.
@@ -72,20 +111,18 @@ fn list(testbed: &Testbed<'_>, program: &TestProgram) -> Result<CaseListing> {
 
 struct CaseRunner<'a> {
     testbed: &'a Testbed<'a>,
+    side_by_side: &'a SideBySide<'a>,
     watcher: Option<&'a CheckedWatcher>,
     program: &'a TestProgram,
     case: &'a ListedCase,
+    /// How long its processes have run, without the time that they waited for their turn.
+    time_used: Cell<Duration>,
 }
 
 impl CaseRunner<'_> {
-    fn run(
-        &self,
-        listing: &CaseListing,
-        blockable: &[&Gpu],
-        report: &mut SmokeReport,
-    ) -> Result<()> {
+    fn run(&self, listing: &CaseListing, blockable: &[&Gpu]) -> Result<CaseResults> {
         let Testbed { build, driver, host, .. } = self.testbed;
-        let mut passed_on = Vec::new();
+        let (mut results, mut passed_on) = (CaseResults::default(), Vec::new());
         for gpu in &driver.gpus {
             let modules = plan::modules_of_case(build, self.program, self.case, gpu);
             for planned in
@@ -94,7 +131,11 @@ impl CaseRunner<'_> {
                 let (outcome, seconds) = match planned.step {
                     CaseStep::Settled(outcome) => (outcome, 0.0),
                     CaseStep::Start { switch } => {
-                        let (said, ended) = self.start(&host.selecting(gpu), switch.as_slice())?;
+                        let (said, ended) = self.side_by_side.expect_pass(
+                            &self.case.name,
+                            || self.start(&host.selecting(gpu), switch.as_slice()),
+                            |(said, _)| verdict::lacked_memory(said.as_ref()),
+                        )?;
                         (
                             verdict::of_case(said, &ended, gpu, &modules),
                             ended.duration.as_secs_f64(),
@@ -104,31 +145,35 @@ impl CaseRunner<'_> {
                 if matches!(outcome, CaseOutcome::Passed { .. }) && !passed_on.contains(&gpu) {
                     passed_on.push(gpu);
                 }
-                self.record(report, Some(gpu.index), planned.mode, outcome, seconds);
+                results.runs.push(self.case_run(Some(gpu.index), planned.mode, outcome, seconds));
             }
         }
-        let Some(first) = passed_on.first() else { return Ok(()) };
-        let start = Instant::now();
+        let Some(first) = passed_on.first() else { return Ok(results) };
+        let before_controls = self.time_used.get();
         let is_blockable = blockable.contains(first);
-        report.lacks_no_code_control |= !is_blockable;
+        results.lacks_no_code_control = !is_blockable;
         let mut error = self.run_controls(is_blockable.then(|| host.selecting(first)))?;
-        if let Some((watcher, coverage)) = self.watcher.zip(report.coverage.as_mut()) {
+        if let Some(watcher) = self.watcher {
             for gpu in passed_on {
                 if error.is_none() {
-                    error = self.check_launches(watcher, gpu, coverage)?;
+                    error = self.check_launches(watcher, gpu, &mut results.launches)?;
                 }
             }
         }
         let outcome =
             error.map_or(CaseOutcome::Passed { values: 0 }, |error| CaseOutcome::Failed { error });
-        self.record(report, None, Some(RunMode::Control), outcome, start.elapsed().as_secs_f64());
-        Ok(())
+        let seconds = (self.time_used.get() - before_controls).as_secs_f64();
+        results.runs.push(self.case_run(None, Some(RunMode::Control), outcome, seconds));
+        Ok(results)
     }
 
     /// Gives the fault of the first control that the case does not fail.
     fn run_controls(&self, blockable: Option<String>) -> Result<Option<Error>> {
         for control in plan::controls(blockable) {
-            let (said, ended) = self.start(&control.visible, control.switches)?;
+            let (said, ended) = self.side_by_side.expect_failure(
+                || self.start(&control.visible, control.switches),
+                |(said, ended)| verdict::is_conclusive(said.as_ref(), ended, control.refusals),
+            )?;
             if let Err(error) = verdict::of_control(said, &ended, control.condition) {
                 return Ok(Some(error));
             }
@@ -141,11 +186,16 @@ impl CaseRunner<'_> {
         &self,
         watcher: &CheckedWatcher,
         gpu: &Gpu,
-        coverage: &mut KernelCoverage,
+        covered: &mut Vec<Launches>,
     ) -> Result<Option<Error>> {
         let visible = self.testbed.host.selecting(gpu);
         let watched = |dropping: Dropping<'_>, timeout| {
-            self.start_with(&visible, &[], |command| watcher.run(command, dropping, timeout))
+            let run = || {
+                self.start_with(&visible, &[], |command| watcher.run(command, dropping, timeout))
+            };
+            self.side_by_side.watched(&self.case.name, dropping, run, |(said, _)| {
+                verdict::lacked_memory(said.as_ref())
+            })
         };
         let (said, WatchedRun { ended, launches }) =
             watched(Dropping::Nothing, self.testbed.timeout)?;
@@ -161,7 +211,7 @@ impl CaseRunner<'_> {
         })?;
         let error = result.error(&symbols);
         if error.is_none() {
-            coverage.add(&launches);
+            covered.push(launches);
         }
         Ok(error)
     }
@@ -187,23 +237,21 @@ impl CaseRunner<'_> {
         let mut command = self.testbed.command(&self.program.file, self.program);
         command.args(["--exact", "--", &self.case.name]).env(vars::SMOKE_OUTCOME, &file);
         steer_driver(&mut command, visible, switches);
+        let start = Instant::now();
         let ended = run(command)?;
+        self.time_used.set(self.time_used.get() + start.elapsed());
         Ok((read_json(&file), ended))
     }
 
-    fn record(
+    fn case_run(
         &self,
-        report: &mut SmokeReport,
         gpu: Option<usize>,
         mode: Option<RunMode>,
         outcome: CaseOutcome,
         seconds: f64,
-    ) {
+    ) -> CaseRun {
         let package = self.program.package.clone();
         let (case, group) = (self.case.name.clone(), self.case.needs.group.clone());
-        let run = CaseRun { package, case, group, gpu, mode, outcome, seconds };
-        let text = format!("{}: {}", report.label(&run), run.outcome.describe(mode));
-        self.testbed.listener.tell(RunEvent::TestEnded { verb: "Case", text });
-        report.runs.push(run);
+        CaseRun { package, case, group, gpu, mode, outcome, seconds }
     }
 }

@@ -8,6 +8,8 @@ mod plan;
 mod report;
 mod verdict;
 
+use std::num::NonZeroUsize;
+
 use anyhow::Result;
 use gpu_core::{Error, join, machine::Gpu};
 use gpu_probe::mpi::Mpi;
@@ -23,12 +25,15 @@ use crate::{
     command_line::CommandLine,
     fit::{self, PickedImage},
     listener::RunEvent,
+    side_by_side,
     suite::{Suite, Testbed},
 };
 
 pub struct SmokeSuite {
     pub load_only: bool,
     pub mpi: bool,
+    /// How many cases run at once, if the user said so.
+    pub test_jobs: Option<NonZeroUsize>,
 }
 
 impl Suite for SmokeSuite {
@@ -56,7 +61,7 @@ impl Suite for SmokeSuite {
             }
         }
         if !self.load_only {
-            cases::run_all(testbed, &blockable, report)?;
+            cases::run_all(testbed, &blockable, self.test_jobs, report)?;
             for warning in verdict::of_suite(report, build)? {
                 testbed.listener.tell(RunEvent::Warning(warning));
             }
@@ -76,6 +81,7 @@ impl Suite for SmokeSuite {
     fn add_remote_arguments(&self, line: &mut CommandLine) {
         line.switch("--load-only", self.load_only);
         line.switch("--mpi", self.mpi);
+        side_by_side::add_remote_arguments(self.test_jobs, line);
     }
 }
 

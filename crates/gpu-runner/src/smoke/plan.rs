@@ -46,6 +46,8 @@ pub(super) struct ControlRun {
     pub(super) switches: &'static [&'static str],
     /// Completes "it passes".
     pub(super) condition: &'static str,
+    /// The driver's errors which show that a case failed because of this condition.
+    pub(super) refusals: &'static [&'static str],
 }
 
 pub(super) fn modules_to_load(
@@ -135,11 +137,13 @@ pub(super) fn controls(blockable: Option<String>) -> impl Iterator<Item = Contro
         visible: String::new(),
         switches: &[vars::SMOKE_CONTROL],
         condition: "with no GPU",
+        refusals: &["CUDA_ERROR_NO_DEVICE"],
     };
     let blocked = blockable.map(|visible| ControlRun {
         visible,
         switches: &[DISABLE_JIT, FORCE_JIT, vars::SMOKE_CONTROL],
         condition: "when no kernel can load",
+        refusals: &["CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDA_ERROR_JIT_COMPILATION_DISABLED"],
     });
     [hidden].into_iter().chain(blocked)
 }

@@ -20,6 +20,7 @@ use crate::{
     child::{ChildReply, load::LoadFailure, rank::RankProgress},
     fit::PickedImage,
     process::EndedProcess,
+    side_by_side::out_of_memory,
     test_build::{TestBuild, TestModule, TestProgram},
 };
 
@@ -93,6 +94,35 @@ pub(super) fn of_case(
         _ => (unfinished(ended), None),
     };
     CaseOutcome::Failed { error: explain::driver_error(error, code, gpu, modules) }
+}
+
+/// Whether the case failed, and only for want of GPU memory.
+pub(super) fn lacked_memory(said: Option<&HarnessOutcome>) -> bool {
+    const OUT_OF_MEMORY: i32 = 2;
+    // A mismatch is the message whatever followed it, and a fault shows at the synchronise.
+    matches!(
+        said,
+        Some(HarnessOutcome::Failed { message, cuda_error: None | Some(OUT_OF_MEMORY) })
+            if out_of_memory::is_named_in(message)
+    )
+}
+
+/// Whether a control run shows what it should, whatever ran beside it. A pass or a hang fails the
+/// case, so only a failure that names none of the control's `refusals` is in doubt.
+pub(super) fn is_conclusive(
+    said: Option<&HarnessOutcome>,
+    ended: &EndedProcess,
+    refusals: &[&str],
+) -> bool {
+    match said {
+        Some(HarnessOutcome::Failed { message, .. })
+            if refusals.iter().any(|refusal| message.contains(refusal)) =>
+        {
+            true
+        }
+        Some(HarnessOutcome::Passed { .. }) => true,
+        _ => ended.ending == Ending::TimedOut,
+    }
 }
 
 /// A control run is as it should be if the case failed or crashed.
@@ -300,6 +330,29 @@ mod tests {
         assert!(
             control(compared(1), Ending::Exited(1)).unwrap_err().message.contains("CPU fallback")
         );
+    }
+
+    fn failed(message: &str, cuda_error: Option<i32>) -> Option<HarnessOutcome> {
+        Some(HarnessOutcome::Failed { message: message.into(), cuda_error })
+    }
+
+    #[test]
+    fn a_fault_or_a_mismatch_is_not_put_down_to_memory() {
+        assert!(lacked_memory(failed("CUDA_ERROR_OUT_OF_MEMORY", None).as_ref()));
+        for said in
+            [failed("CUDA_ERROR_OUT_OF_MEMORY", Some(700)), failed("x: wrong", Some(2)), None]
+        {
+            assert!(!lacked_memory(said.as_ref()));
+        }
+    }
+
+    #[test]
+    fn a_control_that_fails_for_a_reason_of_its_own_proves_nothing_beside_others() {
+        let is_conclusive = |said: Option<HarnessOutcome>| {
+            is_conclusive(said.as_ref(), &ended(Ending::Exited(101), ""), &["NO_DEVICE"])
+        };
+        assert!(is_conclusive(failed("CUDA_ERROR_NO_DEVICE", None)) && is_conclusive(compared(1)));
+        assert!(!is_conclusive(failed("address in use", None)) && !is_conclusive(None));
     }
 
     #[test]

@@ -5,7 +5,7 @@
 mod report;
 mod verdict;
 
-use std::process::Command;
+use std::{num::NonZeroUsize, process::Command};
 
 use anyhow::Result;
 use gpu_core::ending::Ending;
@@ -19,6 +19,7 @@ use crate::{
     libtest::{self, PlannedTest},
     listener::RunEvent,
     process,
+    side_by_side::{self, SideBySide},
     suite::{Suite, Testbed},
     watch::{
         coverage::KernelCoverage,
@@ -33,6 +34,8 @@ pub struct TestSuite {
     /// The percentage of the built kernels that the tests must launch.
     pub least_coverage: Option<u8>,
     pub knocks_out: bool,
+    /// How many run at once, if the user said so.
+    pub test_jobs: Option<NonZeroUsize>,
 }
 
 impl Suite for TestSuite {
@@ -50,16 +53,23 @@ impl Suite for TestSuite {
         let selected = libtest::select(testbed, &self.arguments)?;
         (report.ignored, report.watched) = (selected.ignored, watcher.is_some());
 
+        let side_by_side = selected.side_by_side(testbed, self.test_jobs, &self.arguments)?;
         let activity = testbed.listener.begin("Testing", "", Some(selected.tests.len()));
-        for (index, test) in selected.tests.iter().enumerate() {
-            activity.advance(index, test.name.clone());
-            let (run, launches) = self.run_one(testbed, watcher.as_ref(), test)?;
-            if run.error.is_none() {
-                coverage.add(&launches);
-            }
-            let text = format!("{}: {}", run.label(), run.result());
-            testbed.listener.tell(RunEvent::TestEnded { verb: "Test", text });
-            report.tests.push(run);
+        selected.run_each(
+            &side_by_side,
+            &*activity,
+            |test| self.run_one(testbed, &side_by_side, watcher.as_ref(), test),
+            |(run, launches)| {
+                if run.error.is_none() {
+                    coverage.add(&launches);
+                }
+                let text = format!("{}: {}", run.label(), run.result());
+                testbed.listener.tell(RunEvent::TestEnded { verb: "Test", text });
+                report.tests.push(run);
+            },
+        )?;
+        if report.tests.iter().any(|test| test.error.is_some()) {
+            side_by_side.note_neighbours();
         }
         report.coverage = watcher.map(|_| coverage);
         Ok(verdict::of_suite(report, self.least_coverage)?)
@@ -76,6 +86,7 @@ impl Suite for TestSuite {
     fn add_remote_arguments(&self, line: &mut CommandLine) {
         line.values("--coverage", self.least_coverage.map(|percent| percent.to_string()));
         line.switch("--knock-out", self.knocks_out);
+        side_by_side::add_remote_arguments(self.test_jobs, line);
         line.words(["--"]);
         line.words(&self.arguments);
     }
@@ -85,26 +96,28 @@ impl TestSuite {
     fn run_one(
         &self,
         testbed: &Testbed<'_>,
+        side_by_side: &SideBySide<'_>,
         watcher: Option<&CheckedWatcher>,
         test: &PlannedTest<'_>,
     ) -> Result<(TestRun, Launches)> {
-        let WatchedRun { ended, launches } = match watcher {
-            Some(watcher) => {
-                watcher.run(command(testbed, test), Dropping::Nothing, testbed.timeout)?
-            }
-            None => WatchedRun {
-                ended: process::run(command(testbed, test), testbed.timeout)?,
-                launches: Launches::default(),
-            },
+        let start = |dropping: Dropping<'_>, timeout| {
+            let run = || match watcher {
+                Some(watcher) => watcher.run(command(testbed, test), dropping, timeout),
+                None => Ok(WatchedRun {
+                    ended: process::run(command(testbed, test), timeout)?,
+                    launches: Launches::default(),
+                }),
+            };
+            side_by_side
+                .watched(&test.name, dropping, run, |run| verdict::lacked_memory(&run.ended))
         };
+        let WatchedRun { ended, launches } = start(Dropping::Nothing, testbed.timeout)?;
         let symbols = launches.droppable();
         let (mut error, mut knock_out) = (verdict::of_test(&ended), None);
-        if let Some(watcher) =
-            watcher.filter(|_| self.knocks_out && error.is_none() && launches.any())
-        {
+        if self.knocks_out && error.is_none() && launches.any() {
             let timeout = knock_out::timeout_after(ended.duration);
             let result = knock_out::knock_out(Dropping::Everything, &symbols, |dropping| {
-                let run = watcher.run(command(testbed, test), dropping, timeout)?;
+                let run = start(dropping, timeout)?;
                 Ok(DroppedRun {
                     has_passed: run.ended.ending == Ending::Exited(0),
                     has_dropped: run.launches.has_dropped,

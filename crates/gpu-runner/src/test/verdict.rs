@@ -3,7 +3,7 @@
 use gpu_core::{Error, count, ending::Ending};
 
 use super::report::TestReport;
-use crate::{process::EndedProcess, watch::coverage::KernelCoverage};
+use crate::{process::EndedProcess, side_by_side::out_of_memory, watch::coverage::KernelCoverage};
 
 /// Refuses a request that no run could meet.
 pub(super) fn of_request(
@@ -27,6 +27,12 @@ pub(super) fn of_test(ended: &EndedProcess) -> Option<Error> {
         _ => "if it passes under `cargo test`, try `--no-watch`",
     };
     Some(Error::check(format!("it {ended}")).note(&ended.output).hint(hint))
+}
+
+/// Whether the test failed, and only for want of GPU memory.
+pub(super) fn lacked_memory(ended: &EndedProcess) -> bool {
+    let has_failed = !matches!(ended.ending, Ending::Exited(0) | Ending::TimedOut);
+    has_failed && out_of_memory::ended_test(&ended.output)
 }
 
 pub(super) fn of_suite(report: &TestReport, least_coverage: Option<u8>) -> Result<(), Error> {
@@ -78,6 +84,13 @@ mod tests {
         assert!(message(true, vec![TestRun::default()]).unwrap().contains("none launched"));
         assert_eq!(message(false, vec![TestRun::default()]), None);
         assert_eq!(message(false, Vec::new()).unwrap(), "no test was selected");
+    }
+
+    #[test]
+    fn neither_a_pass_nor_a_hang_is_put_down_to_memory() {
+        let endings = [Ending::Exited(101), Ending::Exited(0), Ending::TimedOut];
+        let lacked = endings.map(|ending| lacked_memory(&ended(ending, "Error: out of memory")));
+        assert_eq!(lacked, [true, false, false]);
     }
 
     #[test]
