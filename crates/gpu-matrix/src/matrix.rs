@@ -8,6 +8,7 @@ use gpu_core::{
     count, join,
     lock::{self, Lock},
     target,
+    vars::RUNPOD_KEY,
     version::Version,
 };
 use serde::Serialize;
@@ -19,8 +20,6 @@ use crate::{
 
 /// GitHub's limit for one run of a workflow.
 const MOST_JOBS: usize = 256;
-/// The secret that rents a pod.
-pub(crate) const RUNPOD_KEY: &str = "RUNPOD_API_KEY";
 /// The jobs `check` and `result`, which every workflow has.
 const FIXED_JOBS: usize = 2;
 

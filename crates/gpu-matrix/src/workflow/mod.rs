@@ -16,11 +16,7 @@ pub use self::{
     repository::{DEFAULT_PATH, Repository},
     tool::ToolSource,
 };
-use crate::{
-    bundle::PlannedBundle,
-    check::MARKER,
-    matrix::{Matrix, RUNPOD_KEY},
-};
+use crate::{bundle::PlannedBundle, check::MARKER, matrix::Matrix};
 
 impl Matrix {
     /// The text of the workflow's file.
@@ -60,7 +56,7 @@ impl Matrix {
             bundles => bundles.collect::<Value>(),
             gpu_groups => Serde(group::group_jobs(&self.jobs, config)),
             pins_libraries => self.pins_libraries,
-            runpod_key => RUNPOD_KEY,
+            runpod_key => vars::RUNPOD_KEY,
         };
         Ok(render::render(values).expect("the built-in template renders with any values"))
     }
