@@ -68,6 +68,20 @@ fn the_tool_is_compiled_if_the_prebuilt_program_does_not_start() {
 }
 
 #[test]
+fn the_tool_is_not_compiled_with_the_rust_that_the_checkout_names() {
+    for workspace in [MatrixFixture::plain(), fixtures::from_folder("cpu.runner = 'a'")] {
+        let (runner, job) = (FakeRunner::new(), workspace.yaml()["jobs"]["check"].take());
+        runner.add_program("cargo", r#"echo "$1 in $PWD""#);
+        let mut step = step_named(&job, STEP).clone();
+        let script = step["run"].as_str().unwrap();
+        step["run"] = format!("mkdir checkout\ncd checkout\n{script}").into();
+        let output = runner.run_step(&job, &step, &str::to_owned);
+        let expected = format!("install in {}\n", runner.folder().display());
+        assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
+    }
+}
+
+#[test]
 fn the_cached_tool_follows_its_source_and_its_system_and_nothing_else() {
     let cache = |workspace: MatrixFixture| {
         step_named(&workspace.yaml()["jobs"]["check"], "Cache cargo gpu")["with"].clone()

@@ -44,7 +44,7 @@ impl FakeRunner {
     /// Puts a script first on `PATH`. Another process writes it, since a file that a forking
     /// thread of ours holds open for writing cannot be run.
     pub(crate) fn add_program(&self, name: &str, body: &str) {
-        let write = r#"printf '#!/bin/bash\n%s\n' "$0" > "$1" && chmod +x "$1""#;
+        let write = r#"rm -f "$1" && printf '#!/bin/bash\n%s\n' "$0" > "$1" && chmod +x "$1""#;
         let path = self.folder().join("bin").join(name);
         assert!(Command::new("sh").args(["-c", write, body]).arg(path).status().unwrap().success());
     }

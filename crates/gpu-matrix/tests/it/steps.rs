@@ -6,7 +6,7 @@ use gpu_core::join;
 
 use crate::{
     fixtures::{self, AWKWARD_LINES, AWKWARD_VALUES, MatrixFixture},
-    runner::{FakeRunner, steps},
+    runner::{FakeRunner, step_named, steps},
 };
 
 fn run(workspace: &MatrixFixture, job: &str, row: usize) -> FakeRunner {
@@ -29,6 +29,23 @@ fn a_job_expects_the_gpu_of_its_own_row() {
     detect --bundle TEMP/bundle --expect 90
     smoke --bundle TEMP/bundle --expect 90 --junit TEMP/reports/junit.xml
     ");
+}
+
+#[test]
+fn a_suite_is_its_steps_first_process_and_so_gets_the_signal_of_a_cancel() {
+    let matrix = "commands.own = 'true'\njobs = [{ suites = ['smoke', 'own'] }]";
+    let (runner, yaml) = (FakeRunner::new(), MatrixFixture::with(matrix).yaml());
+    std::fs::create_dir(runner.folder().join("bundle")).unwrap();
+    runner.add_program("../bundle/cargo-gpu", "echo $$");
+    for suite in ["smoke", "own"] {
+        let job = &yaml["jobs"][format!("gpu-{suite}")];
+        let mut step = step_named(job, &format!("Run {suite}")).clone();
+        // With a trap, bash never replaces itself with its last command unasked.
+        step["run"] = format!("trap : EXIT; echo $$\n{}", step["run"].as_str().unwrap()).into();
+        let output = String::from_utf8(runner.run_step(job, &step, &str::to_owned).stdout).unwrap();
+        let (shell, program) = output.trim().split_once('\n').unwrap();
+        assert_eq!(shell, program, "{suite}");
+    }
 }
 
 #[test]
