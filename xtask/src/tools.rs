@@ -130,9 +130,9 @@ fn release(sh: &Shell) -> Result<PathBuf> {
     let target = target_folder(sh)?;
     let folder = target.join(format!("release-{COMMIT:.7}"));
     if !folder.join("bin/cargo-gpu").exists() {
-        // A shallow clone does not have it.
+        // A shallow clone does not have it, and cargo finds only a commit that a ref leads to.
         if cmd!(sh, "git cat-file -e {COMMIT}").quiet().ignore_stderr().run().is_err() {
-            cmd!(sh, "git fetch --depth 1 origin {COMMIT}").run()?;
+            cmd!(sh, "git fetch --depth 1 origin {COMMIT}:refs/tags/first-formats").run()?;
         }
         let tar = sh.create_dir(&folder)?.join("sources.tar");
         cmd!(sh, "git archive --output {tar} {COMMIT}").run()?;
