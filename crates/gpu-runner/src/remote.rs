@@ -12,7 +12,7 @@ use gpu_core::{
     did_you_mean, vars,
 };
 use gpu_runpod::ApiKey;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::Value;
 
 pub use crate::hosts::rental::AfterRun;
@@ -121,7 +121,7 @@ impl RemoteRun<'_> {
         let run_on = |shell: &HostShell, may_go_on: &dyn Fn() -> Result<(), Error>| {
             exchange(shell, upload, files.path(), listener, may_go_on)?;
             let json = std::fs::read(files.path().join("document.json")).unwrap_or_default();
-            let document = read_document(&json, name)?;
+            let document = read_document::<S>(&json, name)?;
             listener.tell(RunEvent::RemoteWarnings(document.warnings));
             *report = document.report;
             suite.adopt_files(files.path(), self.output_folder, report)?;
@@ -152,11 +152,8 @@ impl RemoteRun<'_> {
     }
 }
 
-/// A run whose report cannot be read has not passed, whatever else the document says.
-fn read_document<R: Default + DeserializeOwned>(
-    json: &[u8],
-    host: &str,
-) -> Result<RemoteDocument<R>, Error> {
+/// A run has passed only if its report can be read, and shows that something was checked.
+fn read_document<S: Suite>(json: &[u8], host: &str) -> Result<RemoteDocument<S::Results>, Error> {
     let unreadable = |why: String| {
         Error::machine(format!("the report from {host} cannot be read"))
             .note(why)
@@ -164,17 +161,17 @@ fn read_document<R: Default + DeserializeOwned>(
     };
     let RemoteDocument::<Value> { exit_code, report, error, warnings } =
         serde_json::from_slice(json).map_err(|error| unreadable(error.to_string()))?;
-    // Every field of a report has a default, so an empty one would parse.
-    let report = match report.as_object().filter(|fields| !fields.is_empty()) {
-        Some(_) => serde_json::from_value(report).map_err(|error| error.to_string()),
-        None => Err("it is empty".to_owned()),
-    };
-    let report = match (report, &error) {
-        (report, Some(_)) => report.unwrap_or_default(),
-        (_, None) if exit_code != 0 => {
+    let report = match serde_json::from_value(report) {
+        report if error.is_some() => report.unwrap_or_default(),
+        _ if exit_code != 0 => {
             return Err(unreadable(format!("it has exit code {exit_code} and no error")));
         }
-        (report, None) => report.map_err(unreadable)?,
+        Err(error) => return Err(unreadable(error.to_string())),
+        // Every field of a report has a default, so one of another shape parses as empty.
+        Ok(report) if S::ci_checks(&report).is_empty() => {
+            return Err(unreadable("it lists nothing that ran".to_owned()));
+        }
+        Ok(report) => report,
     };
     Ok(RemoteDocument { exit_code, report, error, warnings })
 }
@@ -229,15 +226,18 @@ mod tests {
         let json = format!(
             r#"{{"exit-code": {exit_code}, "report": {report}, "error": {error}, "warnings": []}}"#
         );
-        read_document::<<TestSuite as Suite>::Results>(json.as_bytes(), "lab")
-            .map(|document| document.error)
+        read_document::<TestSuite>(json.as_bytes(), "lab").map(|document| document.error)
     }
 
     #[test]
     fn a_pass_needs_a_report_that_can_be_read() {
-        assert_eq!(read(0, r#"{"tests": []}"#, "null"), Ok(None));
+        let whole = r#"{"tests": [{"program": "demo", "test": "adds", "gpu": 0, "seconds": 1,
+            "has-launched": true, "kernels": []}]}"#;
+        assert_eq!(read(0, whole, "null"), Ok(None));
+        let renamed = whole.replace("tests", "cases");
+        let unusable = ["null", "{}", "{", r#"{"tests": 3}"#, r#"{"tests": []}"#, &renamed];
         for (exit_code, report) in
-            [(0, "null"), (0, "{}"), (0, r#"{"tests": 3}"#), (0, "{"), (1, r#"{"tests": []}"#)]
+            unusable.map(|report| (0, report)).into_iter().chain([(1, whole)])
         {
             let error = read(exit_code, report, "null").unwrap_err();
             assert_eq!(error.message, "the report from lab cannot be read", "{report}");
