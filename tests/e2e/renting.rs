@@ -82,7 +82,8 @@ fn a_pod_serves_a_run_or_several_and_is_released_whatever_their_result() {
     assert!(runpod.account().requests.is_empty());
 
     runpod.account().faults.push_back(RentalFault::Status(429));
-    let passed = renting.smoke("-v --expect 86").ok().says("ok, needs a GPU");
+    let passed = renting.smoke("-v --expect 86 --test-jobs 3").ok().says("ok, needs a GPU");
+    let passed = passed.says("up to 3 at a time, as `--test-jobs` asks");
     passed.says("at $2.69 an hour").says("Released pod pod1 after 0 min").never_says(API_KEY);
     assert_eq!(runpod.pod_ids(), NO_PODS);
     let requests = runpod.account().requests.clone();
@@ -147,7 +148,8 @@ fn no_fault_of_runpod_leaves_a_pod() {
     assert_eq!(runpod.pod_ids(), NO_PODS);
 
     renting.with_fault(RentalFault::LostAnswerAndLatePod).fails(3, "may still appear");
-    renting.gpu("hosts --release").ok();
+    let late = runpod.account().pods[0].name.clone();
+    renting.gpu("hosts --release").ok().says(&format!("{late} got no answer"));
     runpod.account().pods[0].is_listed = true;
     renting.gpu("hosts --release").ok().says("Released pod pod4");
 

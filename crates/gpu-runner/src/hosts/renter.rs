@@ -120,7 +120,14 @@ impl PodRenter {
             // It has ended itself, or it is too new to be listed.
             (None, Some(id)) => self.api.delete(&id).map_err(|error| not_released(&id, &error))?,
             // A request that got no answer may still make a pod, so its record stays for now.
-            (None, None) if !rental.name.time_left().is_zero() => return Ok(()),
+            (None, None) if !rental.name.time_left().is_zero() => {
+                listener.tell(RunEvent::Warning(format!(
+                    "the request for {} got no answer, so that pod may still appear; \
+                     if it does, {RELEASE_HINT}",
+                    rental.name
+                )));
+                return Ok(());
+            }
             (None, None) => {}
         }
         rental.record.iter().for_each(RentalRecord::remove);
