@@ -8,23 +8,28 @@ use serde_json::Value;
 
 use crate::{
     libraries::Venv,
-    support::{COMMAND, Project, Run, repository, script, tools},
+    support::{
+        COMMAND, Project, Run, doubles, repository,
+        runpod::{API_KEY, H100, MockRunPod},
+        script, tools,
+    },
 };
 
 const FILE: &str = ".github/workflows/gpu.yml";
 
-/// Runs a job's scripts for its first row, as GitHub would. Gives the name of the one that failed.
+/// Runs a job's scripts for its first row, as GitHub would. Gives the name of the first that failed.
 fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Option<String> {
     let row = &job["strategy"]["matrix"]["include"][0];
     let evaluate = |value: &Value| {
         let text = value.as_str().unwrap().replace("${{ runner.temp }}", temp.to_str().unwrap());
+        let text = text.replace("${{ secrets.RUNPOD_API_KEY }}", API_KEY);
         let keys = row.as_object().into_iter().flatten();
         keys.fold(text, |text, (key, value)| {
             let value = value.as_str().map_or(value.to_string(), str::to_owned);
             text.replace(&format!("${{{{ matrix.{key} }}}}"), &value)
         })
     };
-    let fails = |step: &&Value| {
+    let fails = |step: &Value| {
         let variables =
             [job, step].into_iter().filter_map(|owner| owner["env"].as_object()).flatten();
         let shell =
@@ -34,8 +39,13 @@ fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Option<String
     };
     // That step would install packages on this machine.
     let is_run = |step: &&Value| step["run"].is_string() && step["name"] != "Prepare the image";
-    let mut scripts = job["steps"].as_array().unwrap().iter().filter(is_run);
-    scripts.find(fails).map(|step| step["name"].as_str().unwrap().to_owned())
+    let mut failed = None;
+    for step in job["steps"].as_array().unwrap().iter().filter(is_run) {
+        if (failed.is_none() || step["if"] == "always()") && fails(step) {
+            failed.get_or_insert(step["name"].as_str().unwrap().to_owned());
+        }
+    }
+    failed
 }
 
 /// Writes the workflow, and runs its CPU jobs. Gives its jobs.
@@ -112,6 +122,43 @@ fn kernels_behind_a_feature_are_built_and_tested_with_their_coverage_in_the_summ
     assert_eq!(run_job(&jobs["gpu-test"], &temp, &runner), None);
     let summary = fs::read_to_string(&summary).unwrap();
     assert!(summary.contains("\n\n    launched 1 of "), "{summary}");
+}
+
+#[test]
+#[ignore = "needs a toolkit and sshd"]
+fn a_host_jobs_suites_share_one_pod_which_is_released_after_a_failure_too() {
+    let project = Project::planted();
+    let matrix = format!(
+        "hosts.rented.runpod = '{H100}'
+        matrix.cpu.install = 'true'
+        matrix.runners.80.host = 'rented'
+        [[workspace.metadata.gpu.matrix.jobs]]
+        suites = ['smoke', 'test']
+        toolkits = '12.9'
+        env.PLANTED = 'sound'
+        coverage = 100"
+    );
+    project.policy(&format!("toolkit = [12.9, 13.1]\narchs = 80\n{matrix}"));
+    let temp = project.beside("runner temp");
+    fs::create_dir(&temp).unwrap();
+    project.gpu("build --bundle").arg(temp.join("bundle.tar.gz")).ok();
+    let workflow: Value = serde_saphyr::from_str(&project.gpu("matrix").ok().stdout).unwrap();
+
+    let kernels = doubles::kernels(&[project.root.join("src/planted.cu")], "sound");
+    let on_pod = [("DOUBLE_GPUS", "80"), ("DOUBLE_KERNELS", kernels.to_str().unwrap())];
+    let runpod = MockRunPod::start(&project.beside("runpod"), &on_pod);
+    // The key has to come from the steps' own variables.
+    let runner = || {
+        let shell = runpod.reach(project.run("bash")).without(vars::RUNPOD_KEY);
+        shell.env(vars::HOME, project.beside("store"))
+    };
+    let failed = run_job(&workflow["jobs"]["gpu-rented"], &temp, &runner);
+    assert_eq!(failed.as_deref(), Some("Run test"));
+    let report = |name: &str| fs::read_to_string(temp.join("reports").join(name)).unwrap();
+    assert!(report("smoke.xml").contains("failures=\"0\""));
+    assert!(report("test.xml").contains("100% are required"));
+    assert_eq!(runpod.account().requests.len(), 1);
+    assert_eq!(runpod.pod_ids(), [""; 0]);
 }
 
 #[test]
