@@ -2,38 +2,40 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
+use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice};
 
 use crate::{
     error::Result,
-    fatbins,
-    launch::{LoadedKernel, grid_of_threads},
+    launch::{check_context, grid_of_threads},
+    launchers::AxpyKernels,
     shape,
 };
 
-/// The launcher of `axpy`.
+/// The safe wrapper of `axpy`.
 #[derive(Debug)]
-pub struct Axpy(LoadedKernel);
+pub struct Axpy {
+    kernels: AxpyKernels,
+    stream: Arc<CudaStream>,
+}
 
 impl Axpy {
     /// Loads the kernel, to run on `stream`.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        LoadedKernel::load(stream, fatbins::AXPY, "axpy").map(Self)
+        Ok(Self { kernels: AxpyKernels::load(stream.context())?, stream: stream.clone() })
     }
 
     /// Adds `a * x` to `y`, which must be as long as `x`.
     pub fn launch(&self, a: f32, x: &CudaView<f32>, y: &mut CudaViewMut<f32>) -> Result<()> {
         let n = x.len();
         shape::check_len("y", y.len(), n)?;
-        self.0.check_context(&[x.stream(), y.stream()])?;
+        check_context(&self.stream, &[x.stream(), y.stream()])?;
         // The driver refuses an empty grid.
         if n == 0 {
             return Ok(());
         }
         let grid = grid_of_threads(n)?;
-        // SAFETY: the arguments have the types in axpy.cu. The kernel touches the first `n`
-        // elements of `x` and `y`, and both have that many.
-        unsafe { self.0.call().arg(&a).arg(x).arg(y).arg(&n).launch(grid) }?;
+        // SAFETY: the kernel touches the first `n` elements of `x` and `y`, and both have that many.
+        unsafe { self.kernels.axpy(&self.stream, grid, a, x, y, n) }?;
         Ok(())
     }
 }

@@ -11,8 +11,6 @@ pub type Result<T, E = KernelError> = std::result::Result<T, E>;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KernelError {
-    /// The kernel of this name is not in the build.
-    NotBuilt(&'static str),
     /// libcuda could not be loaded.
     NoDriver,
     /// The driver refused a call.
@@ -51,9 +49,6 @@ pub enum KernelError {
 impl fmt::Display for KernelError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotBuilt(kernel) => {
-                write!(f, "`{kernel}` is not in this build; `cargo gpu build` adds it or says why")
-            }
             Self::NoDriver => f.write_str("libcuda was not found; install an NVIDIA driver"),
             Self::Driver(error) => write!(f, "the CUDA driver failed: {error}"),
             Self::Length { buffer, found, expected } => {

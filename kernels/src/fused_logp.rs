@@ -2,23 +2,26 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
+use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice};
 
 use crate::{
     error::Result,
-    fatbins,
-    launch::{LoadedKernel, grid_of_blocks},
+    launch::{check_context, grid_of_blocks},
+    launchers::FusedLogpKernels,
     shape,
 };
 
-/// The launcher of `fused_logp`.
+/// The safe wrapper of `fused_logp`.
 #[derive(Debug)]
-pub struct FusedLogp(LoadedKernel);
+pub struct FusedLogp {
+    kernels: FusedLogpKernels,
+    stream: Arc<CudaStream>,
+}
 
 impl FusedLogp {
     /// Loads the kernel, to run on `stream`.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        LoadedKernel::load(stream, fatbins::FUSED_LOGP, "fused_logp").map(Self)
+        Ok(Self { kernels: FusedLogpKernels::load(stream.context())?, stream: stream.clone() })
     }
 
     /// Sets `logp[row]` to the log-softmax of that row of `logits`, at `tokens[row]`.
@@ -34,16 +37,15 @@ impl FusedLogp {
     ) -> Result<()> {
         check_shapes(logits.len(), vocab, tokens)?;
         shape::check_len("logp", logp.len(), tokens.len())?;
-        self.0.check_context(&[logits.stream(), logp.stream()])?;
+        check_context(&self.stream, &[logits.stream(), logp.stream()])?;
         if tokens.is_empty() {
             return Ok(());
         }
         let grid = grid_of_blocks(tokens.len())?;
-        let tokens = self.0.stream.clone_htod(tokens)?;
-        // SAFETY: the arguments have the types in fused_logp.cu. Each block has its own row of
-        // `logits`, token and element of `logp`, and every token is below `vocab`. `tokens` is
-        // freed in stream order, so after the kernel.
-        unsafe { self.0.call().arg(logits).arg(&vocab).arg(&tokens).arg(logp).launch(grid) }?;
+        let tokens = self.stream.clone_htod(tokens)?;
+        // SAFETY: each block has its own row of `logits`, token and element of `logp`, and every
+        // token is below `vocab`. `tokens` is freed in stream order, so after the kernel.
+        unsafe { self.kernels.fused_logp(&self.stream, grid, logits, vocab, &tokens, logp) }?;
         Ok(())
     }
 }

@@ -2,23 +2,26 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
+use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice};
 
 use crate::{
     error::Result,
-    fatbins,
-    launch::{LoadedKernel, grid_of_threads},
+    launch::{check_context, grid_of_threads},
+    launchers::HaloKernels,
     shape,
 };
 
-/// The launcher of `halo_pack`.
+/// The safe wrapper of `halo_pack`.
 #[derive(Debug)]
-pub struct HaloPack(LoadedKernel);
+pub struct HaloPack {
+    kernels: HaloKernels,
+    stream: Arc<CudaStream>,
+}
 
 impl HaloPack {
     /// Loads the kernel, to run on `stream`.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        LoadedKernel::load(stream, fatbins::HALO, "halo_pack").map(Self)
+        Ok(Self { kernels: HaloKernels::load(stream.context())?, stream: stream.clone() })
     }
 
     /// Fills `send` with these `rows` of `field`, a row-major matrix with `width` columns.
@@ -34,16 +37,15 @@ impl HaloPack {
         check_shapes(field.len(), width, rows)?;
         let n = shape::area(rows.len(), width)?;
         shape::check_len("send", send.len(), n)?;
-        self.0.check_context(&[field.stream(), send.stream()])?;
+        check_context(&self.stream, &[field.stream(), send.stream()])?;
         if n == 0 {
             return Ok(());
         }
         let grid = grid_of_threads(n)?;
-        let rows = self.0.stream.clone_htod(rows)?;
-        // SAFETY: the arguments have the types in halo.cu. `send` has `n` elements, `rows` has
-        // `n / width`, and each names a whole row of `field`. `rows` is freed in stream order, so
-        // after the kernel.
-        unsafe { self.0.call().arg(field).arg(&width).arg(&rows).arg(send).arg(&n).launch(grid) }?;
+        let rows = self.stream.clone_htod(rows)?;
+        // SAFETY: `send` has `n` elements, `rows` has `n / width`, and each names a whole row of
+        // `field`. `rows` is freed in stream order, so after the kernel.
+        unsafe { self.kernels.halo_pack(&self.stream, grid, field, width, &rows, send, n) }?;
         Ok(())
     }
 }

@@ -1,11 +1,8 @@
-//! What all launchers do alike: open a GPU, load a kernel and size its grid.
+//! What all wrappers do alike: open a GPU, check the buffers and size the grid.
 
 use std::sync::Arc;
 
-use cudarc::{
-    driver::{CudaContext, CudaFunction, CudaStream, LaunchArgs, LaunchConfig, sys},
-    nvrtc::Ptx,
-};
+use cudarc::driver::{CudaContext, CudaStream, LaunchConfig, sys};
 
 use crate::error::{KernelError, Result};
 
@@ -24,35 +21,10 @@ pub fn open(ordinal: usize) -> Result<Arc<CudaStream>> {
     Ok(CudaContext::new(ordinal)?.default_stream())
 }
 
-/// A loaded kernel, and the stream that it runs on.
-#[derive(Debug)]
-pub(crate) struct LoadedKernel {
-    pub(crate) stream: Arc<CudaStream>,
-    function: CudaFunction,
-}
-
-impl LoadedKernel {
-    pub(crate) fn load(
-        stream: &Arc<CudaStream>,
-        fatbin: &[u8],
-        name: &'static str,
-    ) -> Result<Self> {
-        if fatbin.is_empty() {
-            return Err(KernelError::NotBuilt(name));
-        }
-        let module = stream.context().load_module(Ptx::from_binary(fatbin.to_vec()))?;
-        Ok(Self { stream: stream.clone(), function: module.load_function(name)? })
-    }
-
-    /// `owners` are the streams of the buffers. An address is valid only in its own context.
-    pub(crate) fn check_context(&self, owners: &[&Arc<CudaStream>]) -> Result<()> {
-        let is_ours = owners.iter().all(|owner| owner.context() == self.stream.context());
-        if is_ours { Ok(()) } else { Err(KernelError::ForeignBuffer) }
-    }
-
-    pub(crate) fn call(&self) -> LaunchArgs<'_> {
-        self.stream.launch_builder(&self.function)
-    }
+/// `owners` are the streams of the buffers. An address is valid only in its own context.
+pub(crate) fn check_context(stream: &CudaStream, owners: &[&Arc<CudaStream>]) -> Result<()> {
+    let is_ours = owners.iter().all(|owner| owner.context() == stream.context());
+    if is_ours { Ok(()) } else { Err(KernelError::ForeignBuffer) }
 }
 
 pub(crate) fn grid_of_blocks(count: usize) -> Result<LaunchConfig> {

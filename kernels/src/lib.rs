@@ -1,8 +1,9 @@
-//! Example CUDA kernels, each with a safe launcher and a CPU reference.
+//! Example CUDA kernels, each with a safe wrapper and a CPU reference.
 //!
-//! A launcher checks every length and index first, so safe code cannot send a kernel out of
-//! bounds. It then queues the kernel on its stream and returns without waiting. It never falls
-//! back to the CPU: the references are there for tests to compare against.
+//! The generated [`launchers`] have the parameters' types. A wrapper adds the checks of every length
+//! and index, so safe code cannot send a kernel out of bounds. It then queues the kernel on its
+//! stream and returns without waiting. It never falls back to the CPU: the references are there for
+//! tests to compare against.
 //!
 //! ```no_run
 //! use kernels::axpy::Axpy;
@@ -19,11 +20,11 @@
 
 pub mod axpy;
 mod error;
-pub mod fatbins;
 pub mod fused_logp;
 pub mod halo;
 pub mod hopper;
 mod launch;
+pub mod launchers;
 mod shape;
 
 pub use error::{KernelError, Result};

@@ -1,4 +1,4 @@
-//! The checks on lengths and indices, which a launcher shares with its reference.
+//! The checks on lengths and indices, which a wrapper shares with its reference.
 
 use crate::error::{KernelError, Result};
 

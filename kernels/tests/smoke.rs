@@ -1,4 +1,4 @@
-//! Launches each kernel through its launcher, and compares the result with its CPU reference.
+//! Launches each kernel through its wrapper, and compares the result with its CPU reference.
 //!
 //! Length zero launches nothing, so it is one of each case's sizes and never a case of its own.
 

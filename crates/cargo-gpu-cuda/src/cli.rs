@@ -9,8 +9,8 @@ use gpu_runner::child;
 
 use crate::{
     commands::{
-        build, cache, completions, detect, exec, hosts, init, inspect, lock, matrix, run, sanitize,
-        smoke, sync, test,
+        build, cache, completions, detect, exec, hosts, init, inspect, kernels, lock, matrix, run,
+        sanitize, smoke, sync, test,
     },
     flags::OutputFlags,
     ui::Ui,
@@ -32,6 +32,7 @@ pub(crate) struct Cli {
 pub(crate) enum GpuCommand {
     Detect(detect::DetectArgs),
     Build(build::BuildArgs),
+    Kernels(kernels::KernelsArgs),
     Run(run::CargoRunArgs),
     Bench(run::CargoBenchArgs),
     Smoke(smoke::SmokeArgs),
@@ -62,6 +63,7 @@ impl GpuCommand {
         match self {
             Self::Detect(args) => detect::run(args, ui),
             Self::Build(args) => build::run(args, ui),
+            Self::Kernels(args) => kernels::run(args, ui),
             Self::Run(args) => run::run(args, ui),
             Self::Bench(args) => run::bench(args, ui),
             Self::Smoke(args) => smoke::run(args, ui),

@@ -72,7 +72,11 @@ pub(crate) struct ToolkitFlags {
 impl ToolkitFlags {
     pub(crate) fn overrides(&self) -> Overrides {
         let arch = (!self.arch.is_empty()).then(|| self.arch.join(","));
-        Overrides { arch, toolkit: self.toolkit.clone(), lineinfo: false }
+        Overrides { arch, toolkit: self.toolkit.clone(), ..Overrides::default() }
+    }
+
+    pub(crate) fn overrides_with(&self, build: &BuildFlags) -> Overrides {
+        Overrides { is_quick: build.quick, ..self.overrides() }
     }
 }
 
@@ -101,6 +105,9 @@ pub(crate) struct BuildFlags {
     /// Build with the release profile
     #[arg(short, long, conflicts_with = "profile")]
     release: bool,
+    /// Compile the kernels several times faster, to slower code that is not for shipping
+    #[arg(long, conflicts_with = "release")]
+    quick: bool,
     /// Build with this profile
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,

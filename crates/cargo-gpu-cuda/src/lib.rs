@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 mod build;
+mod cache_pack;
 mod cargo;
 mod cli;
 mod commands;
@@ -13,6 +14,7 @@ mod failure;
 mod feature_gate;
 mod flags;
 mod init;
+mod kernels;
 mod origin;
 mod project;
 mod provenance;

@@ -1,12 +1,13 @@
 //! Gets a suite what it runs, from a workspace or a bundle, and shows its report.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::Result;
-use gpu_core::{Error, join, machine::Driver};
+use gpu_core::{Error, join, line_info::LineInfo, machine::Driver};
 use gpu_host::setup::Overrides;
 use gpu_runner::{
     bundle::{open::Bundle, pack::pack},
@@ -182,30 +183,60 @@ impl<S: Suite> SuiteCall<'_, S> {
 
     fn build_and_run_here(&self, report: &mut S::Results) -> Result<()> {
         let workspace = self.workspace()?;
+        let env = resolve_env(&workspace.project.policy.env, &self.flags.env);
+        let driver = self.check_gpus(&TestHost::new(None, env, None)?)?;
+        // Line numbers cost a second compile, so only the sources that have a finding get them.
+        let mut sources = BTreeSet::new();
+        let result = self.with_testbed(&workspace, &driver, LineInfo::Nowhere, |testbed, built| {
+            let result = self.suite.run(testbed, report);
+            sources = built.sources_of(&S::functions_without_lines(report));
+            result
+        });
+        if result.is_err() && !sources.is_empty() && interrupt::check().is_ok() {
+            self.ui.status("Locating", format!("the findings in {}", join(&sources, ", ")));
+            let add_lines = |testbed: &Testbed<'_>, _: &_| self.suite.add_lines(testbed, report);
+            if let Err(error) =
+                self.with_testbed(&workspace, &driver, LineInfo::Sources(sources), add_lines)
+            {
+                self.ui
+                    .warn(format!("the findings have no lines, since {}", classify(error).message));
+            }
+        }
+        result
+    }
+
+    /// Builds, and calls `run` while nothing else may change what was built.
+    fn with_testbed(
+        &self,
+        workspace: &Workspace,
+        driver: &Driver,
+        line_info: LineInfo,
+        run: impl FnOnce(&Testbed<'_>, &VerifiedBuild) -> Result<()>,
+    ) -> Result<()> {
         let project = &workspace.project;
+        let builder = Builder::prepare(
+            self.ui,
+            workspace,
+            self.overrides(line_info),
+            Strictness::of(project),
+        )?;
         let env = resolve_env(&project.policy.env, &self.flags.env);
-        let driver = self.check_gpus(&TestHost::new(None, env.clone(), None)?)?;
-        let builder =
-            Builder::prepare(self.ui, &workspace, self.overrides(), Strictness::of(project))?;
         let mut host = TestHost::new(Some(&builder.in_use), env, Some(&project.root))?;
         host.check_libraries(self.ui)?;
         let sanitizer = self.sanitizer(&builder)?;
         let built = self.build(&builder)?;
-        let build = &tests_to_run::describe(&builder, &built)?;
         host.prepend(LIBRARY_PATH, built.library_folders.clone())?;
-        let (listener, timeout, should_watch) = (self.ui, self.timeout(), !self.flags.no_watch);
-        let output_folder = workspace.target_folder(&self.flags.build);
         let testbed = Testbed {
-            listener,
-            build,
+            listener: self.ui,
+            build: &tests_to_run::describe(&builder, &built)?,
             host,
-            driver,
-            timeout,
-            should_watch,
+            driver: driver.clone(),
+            timeout: self.timeout(),
+            should_watch: !self.flags.no_watch,
             sanitizer,
-            output_folder,
+            output_folder: workspace.target_folder(&self.flags.build),
         };
-        let result = self.suite.run(&testbed, report);
+        let result = run(&testbed, &built);
         // A pass or a failure of other code says nothing of this build.
         built.guard.check_unchanged()?;
         result
@@ -213,10 +244,9 @@ impl<S: Suite> SuiteCall<'_, S> {
 
     fn build_and_send(&self, host: &RemoteHost, report: &mut S::Results) -> Result<()> {
         let workspace = self.workspace()?;
-        let mut overrides = self.overrides();
-        overrides.default_to_locked();
-        let builder =
-            Builder::prepare(self.ui, &workspace, overrides, Strictness::Refuse("a bundle"))?;
+        // A second build would keep a rented GPU waiting.
+        let line_info = if S::SANITIZES { LineInfo::Everywhere } else { LineInfo::Nowhere };
+        let builder = Builder::prepare_for_bundle(self.ui, &workspace, self.overrides(line_info))?;
         let sanitizer = self.sanitizer(&builder)?;
         let built = self.build(&builder)?;
         let build = tests_to_run::describe(&builder, &built)?;
@@ -277,8 +307,8 @@ impl<S: Suite> SuiteCall<'_, S> {
         Ok(driver)
     }
 
-    fn overrides(&self) -> Overrides {
-        Overrides { lineinfo: S::SANITIZES, ..self.flags.toolkit.overrides() }
+    fn overrides(&self, line_info: LineInfo) -> Overrides {
+        Overrides { line_info, ..self.flags.toolkit.overrides_with(&self.flags.build) }
     }
 
     fn provisioner(&self) -> Result<Provisioner<'_>> {

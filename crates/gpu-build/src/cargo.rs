@@ -37,6 +37,13 @@ impl CargoPackage {
         })
     }
 
+    /// Whether cargo fetched it, so that whoever builds it cannot change it.
+    pub(crate) fn is_fetched(&self) -> bool {
+        let path = files::with_slashes(&self.root);
+        let is_vendored = self.root.join(".cargo-checksum.json").exists();
+        is_vendored || path.contains("/registry/src/") || path.contains("/git/checkouts/")
+    }
+
     /// Has cargo run the script again when this file, or anything in this folder, changes.
     pub(crate) fn watch(&self, path: impl AsRef<Path>) {
         let path = self.root.join(path);
@@ -72,7 +79,8 @@ pub(crate) fn has_feature(name: &str) -> bool {
 /// Fails the build.
 pub(crate) fn fail(error: &Error) -> ! {
     let package = env::text("CARGO_PKG_NAME").unwrap_or_default();
-    if events::send(&BuildEvent::Failed { package, error: error.clone() }) {
+    let root = env::path("CARGO_MANIFEST_DIR").unwrap_or_default();
+    if events::send(&BuildEvent::Failed { package, root, error: error.clone() }) {
         tell("error", "its kernels were not built");
     } else {
         tell("error", error);

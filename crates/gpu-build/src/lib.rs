@@ -9,16 +9,19 @@
 //! Then `include!(concat!(env!("OUT_DIR"), "/gpu.rs"));` gives one item for each source, named by
 //! its stem in upper case: `&[u8]` for a fatbin, and `&str` for PTX. A static library is linked in.
 //! `cfg(gpu_kernels)` is set when kernels were compiled, and `cfg(gpu_group = "name")` for each
-//! group that was built.
+//! group that was built. With `launchers` in the manifest, that file has a typed function for each
+//! kernel.
 //!
 //! This crate never uses the network, installs nothing and never writes `gpu.lock`: `cargo gpu`
 //! does those.
 #![warn(missing_docs)]
 
 // A source passes these in order: plan, nvcc (run by schedule), verify, emit.
+mod binutils;
 mod cargo;
 mod emit;
 mod events;
+mod launchers;
 mod nvcc;
 mod plan;
 mod schedule;

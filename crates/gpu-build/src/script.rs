@@ -8,12 +8,14 @@ use gpu_cache::{
     machine::MachineInputs,
     observer::Observer,
     receipt::{self, Receipt},
+    record::ResultName,
 };
 use gpu_core::{
     Error, ErrorKind, Result,
-    built::{BuildOutcome, BuiltKernels, BuiltModule},
+    built::{BuildOutcome, BuiltKernels, BuiltModule, QUICK_WARNING},
     config::Output,
     vars,
+    version::Version,
 };
 use gpu_host::{
     env, files,
@@ -28,6 +30,7 @@ use crate::{
         bindings::{self, Binding},
         cfgs, link,
     },
+    launchers,
     plan::{
         flags::{Effect, Flags},
         modules::{self, BuildPlan, PlanInputs, PlannedModule},
@@ -36,11 +39,15 @@ use crate::{
     },
     schedule::session::Session,
     situation::{BuildMode, Situation},
-    verify,
+    verify::{budgets::Budgets, contents},
 };
 
 /// The flag with which nvcc accepts any version of the host compiler.
 const WAIVER: &str = "allow-unsupported-compiler";
+
+/// The level of NVIDIA's fast compile. The highest gains little more, and inlines nothing.
+const QUICK_FLAG: &str = "-Ofc=mid";
+const QUICK_RELEASE: Version = Version::new(12, 9);
 
 /// `last_flags` come after the situation's own.
 pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
@@ -58,14 +65,20 @@ pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
         found.unreadable.extend(listing.unreadable);
     }
 
+    let mut results = Vec::new();
     let outcome = match &situation.mode {
-        BuildMode::Compile { setup, store } => {
+        BuildMode::Compile(setup) => {
             let machine = MachineInputs::of(setup);
             inputs.extend(machine.all().cloned());
             let plan = plan(situation, setup, &found, last_flags)?;
-            let session =
-                Session { situation, setup, store, machine: &machine, observer: &observer };
-            BuildOutcome::Built(Box::new(build(&session, plan, &mut inputs)?))
+            let session = Session { situation, setup, machine: &machine, observer: &observer };
+            BuildOutcome::Built(Box::new(build(
+                &session,
+                plan,
+                &found.files,
+                &mut inputs,
+                &mut results,
+            )?))
         }
         BuildMode::NoKernels { reason } => {
             write_empty_bindings(situation, &found.files)?;
@@ -81,7 +94,7 @@ pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
         }
     }
     cargo::tell("rerun-if-changed", receipt::stamp_path(&package.out_dir).display());
-    Receipt::new(package.root.clone(), inputs.into_iter().collect(), outcome)
+    Receipt::new(package.root.clone(), inputs.into_iter().collect(), outcome, results)
         .write(&package.out_dir)
 }
 
@@ -99,8 +112,9 @@ fn plan(
     let mut append = situation.added_flags.clone();
     append.extend(last_flags);
     append.extend(&in_variable(vars::APPEND_FLAGS)?);
-    if setup.has_lineinfo {
-        append.pass("-lineinfo".to_owned(), Effect::Positional)?;
+    if setup.is_quick {
+        check_can_be_quick(setup)?;
+        append.pass(QUICK_FLAG.to_owned(), Effect::KNOWN)?;
     }
     let has_libraries = setup.locked.as_ref().is_some_and(|locked| !locked.libraries.is_empty());
     if has_libraries && !setup.environment.is_seen_by_nvcc {
@@ -114,6 +128,7 @@ fn plan(
         has_feature: &cargo::has_feature,
         prepend: &in_variable(vars::PREPEND_FLAGS)?,
         append: &append,
+        line_info: &setup.line_info,
     };
     let mut plan = BuildPlan::new(&situation.config, &inputs)?;
     for module in plan.compiled_modules() {
@@ -124,6 +139,18 @@ fn plan(
         unreadable.map(|path| format!("{path} cannot be read, so any source in it is left out")),
     );
     Ok(plan)
+}
+
+fn check_can_be_quick(setup: &Setup) -> Result<()> {
+    if env::text("PROFILE").as_deref() == Some("release") {
+        return Err(Error::input("a release build cannot have the code of `--quick`")
+            .hint("leave out `--quick`, or use the dev profile"));
+    }
+    if setup.toolkit.release() < QUICK_RELEASE {
+        return Err(Error::input(format!("`--quick` needs CUDA {QUICK_RELEASE} or newer"))
+            .hint("leave it out, or pass `--toolkit` with a newer one"));
+    }
+    Ok(())
 }
 
 fn check_can_compile(module: &PlannedModule, situation: &Situation, setup: &Setup) -> Result<()> {
@@ -155,32 +182,58 @@ fn check_can_compile(module: &PlannedModule, situation: &Situation, setup: &Setu
 fn build(
     session: &Session<'_>,
     plan: BuildPlan,
+    found: &[String],
     inputs: &mut BTreeSet<Input>,
+    results: &mut Vec<ResultName>,
 ) -> Result<BuiltKernels> {
     let Session { situation, setup, .. } = *session;
     let package = &situation.package;
     let libraries = link::find_libraries(&plan.link, setup)?;
+    let budgets = Budgets::of(&situation.config)?;
     let compiled = session.compile(&plan).map_err(|error| explain(error, &plan, setup))?;
     inputs.extend(compiled.inputs);
+    results.extend(compiled.results);
 
     let mut warnings = [&plan.warnings[..], &setup.off_lock, &compiled.warnings].concat();
     warnings.extend(libraries.iter().filter_map(|library| library.warning.clone()));
     let mut modules = Vec::new();
-    for (planned, compiled) in plan.modules.iter().zip(compiled.modules) {
-        verify::images(&planned.name, &planned.images, &compiled.images)?;
-        let module = artifacts::write(package, setup.toolkit.release(), planned, &compiled)?;
-        warnings.extend(compiled.diagnostics);
+    for (planned, compiled) in plan.modules.iter().zip(&compiled.modules) {
+        contents::images(&planned.name, &planned.images, &compiled.images)?;
+        let module = artifacts::write(package, setup.toolkit.release(), planned, compiled)?;
+        warnings.extend_from_slice(&compiled.diagnostics);
         inputs.insert(Input::new(
             Subject::File(module.artifact.to_string_lossy().into_owned()),
-            compiled.digest,
+            compiled.digest.clone(),
         ));
         modules.push(module);
     }
-    plan.required.iter().try_for_each(|required| verify::required(required, &modules))?;
+    plan.required.iter().try_for_each(|required| contents::required(required, &modules))?;
     let for_kernels: Vec<_> =
         modules.iter().filter(|module| !is_host_code(module, situation)).collect();
-    verify::some_kernel(&for_kernels)?;
-    warnings.extend(for_kernels.into_iter().filter_map(verify::empty_targets));
+    contents::some_kernel(&for_kernels)?;
+    warnings.extend(for_kernels.into_iter().filter_map(contents::empty_targets));
+    let mut advice = Vec::from_iter(modules.iter().flat_map(contents::missing_kernels));
+    if setup.is_quick {
+        let unjudged = if budgets.is_empty() { "" } else { ", and its budgets are not judged" };
+        warnings.push(format!("{QUICK_WARNING}{unjudged}"));
+    } else {
+        advice.extend(budgets.unbudgeted_spills(&modules));
+        if let Err(error) = budgets.check(&modules) {
+            // So the next build fails again, although cargo keeps this one as a success.
+            cargo::watch_variables([vars::OVER_BUDGET]);
+            // A fetched crate's author may never have seen this toolkit, and its user cannot mend it.
+            if !env::is_on(vars::OVER_BUDGET) && !package.is_fetched() {
+                return Err(error);
+            }
+            warnings.push(error.message);
+        }
+    }
+    inputs.extend(launchers::file::keep_current(
+        situation,
+        found,
+        &plan.modules,
+        &compiled.modules,
+    )?);
 
     let archive = archive::make(package, &setup.host_compiler, &modules)?;
     link::instruct_cargo(package, setup, &plan, archive.as_ref(), &libraries)?;
@@ -194,7 +247,7 @@ fn build(
 
     let mut said = BTreeSet::new();
     warnings.retain(|warning| said.insert(warning.clone()));
-    Ok(BuiltKernels { modules, skipped: plan.skipped, warnings })
+    Ok(BuiltKernels { modules, skipped: plan.skipped, warnings, advice })
 }
 
 fn explain(error: Error, plan: &BuildPlan, setup: &Setup) -> Error {

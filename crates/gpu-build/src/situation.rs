@@ -1,6 +1,9 @@
 //! What a build starts from: the manifest, the lock, this machine, and what build.rs adds.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use gpu_core::{
     Error, ErrorKind, Result,
@@ -25,6 +28,8 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Situation {
     pub(crate) package: CargoPackage,
+    /// The text of Cargo.toml.
+    pub(crate) manifest: String,
     pub(crate) config: Kernels,
     pub(crate) mode: BuildMode,
     /// From `Build::source`.
@@ -32,11 +37,12 @@ pub(crate) struct Situation {
     /// From `Build::include`, `Build::define` and `Build::flag`.
     pub(crate) added_flags: Flags,
     pub(crate) bindings_file: String,
+    pub(crate) started: SystemTime,
 }
 
 #[derive(Debug)]
 pub(crate) enum BuildMode {
-    Compile { setup: Box<Setup>, store: Store },
+    Compile(Box<Setup>),
     NoKernels { reason: String },
 }
 
@@ -52,8 +58,10 @@ impl Situation {
                     .hint("add a `[package.metadata.gpu]` table, even an empty one")
             })?;
         Ok(Self {
+            started: SystemTime::now(),
             mode: choose_mode(&package, &config)?,
             package,
+            manifest: text,
             config,
             added_sources: Vec::new(),
             added_flags: Flags::default(),
@@ -63,7 +71,7 @@ impl Situation {
 
     pub(crate) fn setup(&self) -> Option<&Setup> {
         match &self.mode {
-            BuildMode::Compile { setup, .. } => Some(setup),
+            BuildMode::Compile(setup) => Some(setup),
             BuildMode::NoKernels { .. } => None,
         }
     }
@@ -106,9 +114,8 @@ fn choose_mode(package: &CargoPackage, config: &Kernels) -> Result<BuildMode> {
     {
         return no_kernels(&reason);
     }
-    let store = store?;
-    let setup = Setup::resolve(&store, fixed, &Overrides::default(), &package.out_dir)?;
-    Ok(BuildMode::Compile { setup: Box::new(setup), store })
+    let setup = Setup::resolve(&store?, fixed, &Overrides::default(), &package.out_dir)?;
+    Ok(BuildMode::Compile(Box::new(setup)))
 }
 
 /// The lock of the workspace that is building, and for want of one the `archs` of its manifest.

@@ -60,7 +60,7 @@ impl Cache {
         Ok(FileLock::open(&self.root.join("lock"))?)
     }
 
-    pub(crate) fn put_blob(&self, content: &[u8]) -> Result<Digest> {
+    pub fn put_blob(&self, content: &[u8]) -> Result<Digest> {
         let digest = hashing::digest(content);
         files::write_atomically(&self.path(BLOBS, &digest), content)?;
         Ok(digest)
@@ -71,7 +71,7 @@ impl Cache {
         open(&self.path(BLOBS, digest)).is_some()
     }
 
-    pub(crate) fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {
+    pub fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {
         read(&self.path(BLOBS, digest)).filter(|content| hashing::digest(content) == *digest)
     }
 

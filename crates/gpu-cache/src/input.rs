@@ -4,7 +4,7 @@ use gpu_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
 /// Goes up whenever a stored result would mean something else to this code.
-const CACHE_FORMAT: &str = "2";
+pub(crate) const CACHE_FORMAT: &str = "3";
 
 /// A relative path starts at the package's folder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -26,6 +26,19 @@ pub enum Subject {
     WatchedVariable(String),
     /// Cargo has to watch it, but its effect is in another input.
     WatchedPath(String),
+}
+
+impl Subject {
+    pub(crate) fn path_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Setting(_) | Self::Variable(_) | Self::WatchedVariable(_) => None,
+            Self::File(path)
+            | Self::HeadersUnder(path)
+            | Self::SourcesUnder(path)
+            | Self::NamesIn(path)
+            | Self::WatchedPath(path) => Some(path),
+        }
+    }
 }
 
 /// What cargo has to watch for an input.

@@ -18,6 +18,8 @@ pub mod observer;
 pub mod preprocessed;
 pub mod prune;
 pub mod receipt;
+pub mod record;
 pub mod shadowing;
 mod stillness;
 pub mod storage;
+pub mod transfer;

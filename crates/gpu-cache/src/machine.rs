@@ -28,7 +28,7 @@ pub struct MachineInputs {
 
 impl MachineInputs {
     pub fn of(setup: &Setup) -> Self {
-        let behaviour = CompilerBehaviour::of(&setup.host_compiler);
+        let behaviour = CompilerBehaviour::of(&setup.host_compiler, &setup.store);
         let mut compiling = vec![Input::setting("the host compiler", behaviour.digest.as_str())];
         compiling.extend(vars::HOST_COMPILER_INPUTS.map(Input::variable));
         compiling.extend(launcher_input());
@@ -52,9 +52,9 @@ impl MachineInputs {
     }
 }
 
-/// A launcher may be a script that adds flags, so its results are kept apart.
+/// A compiler launcher may be a script that adds flags, so its results are kept apart.
 fn launcher_input() -> Option<Input> {
-    Some(Input::setting("the launcher", files::stamp(&launcher()?.metadata().ok()?)))
+    Some(Input::setting("the compiler launcher", files::stamp(&launcher()?.metadata().ok()?)))
 }
 
 fn launcher() -> Option<PathBuf> {
@@ -66,14 +66,14 @@ fn planning_inputs(setup: &Setup) -> Vec<Input> {
     let mut inputs = vec![
         Input::setting("gpu.lock", join(&setup.lock, "")),
         Input::setting("the target list", join(&setup.selection.targets, " ")),
-        Input::setting("the need for line numbers", setup.has_lineinfo.to_string()),
+        Input::setting("the need for line numbers", setup.line_info.to_string()),
+        Input::setting("`--quick`", setup.is_quick.to_string()),
         Input::variable(vars::PREPEND_FLAGS),
         Input::variable(vars::APPEND_FLAGS),
     ];
 
-    let mut variables =
-        [&vars::TARGET_LISTS[..], &vars::HOST_COMPILERS, &[vars::LINEINFO, vars::LAUNCHER]]
-            .concat();
+    let mut variables = vec![vars::LINEINFO, vars::LINEINFO_SOURCES, vars::QUICK, vars::LAUNCHER];
+    variables.extend(vars::TARGET_LISTS.into_iter().chain(vars::HOST_COMPILERS));
     if setup.locked.is_none() || setup::is_unlocked() {
         variables.extend(vars::TOOLKIT_ROOTS);
     }

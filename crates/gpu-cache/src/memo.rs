@@ -8,45 +8,21 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use gpu_core::{Result, digest::Digest, dump::DumpedImage};
-use serde::{Deserialize, Serialize};
+use gpu_core::{Result, digest::Digest};
+use gpu_host::store::Store;
 
 use crate::{
     disk,
     input::{self, Input, Subject},
     observer::Observer,
     preprocessed::Preprocessed,
+    record::{Attempt, MOST_ATTEMPTS, Product, ResultName},
     shadowing::{self, SearchPath},
     stillness::Stillness,
     storage::Storage,
 };
 
-/// Enough to move among a few branches and sets of defines.
-const MOST_ATTEMPTS: usize = 12;
-
 const LOST: &str = "the cache lost it";
-
-/// What a step made.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Product {
-    /// Names the blob. `None` for a step that only reads an artifact.
-    pub content: Option<Digest>,
-    pub diagnostics: String,
-    /// What cuobjdump found, for a step that runs it.
-    pub images: Vec<DumpedImage>,
-}
-
-/// One compile of a source.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Attempt {
-    /// The key of [`SourceJob::preprocessing`].
-    preprocessing: Digest,
-    package_inputs: Vec<Input>,
-    /// Names a blob with the inputs outside the package, which most sources have in common.
-    outside_inputs: Digest,
-    code: Digest,
-    pub product: Product,
-}
 
 /// A source to compile, and all that is known to decide the result before it is read.
 pub struct SourceJob {
@@ -54,9 +30,9 @@ pub struct SourceJob {
     /// The inputs that reach the result only through the preprocessed text.
     pub preprocessing: Vec<Input>,
     pub search_path: SearchPath,
-    /// Whether the same tokens give the same result, wherever their lines are.
-    pub depends_on_tokens_only: bool,
-    /// Whether the text that a compile gives back is the very one that it compiled. A launcher
+    /// Whether two texts with the same [`Preprocessed::code`] give the same result.
+    pub depends_on_text_only: bool,
+    /// Whether the text that a compile gives back is the very one that it compiled. A compiler launcher
     /// preprocesses once more, out of sight.
     pub shows_its_text: bool,
 }
@@ -99,27 +75,54 @@ struct OutsideList {
 pub struct Memo<'a> {
     pub storage: &'a Storage,
     observer: &'a Observer,
+    /// Its files are recorded without its folder, so that another machine can use the record.
+    store: &'a Store,
     blob_check: BlobCheck,
     outside_lists: Mutex<HashMap<Digest, Option<Arc<OutsideList>>>>,
+    used: Mutex<BTreeSet<ResultName>>,
 }
 
 impl<'a> Memo<'a> {
-    pub fn new(storage: &'a Storage, observer: &'a Observer, blob_check: BlobCheck) -> Self {
-        Self { storage, observer, blob_check, outside_lists: Mutex::default() }
+    pub fn new(
+        storage: &'a Storage,
+        observer: &'a Observer,
+        store: &'a Store,
+        blob_check: BlobCheck,
+    ) -> Self {
+        let (outside_lists, used) = Default::default();
+        Self { storage, observer, store, blob_check, outside_lists, used }
     }
 
     /// The product of a step that reads nothing but `inputs`.
     pub fn product(&self, inputs: &[Input]) -> Option<Product> {
-        self.storage.entry(&input::key(inputs)).filter(|product| self.has(product))
+        let key = input::key(inputs);
+        self.storage
+            .entry(&key)
+            .filter(|product| self.has(product))
+            .inspect(|_| self.note_use(key, None))
     }
 
     pub fn put_product(&self, inputs: &[Input], product: &Product) -> Result<()> {
-        self.storage.put_entry(&input::key(inputs), product)
+        let key = input::key(inputs);
+        self.storage.put_entry(&key, product).inspect(|()| self.note_use(key, None))
     }
 
     /// An attempt whose every input is as it was.
     pub fn current_attempt(&self, job: &SourceJob) -> Option<Attempt> {
-        self.attempts(job).into_iter().find(|attempt| self.why_stale(job, attempt).is_none())
+        let mut attempts = self.attempts(job).into_iter();
+        let current = attempts.find(|attempt| self.why_stale(job, attempt).is_none())?;
+        self.note_use(input::key(&job.inputs), Some(&current));
+        Some(current)
+    }
+
+    /// The results that were read or written so far.
+    pub fn used(&self) -> Vec<ResultName> {
+        self.used.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+
+    fn note_use(&self, key: Digest, attempt: Option<&Attempt>) {
+        let name = ResultName { key, attempt: attempt.map(Attempt::identity) };
+        self.used.lock().unwrap_or_else(PoisonError::into_inner).insert(name);
     }
 
     /// Makes a new attempt. It stops after the preprocessor if an earlier one had the same code.
@@ -128,7 +131,7 @@ impl<'a> Memo<'a> {
         let folders = job.search_path.named.iter().map(String::as_str).chain([""]);
         let likely: Vec<_> = folders.map(|folder| self.observer.root().join(folder)).collect();
         let stillness = Stillness::from_now(&likely);
-        let may_stop_early = job.depends_on_tokens_only && !attempts.is_empty();
+        let may_stop_early = job.depends_on_text_only && !attempts.is_empty();
         let preview = if may_stop_early { Some(compiler.preprocess()?) } else { None };
         if let Some(preview) = &preview
             && let Some(same) = attempts.iter().find(|attempt| self.has_same_code(attempt, preview))
@@ -228,7 +231,8 @@ impl<'a> Memo<'a> {
         let may_keep = are_certain(&inputs);
         let (outside, package_inputs): (Vec<_>, Vec<_>) =
             inputs.into_iter().partition(is_outside_package);
-        let outside_inputs = self.storage.put_blob(disk::to_json(&outside)?.as_bytes())?;
+        let portable = with_paths(outside.clone(), |path| self.store.portable(path));
+        let outside_inputs = self.storage.put_blob(disk::to_json(&portable)?.as_bytes())?;
         self.outside_lists().insert(outside_inputs.clone(), Some(self.judged(outside)));
         let preprocessing = input::key(&job.preprocessing);
         let attempt = Attempt {
@@ -244,22 +248,27 @@ impl<'a> Memo<'a> {
             attempts.truncate(MOST_ATTEMPTS);
             self.storage.put_entry(&input::key(&job.inputs), &attempts)?;
         }
+        self.note_use(input::key(&job.inputs), Some(&attempt));
         Ok(attempt)
     }
 
     fn has(&self, product: &Product) -> bool {
-        product.content.as_ref().is_none_or(|digest| match self.blob_check {
+        product.blobs().all(|digest| match self.blob_check {
             BlobCheck::Exists => self.storage.has_blob(digest),
             BlobCheck::HasItsDigest => self.storage.blob(digest).is_some(),
         })
     }
 
     fn outside_list(&self, digest: &Digest) -> Option<Arc<OutsideList>> {
-        let read = || Some(self.judged(serde_json::from_slice(&self.storage.blob(digest)?).ok()?));
+        let read = || {
+            let portable = serde_json::from_slice(&self.storage.blob(digest)?).ok()?;
+            Some(self.judged(with_paths(portable, |path| self.store.local(path))))
+        };
         self.outside_lists().entry(digest.clone()).or_insert_with(read).clone()
     }
 
     fn judged(&self, inputs: Vec<Input>) -> Arc<OutsideList> {
+        self.observer.look_at_all(&inputs);
         let change = self.observer.first_changed(&inputs).map(Input::describe_change);
         Arc::new(OutsideList { inputs, change })
     }
@@ -274,5 +283,12 @@ fn are_certain(inputs: &[Input]) -> bool {
 }
 
 fn is_outside_package(input: &Input) -> bool {
-    matches!(&input.subject, Subject::File(path) | Subject::NamesIn(path) if path.starts_with('/'))
+    input.subject.clone().path_mut().is_some_and(|path| path.starts_with('/'))
+}
+
+fn with_paths(mut inputs: Vec<Input>, change: impl Fn(&str) -> String) -> Vec<Input> {
+    for path in inputs.iter_mut().filter_map(|input| input.subject.path_mut()) {
+        *path = change(path);
+    }
+    inputs
 }

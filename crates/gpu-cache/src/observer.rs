@@ -51,6 +51,24 @@ impl Observer {
         self.look(&self.observe(subject))
     }
 
+    /// Reads in one go those files whose stamps have changed, as all have on another machine.
+    pub(crate) fn look_at_all(&self, earlier: &[Input]) {
+        let (mut unread, mut files) = (Vec::new(), Vec::new());
+        for input in earlier.iter().filter(|input| !self.seen().contains_key(&input.subject)) {
+            let Subject::File(path) = &input.subject else { continue };
+            let file = self.root.join(path);
+            let stamp = settled_stamp(&file);
+            if stamp.is_some() && stamp != input.stamp {
+                unread.push(Input { stamp, ..input.clone() });
+                files.push(file);
+            }
+        }
+        for (input, digest) in unread.into_iter().zip(hashing::of_many_files(&files)) {
+            let now = Input { digest: Some(digest), ..input };
+            self.seen().entry(now.subject.clone()).or_insert(now);
+        }
+    }
+
     pub(crate) fn is_current(&self, input: &Input) -> bool {
         input.digest.is_some() && self.remembered(input).digest == input.digest
     }
@@ -97,7 +115,9 @@ impl Observer {
             Subject::Variable(name) => Input::variable(name),
             Subject::WatchedVariable(_) | Subject::WatchedPath(_) => Input::watched(subject),
             Subject::HeadersUnder(folder) => {
-                Input::new(subject, Digest::of_all(listing::headers(&self.root, folder)))
+                let paths = listing::headers(&self.root, folder);
+                let names = paths.iter().map(|path| path.strip_prefix(folder).unwrap_or(path));
+                Input::new(subject, Digest::of_all(names))
             }
             Subject::SourcesUnder(folder) => {
                 Input::new(subject, Digest::of_all(listing::sources(&self.root, folder).files))
@@ -126,15 +146,19 @@ impl Observer {
 
 /// Calls `read`, unless the path has the stamp that it had `earlier`.
 fn look_unless_stamped(path: &Path, earlier: &Input, read: impl FnOnce(&Path) -> Digest) -> Input {
-    let has_settled =
-        |metadata: &_| files::change_time(metadata).elapsed().is_ok_and(|age| age > COARSEST_TICK);
-    let stamp = path.metadata().ok().filter(has_settled).map(|metadata| files::stamp(&metadata));
+    let stamp = settled_stamp(path);
     let known = earlier.digest.clone().filter(|_| stamp.is_some() && stamp == earlier.stamp);
     Input {
         subject: earlier.subject.clone(),
         digest: Some(known.unwrap_or_else(|| read(path))),
         stamp,
     }
+}
+
+fn settled_stamp(path: &Path) -> Option<String> {
+    let has_settled =
+        |metadata: &_| files::change_time(metadata).elapsed().is_ok_and(|age| age > COARSEST_TICK);
+    path.metadata().ok().filter(has_settled).map(|metadata| files::stamp(&metadata))
 }
 
 #[cfg(test)]

@@ -9,11 +9,11 @@ use gpu_core::{Result, built::BuildOutcome};
 use gpu_host::files;
 use serde::{Deserialize, Serialize};
 
-use crate::{disk, input::Input, machine::MachineInputs, observer::Observer};
+use crate::{disk, input::Input, machine::MachineInputs, observer::Observer, record::ResultName};
 
 const FILE_NAME: &str = "gpu-receipt.json";
 const STAMP_NAME: &str = "gpu.stamp";
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Receipt {
@@ -23,11 +23,18 @@ pub struct Receipt {
     /// Includes the files that the build wrote.
     pub inputs: Vec<Input>,
     pub outcome: BuildOutcome,
+    /// What the build took from the cache, or put there.
+    pub results: Vec<ResultName>,
 }
 
 impl Receipt {
-    pub fn new(root: PathBuf, inputs: Vec<Input>, outcome: BuildOutcome) -> Self {
-        Self { format: FORMAT, root, inputs, outcome }
+    pub fn new(
+        root: PathBuf,
+        inputs: Vec<Input>,
+        outcome: BuildOutcome,
+        results: Vec<ResultName>,
+    ) -> Self {
+        Self { format: FORMAT, root, inputs, outcome, results }
     }
 
     /// `None` if there is none, or it is from another version.

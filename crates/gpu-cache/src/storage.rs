@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use gpu_core::{Error, Result, digest::Digest};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::disk::Cache;
+use crate::disk::{BLOBS, Cache};
 
 #[derive(Debug)]
 pub struct Storage {
@@ -35,6 +35,12 @@ impl Storage {
 
     pub(crate) fn has_blob(&self, digest: &Digest) -> bool {
         self.caches().any(|cache| cache.has_blob(digest))
+    }
+
+    /// Zero if it is lost.
+    pub fn blob_size(&self, digest: &Digest) -> usize {
+        let file = self.caches().find_map(|cache| cache.path(BLOBS, digest).metadata().ok());
+        file.map_or(0, |file| file.len() as usize)
     }
 
     pub fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {

@@ -1,5 +1,7 @@
 //! What a build script tells the command while it runs, since cargo holds its output back.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -11,9 +13,15 @@ pub enum BuildEvent {
     Started {
         job: String,
         reason: String,
+        threads: usize,
+        /// What it would have taken from idle cores.
+        most_threads: usize,
+        /// What it and the jobs that wait for it were expected to take. The longest start first.
+        expected_seconds: f64,
     },
     Finished {
         job: String,
+        seconds: f64,
     },
     /// So many of a crate's modules are done.
     Progress {
@@ -21,8 +29,14 @@ pub enum BuildEvent {
         done: usize,
         total: usize,
     },
+    /// It changed a file of the package.
+    Wrote {
+        path: PathBuf,
+    },
     Failed {
         package: String,
+        /// The package's folder, where the paths in a compiler's words start.
+        root: PathBuf,
         error: Error,
     },
 }

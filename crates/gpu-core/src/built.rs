@@ -1,16 +1,22 @@
 //! What a kernel crate's build script made.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::Output, dump::DumpedImage, gate::Gate, image::Shipped, join, version::Version,
+    arch::Arch, config::Output, dump::DumpedImage, gate::Gate, image::Shipped, join,
+    resources::KernelResources, version::Version,
 };
 
 /// A static library defines a symbol with this in front for each of its functions. The linker takes
 /// a function from the first library that has it and says nothing, but it reports these.
 pub const FUNCTION_MARK: &str = "two_kernel_crates_define.";
+
+pub const QUICK_WARNING: &str = "with `--quick`, this is not the code that you ship";
 
 /// Under `OUT_DIR`: a link to the environment's libraries.
 pub const LIBRARY_FOLDER: &str = ".gpu-libraries";
@@ -28,6 +34,8 @@ pub struct BuiltKernels {
     pub modules: Vec<BuiltModule>,
     pub skipped: Vec<SkippedGroup>,
     pub warnings: Vec<String>,
+    /// What only the kernels' author can act on, and plain cargo does not repeat at each build.
+    pub advice: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,6 +53,10 @@ pub struct BuiltModule {
     /// No image loads on a driver older than this, whatever it is.
     pub min_driver: Version,
     pub held: Vec<DumpedImage>,
+    /// Of each kernel, for each arch that ptxas has assembled it for.
+    pub resources: Vec<KernelResources>,
+    /// What ptxas made, as a check, of the PTX that has no SASS beside it.
+    pub trial_cubins: BTreeMap<Arch, PathBuf>,
     /// For an editor, relative to the package.
     pub clang_options: Vec<String>,
 }

@@ -133,6 +133,8 @@ mod tests {
             toolkit: Version::new(12, 9),
             min_driver: Version::new(12, 0),
             held: Vec::new(),
+            resources: Vec::new(),
+            trial_cubins: BTreeMap::new(),
             clang_options: Vec::new(),
         }
     }
@@ -146,6 +148,7 @@ mod tests {
             missing_features,
         };
         let built = BuiltKernels {
+            advice: Vec::new(),
             modules: vec![
                 module(None, Gate::default()),
                 module(Some("ampere"), range(80, Some(89))),

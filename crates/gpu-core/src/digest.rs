@@ -2,8 +2,6 @@
 
 use std::{fmt, str::FromStr};
 
-use sha2::{Digest as _, Sha256};
-
 use crate::{Error, Result};
 
 /// 64 lower-case hex digits.
@@ -39,7 +37,7 @@ impl Digest {
 
 /// Hashes content that arrives in pieces.
 #[derive(Default)]
-pub struct Hasher(Sha256);
+pub struct Hasher(hmac_sha256::Hash);
 
 impl Hasher {
     pub fn update(&mut self, bytes: &[u8]) {
@@ -47,7 +45,7 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Digest {
-        Digest::from(<[u8; 32]>::from(self.0.finalize()))
+        Digest::from(self.0.finalize())
     }
 }
 
@@ -76,3 +74,14 @@ impl FromStr for Digest {
 }
 
 serde_as_text!(Digest);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_sha_256() {
+        let of_abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        assert_eq!(Digest::of("abc").as_str(), of_abc);
+    }
+}

@@ -27,6 +27,14 @@ pub const SNAPSHOT: &str = "CARGO_GPU_SNAPSHOT";
 /// `1` compiles every kernel with `-lineinfo`.
 pub const LINEINFO: &str = "CARGO_GPU_LINEINFO";
 
+/// From the command to build scripts: the sources to compile with `-lineinfo`, one on each line.
+pub const LINEINFO_SOURCES: &str = "CARGO_GPU_INTERNAL_LINEINFO_SOURCES";
+/// From the command to build scripts: `1` for `--quick`.
+pub const QUICK: &str = "CARGO_GPU_INTERNAL_QUICK";
+/// From `kernels` to build scripts, which track it only then: `1` lets a kernel pass its budget.
+pub const OVER_BUDGET: &str = "CARGO_GPU_INTERNAL_OVER_BUDGET";
+/// From the command to build scripts, which do not track it: `1` lets them write their launchers.
+pub const MAY_WRITE: &str = "CARGO_GPU_INTERNAL_MAY_WRITE";
 /// From the command to build scripts, which do not track it: the top workspace's lock.
 pub const LOCK: &str = "CARGO_GPU_INTERNAL_LOCK";
 /// From the command to build scripts, which do not track it: the file to append events to.

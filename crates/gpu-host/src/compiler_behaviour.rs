@@ -4,18 +4,19 @@ use std::process::Command;
 
 use gpu_core::{digest::Digest, vars};
 
-use crate::compiler::HostCompiler;
+use crate::{compiler::HostCompiler, store::Store};
 
 #[derive(Debug, Clone)]
 pub struct CompilerBehaviour {
     /// Changes with the compiler's version, the flags that a script adds, and that script's text.
+    /// A locked compiler has the same in every store.
     pub digest: Digest,
     /// Where it looks for headers without being told to, whether or not each folder exists.
     pub header_folders: Vec<String>,
 }
 
 impl CompilerBehaviour {
-    pub fn of(compiler: &HostCompiler) -> Self {
+    pub fn of(compiler: &HostCompiler, store: &Store) -> Self {
         let mut command = Command::new(&compiler.path);
         command.args(["-E", "-v", "-xc++", "-"]).current_dir("/").env("LC_ALL", "C");
         // It would repeat these, which are tracked on their own or have no effect on compiling.
@@ -25,9 +26,11 @@ impl CompilerBehaviour {
         let said = command.output().map(|output| output.stderr).unwrap_or_default();
         let program = std::fs::read(&compiler.path).unwrap_or_default();
         let script = if program.starts_with(b"#!") { &program[..] } else { &[] };
+        let said = String::from_utf8_lossy(&said);
+        let identity = store.portable(&format!("{compiler}\n{said}"));
         Self {
-            digest: Digest::of_all([compiler.to_string().as_bytes(), &said, script]),
-            header_folders: header_folders(&String::from_utf8_lossy(&said)),
+            digest: Digest::of_all([identity.as_bytes(), script]),
+            header_folders: header_folders(&said),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{
     collections::HashSet,
+    fs::File,
+    hash::{BuildHasher, RandomState},
     io::{self, Write},
     path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
@@ -20,22 +22,25 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     }
     let folder = path.parent().unwrap_or(Path::new("."));
     fs_err::create_dir_all(folder)?;
+    let partial = folder.join(unguessable_name(".partial-"));
     let write = || {
-        let mut builder = tempfile::Builder::new();
-        if let Some(permissions) = os::usual_permissions() {
-            builder.permissions(permissions);
-        }
-        let mut file = builder.prefix(".partial-").tempfile_in(folder)?;
-        file.as_file_mut().write_all(content)?;
+        let mut file = File::create_new(&partial)?;
         if let Some(old) = &old {
-            file.as_file().set_permissions(old.permissions())?;
+            file.set_permissions(old.permissions())?;
         }
-        file.persist(path)?;
-        Ok(())
+        file.write_all(content)?;
+        std::fs::rename(&partial, path)
     };
     write().map_err(|error: io::Error| {
+        let _ = std::fs::remove_file(&partial);
         io::Error::new(error.kind(), format!("failed to write `{}`: {error}", path.display()))
     })
+}
+
+/// The tempfile crate would add a tenth to the time that every kernel crate's build script takes
+/// to compile. Each `RandomState` has keys of its own, from the system.
+pub(crate) fn unguessable_name(prefix: &str) -> String {
+    format!("{prefix}{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
 /// Leaves an equal file alone, so that its mtime triggers nothing.
@@ -66,7 +71,11 @@ pub fn link(link: &Path, target: &Path) -> io::Result<()> {
 /// Makes a file look old. Cargo runs a build script again if a path that it watches is newer than
 /// the script's start.
 pub fn back_date(path: &Path) -> io::Result<()> {
-    os::open_to_set_times(path)?.file().set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30))
+    set_modified(path, UNIX_EPOCH + Duration::from_secs(1 << 30))
+}
+
+pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
+    os::open_to_set_times(path)?.file().set_modified(time)
 }
 
 /// Removes a file or a folder, if there is one.
@@ -136,7 +145,7 @@ mod tests {
         assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
 
         assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
-        let _reader = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+        let _reader = File::options().read(true).write(true).open(&pipe).unwrap();
         write_atomically(&pipe, b"new").unwrap();
         assert!(pipe.metadata().unwrap().file_type().is_fifo());
     }

@@ -14,6 +14,7 @@ pub mod files;
 pub mod lockfile;
 pub mod memory;
 mod os;
+pub mod pool;
 pub mod scratch;
 pub mod setup;
 pub mod store;

@@ -1,13 +1,22 @@
 //! A temporary folder whose path means nothing to nvcc's shell.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use gpu_core::{Error, Result, digest::Digest, plain::is_plain_path};
-use tempfile::TempDir;
 
-use crate::os;
+use crate::{files, os};
 
-pub struct Scratch(TempDir);
+/// Dropping it removes the folder.
+pub struct Scratch(PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = files::remove(&self.0);
+    }
+}
 
 impl Scratch {
     /// Made under `preferred` if that path is plain, and else where temporary files go.
@@ -19,7 +28,14 @@ impl Scratch {
 
     fn under(parent: &Path) -> Result<Self> {
         fs_err::create_dir_all(parent)?;
-        Ok(Self(tempfile::Builder::new().prefix("gpu-").tempdir_in(parent)?))
+        let folder = parent.join(files::unguessable_name("gpu-"));
+        os::create_private_folder(&folder).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("failed to create `{}`: {error}", folder.display()),
+            )
+        })?;
+        Ok(Self(folder))
     }
 
     /// A folder for one compiler run.
@@ -28,7 +44,7 @@ impl Scratch {
     }
 
     pub fn path(&self) -> &Path {
-        self.0.path()
+        &self.0
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

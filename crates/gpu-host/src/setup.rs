@@ -7,6 +7,7 @@ use std::path::Path;
 use gpu_core::{
     Error, Result,
     digest::Digest,
+    line_info::LineInfo,
     lock::LockedToolkit,
     target::Target,
     target_selection::{Selection, Sources, Support, TargetOrigin},
@@ -27,7 +28,8 @@ use crate::{
 pub struct Overrides {
     pub arch: Option<String>,
     pub toolkit: Option<String>,
-    pub lineinfo: bool,
+    pub line_info: LineInfo,
+    pub is_quick: bool,
 }
 
 impl Overrides {
@@ -71,8 +73,10 @@ pub struct Setup {
     pub host_compiler: HostCompiler,
     pub environment: Environment,
     pub selection: Selection,
-    /// Whether every kernel gets `-lineinfo`.
-    pub has_lineinfo: bool,
+    pub line_info: LineInfo,
+    /// Whether NVIDIA's fast compile is used, whose code is not the code to ship.
+    pub is_quick: bool,
+    pub store: Store,
     /// A line if a variable such as `CUDA_HOME` names a toolkit that is not used.
     pub passed_over: Option<String>,
     /// A line for each part that the user chose in place of the locked one.
@@ -111,8 +115,8 @@ impl Setup {
             requested: fixed.lock().map(|file| &file.lock.requirements.libraries),
             host_compiler: host_compiler.locked.as_ref(),
         };
-        let environment = Environment::make(&contents, store.root())
-            .or_else(|_| Environment::make(&contents, spare_folder))?;
+        let environment = Environment::make(&contents, store, store.root())
+            .or_else(|_| Environment::make(&contents, store, spare_folder))?;
 
         Ok(Self {
             off_lock: off_lock(&toolkit, mismatch, &host_compiler, locked_compiler.as_ref()),
@@ -122,9 +126,19 @@ impl Setup {
             host_compiler,
             environment,
             selection,
-            has_lineinfo: overrides.lineinfo || env::is_on(vars::LINEINFO),
+            line_info: line_info(overrides),
+            is_quick: overrides.is_quick || env::is_on(vars::QUICK),
+            store: store.clone(),
             lock: fixed.lock().map(|file| file.digest.clone()),
         })
+    }
+}
+
+fn line_info(overrides: &Overrides) -> LineInfo {
+    match (&overrides.line_info, env::text(vars::LINEINFO_SOURCES)) {
+        _ if env::is_on(vars::LINEINFO) => LineInfo::Everywhere,
+        (LineInfo::Nowhere, Some(list)) => LineInfo::of_list(&list),
+        (asked, _) => asked.clone(),
     }
 }
 

@@ -15,9 +15,14 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{env, files};
 
+/// Stands for the store's folder. No real path is spelled so, since it holds a NUL.
+const ANY_STORE: &str = "/\0store/";
+
 #[derive(Debug, Clone)]
 pub struct Store {
     root: PathBuf,
+    /// The folder as it was named, and as a compiler that follows links names it. Each ends in `/`.
+    spellings: Vec<String>,
 }
 
 /// A folder that one set of packages is installed into.
@@ -69,7 +74,27 @@ impl Store {
             Error::machine("there is no home folder for the store")
                 .hint(format!("set {}", vars::HOME))
         })?;
-        Ok(Self { root: std::path::absolute(root)? })
+        Ok(Self::at(std::path::absolute(root)?))
+    }
+
+    pub fn at(root: PathBuf) -> Self {
+        let spelled = |path: &Path| path.join("").to_string_lossy().into_owned();
+        let mut spellings = vec![spelled(&root)];
+        spellings.extend(root.canonicalize().as_deref().map(spelled));
+        Self { root, spellings }
+    }
+
+    /// The text with a mark in place of the store's folder, so that it is the same on any machine.
+    pub fn portable(&self, text: &str) -> String {
+        self.spellings
+            .iter()
+            .fold(text.to_owned(), |text, spelling| replace_folder(&text, spelling))
+    }
+
+    /// Undoes [`Self::portable`] for a path.
+    pub fn local(&self, path: &str) -> String {
+        path.strip_prefix(ANY_STORE)
+            .map_or(path.to_owned(), |rest| self.spellings[0].clone() + rest)
     }
 
     pub fn root(&self) -> &Path {
@@ -129,5 +154,36 @@ impl Store {
             let _ = files::write_atomically(&memo, &json);
         }
         Ok(answer)
+    }
+}
+
+/// Marks `folder` only where a path starts, since `/cache/` is also a part of `/home/cache/`.
+fn replace_folder(text: &str, folder: &str) -> String {
+    let mut parts = text.split(folder);
+    let mut replaced = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let word = replaced.rsplit([' ', '"', '=', ':', '\n']).next().unwrap_or_default();
+        replaced.push_str(if word.contains('/') { folder } else { ANY_STORE });
+        replaced.push_str(part);
+    }
+    replaced
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_in_one_store_becomes_that_path_in_another() {
+        let (ours, theirs) = (Store::at("/store".into()), Store::at("/home/b/my cache".into()));
+        let moved = |path| theirs.local(&ours.portable(path));
+        assert_eq!(moved("/store/toolkits/a.h"), "/home/b/my cache/toolkits/a.h");
+        for elsewhere in ["/usr/store/a.h", "/store-2/a.h", "src/a.h"] {
+            assert_eq!(moved(elsewhere), elsewhere);
+        }
+        assert_eq!(
+            ours.portable("gcc -I/store/a --sysroot=/store/b"),
+            theirs.portable("gcc -I/home/b/my cache/a --sysroot=/home/b/my cache/b")
+        );
     }
 }

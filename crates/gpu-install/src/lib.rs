@@ -7,6 +7,7 @@
 mod channel;
 mod condarc;
 mod credentials;
+mod download;
 mod install;
 mod installer;
 mod locking;

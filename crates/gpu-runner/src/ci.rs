@@ -82,22 +82,33 @@ impl CiReport {
 
     /// Writes GitHub's step summary if it asks for one, and the JUnit file.
     pub fn write(&self, junit: Option<&Path>) -> Result<()> {
-        if env::is_on("GITHUB_ACTIONS")
-            && let Some(path) = env::path("GITHUB_STEP_SUMMARY")
-        {
-            let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
-            file.write_all(summary(self.suite, &self.checks).as_bytes())?;
-            // Markdown shows indented lines as they are.
-            for line in self.remark.iter().flat_map(|remark| remark.lines()) {
-                writeln!(file, "    {line}")?;
-            }
-        }
+        // Markdown shows indented lines as they are.
+        let remark = self.remark.iter().flat_map(|remark| remark.lines());
+        let remark = String::from_iter(remark.map(|line| format!("    {line}\n")));
+        add_to_summary(&(summary(self.suite, &self.checks) + &remark))?;
         if let Some(path) = junit {
             let xml = junit_report(self.suite, &self.checks).to_string()?;
             files::write_atomically(&std::path::absolute(path)?, xml.as_bytes())?;
         }
         Ok(())
     }
+}
+
+/// Does nothing outside GitHub Actions.
+pub fn add_to_summary(markdown: &str) -> Result<()> {
+    if env::is_on("GITHUB_ACTIONS")
+        && let Some(path) = env::path("GITHUB_STEP_SUMMARY")
+    {
+        let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
+        file.write_all(markdown.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// The start of the text's first line, with nothing in it that Markdown would act on.
+pub fn markdown_cell(text: &str) -> String {
+    let escape = |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.to_string() };
+    text.lines().next().unwrap_or_default().chars().take(200).map(escape).collect()
 }
 
 fn junit_report(command: &str, checks: &[CiCheck]) -> Report {
@@ -146,11 +157,7 @@ fn annotations(check: &CiCheck, root: &Path) -> Vec<String> {
 }
 
 fn summary(command: &str, checks: &[CiCheck]) -> String {
-    let cell = |text: &str| {
-        let escape =
-            |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.to_string() };
-        text.lines().next().unwrap_or_default().chars().take(200).map(escape).collect::<String>()
-    };
+    let cell = markdown_cell;
     let mut checks = Vec::from_iter(checks);
     checks.sort_by_key(|check| !check.status.is_failure());
     let rows = checks.iter().take(MOST_SUMMARY_ROWS).map(|check| {

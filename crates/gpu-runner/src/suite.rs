@@ -1,6 +1,7 @@
 //! What `smoke`, `test` and `sanitize` have in common, and what each is given to run with.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     path::{Path, PathBuf},
     process::Command,
@@ -26,11 +27,19 @@ pub trait Suite {
 
     const NAME: &str;
     const TIMEOUT_SECONDS: u32;
-    /// Such a suite also gets line numbers in its kernels.
+    /// Such a suite needs line numbers in the kernels that have findings.
     const SANITIZES: bool;
     const NEEDS_KERNEL_CRATE: bool;
 
     fn run(&self, testbed: &Testbed<'_>, report: &mut Self::Results) -> Result<()>;
+    /// The functions of device code, by their names in the source, whose findings lack a line.
+    fn functions_without_lines(_report: &Self::Results) -> BTreeSet<&str> {
+        BTreeSet::new()
+    }
+    /// Looks for those findings again, in a build that has line numbers. No verdict changes.
+    fn add_lines(&self, _testbed: &Testbed<'_>, _report: &mut Self::Results) -> Result<()> {
+        Ok(())
+    }
     fn ci_checks(report: &Self::Results) -> Vec<CiCheck>;
     /// Text that goes under the table in GitHub's step summary.
     fn ci_remark(_report: &Self::Results) -> Option<String> {

@@ -50,7 +50,7 @@ impl Finding {
         if self.location.is_none() && self.is_assertion() {
             notes.push("hint: the assertion's line is printed on the test's stderr".to_owned());
         } else if self.location.is_none() && !self.device_stack.is_empty() {
-            notes.push("hint: compile the kernel with `-lineinfo` to see the line".to_owned());
+            notes.push("hint: to see the line, set CARGO_GPU_LINEINFO=1".to_owned());
         }
         notes
     }

@@ -2,29 +2,27 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice, PushKernelArg};
+use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DeviceSlice};
 
 use crate::{
     error::Result,
-    launch::{LoadedKernel, grid_of_threads},
+    launch::{check_context, grid_of_threads},
+    launchers::AddMaxReluKernels,
     shape,
 };
 
-// A group that was not built has no items in gpu.rs.
-#[cfg(gpu_group = "hopper")]
-static FATBIN: &[u8] = crate::fatbins::ADD_MAX_RELU;
-#[cfg(not(gpu_group = "hopper"))]
-static FATBIN: &[u8] = &[];
-
-/// The launcher of `add_max_relu`.
+/// The safe wrapper of `add_max_relu`.
 #[derive(Debug)]
-pub struct AddMaxRelu(LoadedKernel);
+pub struct AddMaxRelu {
+    kernels: AddMaxReluKernels,
+    stream: Arc<CudaStream>,
+}
 
 impl AddMaxRelu {
     /// Loads the kernel, to run on `stream`. Fails on a GPU older than Hopper, and when the build
     /// had no target that new.
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
-        LoadedKernel::load(stream, FATBIN, "add_max_relu").map(Self)
+        Ok(Self { kernels: AddMaxReluKernels::load(stream.context())?, stream: stream.clone() })
     }
 
     /// Sets `out` to `max(a + b, c, 0)`, where the sum wraps. All four must be equally long.
@@ -38,14 +36,13 @@ impl AddMaxRelu {
         let n = a.len();
         check_shapes(n, b.len(), c.len())?;
         shape::check_len("out", out.len(), n)?;
-        self.0.check_context(&[a.stream(), b.stream(), c.stream(), out.stream()])?;
+        check_context(&self.stream, &[a.stream(), b.stream(), c.stream(), out.stream()])?;
         if n == 0 {
             return Ok(());
         }
         let grid = grid_of_threads(n)?;
-        // SAFETY: the arguments have the types in add_max_relu.cu. The kernel touches the first
-        // `n` elements of each buffer, and all have that many.
-        unsafe { self.0.call().arg(a).arg(b).arg(c).arg(out).arg(&n).launch(grid) }?;
+        // SAFETY: the kernel touches the first `n` elements of each buffer, and all have that many.
+        unsafe { self.kernels.add_max_relu(&self.stream, grid, a, b, c, out, n) }?;
         Ok(())
     }
 }

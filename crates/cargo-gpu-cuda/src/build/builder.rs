@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, process::Command}
 
 use anyhow::{Context, Result};
 use gpu_cache::machine::MachineInputs;
-use gpu_core::{built, join, vars};
+use gpu_core::{Error, built, join, line_info::LineInfo, vars};
 use gpu_host::{
     env, files,
     setup::{Overrides, Setup},
@@ -15,13 +15,13 @@ use gpu_runner::{
 };
 
 use super::{
-    executables,
+    editor, executables,
     guard::OutputGuard,
     receipts::{self, KernelCrate, ReceiptCheck},
     verified::VerifiedBuild,
 };
 use crate::{
-    cargo,
+    cargo::{self, MessageFormat},
     flags::BuildFlags,
     provision::{Provisioner, Strictness, refuse_kernels_off},
     ui::Ui,
@@ -38,6 +38,7 @@ pub(crate) struct Builder<'a> {
     pub(crate) setup: Setup,
     /// More variables for cargo, which build scripts may read.
     pub(crate) env: BTreeMap<String, String>,
+    pub(crate) message_format: MessageFormat,
 }
 
 impl<'a> Builder<'a> {
@@ -60,7 +61,24 @@ impl<'a> Builder<'a> {
             in_use,
             setup,
             env: BTreeMap::new(),
+            message_format: MessageFormat::Human,
         })
+    }
+
+    /// For code that runs elsewhere, and is taken there for what the project ships.
+    pub(crate) fn prepare_for_bundle(
+        ui: &'a Ui,
+        workspace: &'a Workspace,
+        mut overrides: Overrides,
+    ) -> Result<Self> {
+        if overrides.is_quick || env::is_on(vars::QUICK) {
+            let error = Error::input("a bundle cannot have the code of `--quick`");
+            return Err(error
+                .hint("leave out `--quick`, which is for this machine's edit loop")
+                .into());
+        }
+        overrides.default_to_locked();
+        Self::prepare(ui, workspace, overrides, Strictness::Refuse("a bundle"))
     }
 
     /// `cargo SUBCOMMAND` in the locked environment, with `host`'s variables as well.
@@ -92,7 +110,12 @@ impl<'a> Builder<'a> {
             let mut command =
                 self.cargo(subcommand, flags, TestHost::new(None, self.env.clone(), None)?)?;
             command.args(&more.0);
-            let mut outputs = cargo::build(self.ui, command, &self.in_use.toolkit)?;
+            let mut outputs =
+                cargo::build(self.ui, command, &self.in_use.toolkit, self.message_format)?;
+            if let Some(failure) = outputs.script_failure {
+                editor::show_failure(self.ui, self.workspace, self.message_format, &failure);
+                return Err(failure.error.into());
+            }
             jobs.append(&mut outputs.jobs);
 
             let (mut crates, mut is_current) = (Vec::new(), true);
@@ -108,6 +131,7 @@ impl<'a> Builder<'a> {
                 }
             }
             if is_current {
+                editor::show_warnings(self.ui, self.workspace, self.message_format, &crates);
                 if let Some(error) = outputs.failure {
                     return Err(error.into());
                 }
@@ -135,6 +159,9 @@ impl<'a> Builder<'a> {
         self.ui.status("Targets", selection);
         // The build scripts show these too, but only to people.
         self.ui.keep_warnings(self.setup.off_lock.clone());
+        if self.setup.is_quick {
+            self.ui.keep_warnings(vec![built::QUICK_WARNING.to_owned()]);
+        }
         let left_out = selection.left_out(&self.in_use.lock.archs);
         if flags.is_release() && selection.is_local && !left_out.is_empty() {
             self.ui.warn(format!(
@@ -145,14 +172,19 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Build scripts track all but the first, which are therefore set only if a flag asks.
+    /// Build scripts track all but the first two, so those are set only if a flag asks.
     fn variables(&self) -> Vec<(&'static str, OsString)> {
-        let Overrides { arch, toolkit, lineinfo } = &self.overrides;
+        let Overrides { arch, toolkit, line_info, is_quick } = &self.overrides;
+        let switch = |is_on: bool| is_on.then(|| "1".into());
+        let has_list = matches!(line_info, LineInfo::Sources(_));
         let asked = [
             (vars::LOCK, Some(self.lock_path.clone().into())),
+            (vars::MAY_WRITE, switch(!self.workspace.project.flags.is_locked())),
             (vars::ARCH, arch.clone().map(Into::into)),
             (vars::TOOLKIT, toolkit.clone().map(Into::into)),
-            (vars::LINEINFO, lineinfo.then(|| "1".into())),
+            (vars::LINEINFO, switch(*line_info == LineInfo::Everywhere)),
+            (vars::LINEINFO_SOURCES, has_list.then(|| line_info.to_string().into())),
+            (vars::QUICK, switch(*is_quick)),
         ];
         let asked = asked.into_iter().filter_map(|(name, value)| Some((name, value?)));
         asked.chain(relative_folders(toolkit.as_deref())).collect()
@@ -160,10 +192,8 @@ impl<'a> Builder<'a> {
 
     /// Cargo shows a script's warnings only for packages on this machine's disk.
     fn repeat_warnings(&self, crates: &[KernelCrate]) {
-        for KernelCrate { name, id, built, .. } in crates {
-            if !id.repr.starts_with("path+") {
-                self.ui.warn_all(built.warnings.iter().map(|warning| format!("{name}: {warning}")));
-            }
+        for KernelCrate { name, built, .. } in crates.iter().filter(|found| !found.is_local()) {
+            self.ui.warn_all(built.warnings.iter().map(|warning| format!("{name}: {warning}")));
         }
     }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod builder;
 mod cargo_env;
 pub(crate) mod compile_commands;
+mod diagnostic;
+mod editor;
 mod executables;
 mod guard;
 mod receipts;

@@ -8,6 +8,7 @@ use gpu_cache::{
     input::Subject,
     machine::MachineInputs,
     receipt::{self, Receipt},
+    record::ResultName,
 };
 use gpu_core::{
     Error,
@@ -25,6 +26,17 @@ pub(crate) struct KernelCrate {
     pub(crate) built: BuiltKernels,
     /// The sources and headers that the compiler read from the package.
     pub(crate) sources: Vec<PathBuf>,
+    /// What its build took from the cache, or put there.
+    pub(crate) results: Vec<ResultName>,
+    /// Deleting it makes cargo run the script again.
+    pub(crate) stamp: PathBuf,
+}
+
+impl KernelCrate {
+    /// Whether it is on this machine's disk, and not from a registry or a repository.
+    pub(crate) fn is_local(&self) -> bool {
+        self.id.repr.starts_with("path+")
+    }
 }
 
 pub(super) enum ReceiptCheck {
@@ -84,7 +96,7 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
         }
     }
     let changed = receipt.changed_input(now).cloned();
-    let Receipt { root, outcome, inputs, .. } = receipt;
+    let Receipt { root, outcome, inputs, results, .. } = receipt;
     let sources = inputs.iter().filter_map(|input| match &input.subject {
         Subject::File(path) if !path.starts_with('/') && !path.ends_with(".toml") => {
             Some(root.join(path))
@@ -112,6 +124,8 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
             root,
             built,
             sources,
+            results,
+            stamp: receipt::stamp_path(script.out_dir.as_ref()),
         }),
     }
 }

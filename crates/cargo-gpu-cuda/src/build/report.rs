@@ -23,6 +23,7 @@ pub(crate) struct BuildReport<'a> {
     toolkit: ToolkitUsed<'a>,
     targets: &'a [Target],
     targets_from: String,
+    quick: bool,
     modules: Vec<ModuleRow<'a>>,
     skipped: Vec<SkippedRow<'a>>,
     oldest_driver: OldestDriver,
@@ -93,6 +94,7 @@ impl<'a> BuildReport<'a> {
             toolkit: ToolkitUsed { nvcc: &toolkit.facts.nvcc, path: &toolkit.root },
             targets: &selection.targets,
             targets_from: selection.origin.to_string(),
+            quick: builder.setup.is_quick,
             modules,
             skipped,
             oldest_driver: OldestDriver {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use cargo_metadata::{Artifact, Target};
+use gpu_core::line_info::LineInfo;
 use gpu_host::env;
 use gpu_runner::{
     sources::CarriedSources,
@@ -54,7 +55,7 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
 
 /// Only a finding with a line number has a use for them.
 fn sources(builder: &Builder<'_>, verified: &VerifiedBuild) -> CarriedSources {
-    if !builder.setup.has_lineinfo {
+    if builder.setup.line_info == LineInfo::Nowhere {
         return CarriedSources::default();
     }
     let root = env::path("GITHUB_WORKSPACE").unwrap_or(builder.workspace.project.root.clone());

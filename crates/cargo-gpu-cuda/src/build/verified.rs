@@ -1,9 +1,9 @@
 //! What a build made, once its receipts have been checked.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use cargo_metadata::{Artifact, BuildScript};
-use gpu_core::{Error, built::BuiltModule, count};
+use gpu_core::{Error, built::BuiltModule, count, symbol::SymbolName};
 
 use super::{executables::Executable, guard::OutputGuard, receipts::KernelCrate};
 use crate::{cargo::CompilerRun, ui::Ui};
@@ -21,6 +21,13 @@ pub(crate) struct VerifiedBuild {
 impl VerifiedBuild {
     pub(crate) fn modules(&self) -> impl Iterator<Item = &BuiltModule> {
         self.crates.iter().flat_map(|found| &found.built.modules)
+    }
+
+    /// The sources of the modules with a kernel that one of these functions may be.
+    pub(crate) fn sources_of(&self, functions: &BTreeSet<&str>) -> BTreeSet<String> {
+        let is_named = |symbol: &str| functions.iter().any(|function| names(function, symbol));
+        let modules = self.modules().filter(|module| module.kernels().into_iter().any(is_named));
+        modules.map(|module| module.source.clone()).collect()
     }
 
     /// Says what was verified, or fails if that is nothing.
@@ -53,6 +60,12 @@ impl VerifiedBuild {
     }
 }
 
+/// The sanitizer writes a function as `void ns::fill<float>`, or leaves it mangled.
+fn names(function: &str, symbol: &str) -> bool {
+    let mut words = function.split(|c: char| !c.is_alphanumeric() && c != '_');
+    function == symbol || words.any(|word| word == SymbolName::of(symbol).bare())
+}
+
 /// A warning for a build that is right as far as it goes, and that can launch nothing.
 fn nothing_to_launch(kernels: usize, programs: &[Executable]) -> Option<&'static str> {
     if kernels == 0 {
@@ -68,6 +81,15 @@ fn nothing_to_launch(kernels: usize, programs: &[Executable]) -> Option<&'static
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_kernel_is_known_however_the_sanitizer_spells_it() {
+        let symbol = "_ZN2ns4fillIfEEvPT_";
+        assert!(
+            names("void ns::fill<float>", symbol) && names(symbol, symbol) && names("fill", "fill")
+        );
+        assert!(!names("fill_rows", symbol));
+    }
 
     #[test]
     fn one_program_with_a_module_is_enough_and_a_library_needs_none() {

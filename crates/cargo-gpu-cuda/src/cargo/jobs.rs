@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{BufRead, BufReader},
     os::fd::AsRawFd,
+    path::PathBuf,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
@@ -12,6 +13,7 @@ use std::{
 
 use anyhow::Result;
 use gpu_core::{Error, build_event::BuildEvent};
+use gpu_runner::paths::near;
 use serde::Serialize;
 
 use crate::ui::Ui;
@@ -20,15 +22,28 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// A compiler that ran.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) struct CompilerRun {
     name: String,
     reason: String,
+    threads: usize,
+    most_threads: usize,
+    seconds: f64,
+    /// For it and the jobs that wait for it. The longest start first.
+    expected_seconds: f64,
+}
+
+/// Why a kernel crate's build script failed.
+pub(crate) struct ScriptFailure {
+    /// The package's folder.
+    pub(crate) root: PathBuf,
+    pub(crate) error: Error,
 }
 
 #[derive(Default)]
 pub(super) struct ScriptEvents {
     pub(super) jobs: Vec<CompilerRun>,
-    pub(super) failure: Option<Error>,
+    pub(super) failure: Option<ScriptFailure>,
 }
 
 /// A file with no name, so that none is left however this process ends.
@@ -81,16 +96,29 @@ struct EventDisplay<'a> {
 impl EventDisplay<'_> {
     fn show(&mut self, event: BuildEvent) {
         match event {
-            BuildEvent::Started { job, reason } => {
+            BuildEvent::Started { job, reason, threads, most_threads, expected_seconds } => {
                 if self.ui.verbosity > 0 {
                     self.ui.status("Compiling", format!("{job}: {reason}"));
                 } else if !self.ui.has_bars() {
                     self.ui.status("Compiling", &job);
                 }
                 self.bars.insert(job.clone(), self.ui.spinner("Compiling", &job));
-                self.events.jobs.push(CompilerRun { name: job, reason });
+                self.events.jobs.push(CompilerRun {
+                    name: job,
+                    reason,
+                    threads,
+                    most_threads,
+                    seconds: 0.0,
+                    expected_seconds,
+                });
             }
-            BuildEvent::Finished { job } => drop(self.bars.remove(&job)),
+            BuildEvent::Finished { job, seconds } => {
+                self.bars.remove(&job);
+                if let Some(run) = self.events.jobs.iter_mut().rfind(|run| run.name == job) {
+                    run.seconds = seconds;
+                }
+            }
+            BuildEvent::Wrote { path } => self.ui.status("Wrote", near(&path).display()),
             BuildEvent::Progress { package, done, total } if done == total => {
                 drop(self.bars.remove(&package))
             }
@@ -98,10 +126,9 @@ impl EventDisplay<'_> {
                 let new = || self.ui.counter("Kernels", &package, total);
                 self.bars.entry(package.clone()).or_insert_with(new).set_position(done as u64);
             }
-            BuildEvent::Failed { package, error } => {
-                self.events
-                    .failure
-                    .get_or_insert(error.note(format!("in the package `{package}`")));
+            BuildEvent::Failed { package, root, error } => {
+                let error = error.note(format!("in the package `{package}`"));
+                self.events.failure.get_or_insert(ScriptFailure { root, error });
             }
         }
     }

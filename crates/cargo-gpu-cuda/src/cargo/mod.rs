@@ -17,12 +17,23 @@ use gpu_core::{Error, lock::LockedToolkit, vars};
 use gpu_host::env;
 use gpu_runner::host::variables::forget_own_package;
 
-pub(crate) use self::jobs::CompilerRun;
+pub(crate) use self::jobs::{CompilerRun, ScriptFailure};
 use self::{
     errors::{compile_error, refusal},
     jobs::EventJournal,
 };
 use crate::{flags::WorkspaceFlags, ui::Ui};
+
+/// How the errors and warnings of rustc and nvcc are given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum MessageFormat {
+    /// As the compilers write them
+    Human,
+    /// Each also as one line that starts with FILE:LINE:COLUMN
+    Short,
+    /// As cargo's JSON messages, on stdout
+    Json,
+}
 
 /// What one run of cargo made, or found fresh.
 #[derive(Default)]
@@ -32,6 +43,7 @@ pub(crate) struct CargoOutputs {
     pub(crate) jobs: Vec<CompilerRun>,
     /// Set if rustc failed, which a stale kernel crate can be the cause of.
     pub(crate) failure: Option<Error>,
+    pub(crate) script_failure: Option<ScriptFailure>,
 }
 
 impl CargoOutputs {
@@ -90,9 +102,14 @@ pub(crate) fn metadata(flags: &WorkspaceFlags, options: &[&str]) -> Result<Metad
 }
 
 /// Runs a cargo command that builds, showing its progress and that of the kernels.
-pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Result<CargoOutputs> {
+pub(crate) fn build(
+    ui: &Ui,
+    mut command: Command,
+    locked: &LockedToolkit,
+    format: MessageFormat,
+) -> Result<CargoOutputs> {
     let journal = EventJournal::new()?;
-    command.env(vars::EVENTS, journal.path()).args(output_flags(ui));
+    command.env(vars::EVENTS, journal.path()).args(output_flags(ui, format));
     ui.detail(
         "Running",
         format!("cargo {}", gpu_core::join(command.get_args().map(|word| word.display()), " ")),
@@ -107,22 +124,28 @@ pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Re
     let (said, events) = journal.follow(ui, || {
         thread::scope(|scope| {
             let said = scope.spawn(|| relay(ui, stderr));
-            for message in Message::parse_stream(BufReader::new(stdout)).map_while(Result::ok) {
+            let mut rendered = String::new();
+            for line in BufReader::new(stdout).split(b'\n').map_while(Result::ok) {
+                let Ok(message) = serde_json::from_slice(&line) else { continue };
+                if format == MessageFormat::Json {
+                    ui.result(String::from_utf8_lossy(&line));
+                }
                 match message {
                     Message::BuildScriptExecuted(script) => outputs.scripts.push(script),
                     Message::CompilerArtifact(artifact) => outputs.artifacts.push(artifact),
+                    Message::CompilerMessage(said) => rendered.extend(said.message.rendered),
                     Message::BuildFinished(_) => did_compile = true,
                     _ => {}
                 }
             }
-            said.join().unwrap_or_default()
+            said.join().unwrap_or_default() + &rendered
         })
     });
     let status = child.wait()?;
     outputs.jobs = events.jobs;
     let error = match events.failure {
         _ if status.success() => return Ok(outputs),
-        Some(error) => error,
+        Some(failure) => return Ok(CargoOutputs { script_failure: Some(failure), ..outputs }),
         None if status.code().is_none() || said.contains("No space left on device") => {
             Error::machine(format!("cargo was stopped ({status})"))
                 .hint("check the memory and the disk")
@@ -136,9 +159,14 @@ pub(crate) fn build(ui: &Ui, mut command: Command, locked: &LockedToolkit) -> Re
     Err(error.into())
 }
 
-fn output_flags(ui: &Ui) -> Vec<OsString> {
+fn output_flags(ui: &Ui, format: MessageFormat) -> Vec<OsString> {
     let colour = if ui.has_colour() { "--color=always" } else { "--color=never" };
-    let mut flags = vec!["--message-format=json-render-diagnostics", colour];
+    let messages = match format {
+        MessageFormat::Human => "--message-format=json-render-diagnostics",
+        MessageFormat::Short => "--message-format=json-render-diagnostics,json-diagnostic-short",
+        MessageFormat::Json => "--message-format=json",
+    };
+    let mut flags = vec![messages, colour];
     flags.extend(ui.is_quiet.then_some("--quiet"));
     flags.extend((1..ui.verbosity).map(|_| "--verbose"));
     flags.into_iter().map(Into::into).collect()

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use gpu_core::{Error, line_info::LineInfo};
 use gpu_host::{files, setup::Overrides};
 use gpu_runner::{bundle::pack::pack, interrupt, paths::near};
 
@@ -14,6 +15,7 @@ use crate::{
         tests_to_run,
         verified::VerifiedBuild,
     },
+    cargo::MessageFormat,
     flags::{BuildFlags, TargetFlags, ToolkitFlags, WorkspaceFlags},
     provision::{Provisioner, Strictness},
     ui::Ui,
@@ -33,6 +35,9 @@ pub(crate) struct BuildArgs {
     /// Also write compile_commands.json in the workspace's root, for clangd
     #[arg(long)]
     compile_commands: bool,
+    /// How to give the errors and warnings of rustc and nvcc, for an editor
+    #[arg(long, value_name = "FORMAT", default_value = "human")]
+    message_format: MessageFormat,
     #[command(flatten)]
     toolkit: ToolkitFlags,
     #[command(flatten)]
@@ -44,20 +49,27 @@ pub(crate) struct BuildArgs {
 }
 
 pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
+    let prints_messages = args.message_format == MessageFormat::Json;
+    if prints_messages && ui.is_json {
+        let error = Error::input("`--json` and `--message-format json` both need stdout");
+        return Err(error.hint("leave one out").into());
+    }
     let workspace = Workspace::open(&args.workspace)?;
     workspace.require_kernels()?;
-    let mut overrides = Overrides { lineinfo: args.with_sanitizer, ..args.toolkit.overrides() };
-    let (mut subcommand, mut arguments) = ("build", args.targets.for_cargo());
-    let mut strictness = Strictness::of(&workspace.project);
-    if args.bundle.is_some() {
-        strictness = Strictness::Refuse("a bundle");
-        overrides.default_to_locked();
-        subcommand = "test";
+    let line_info = if args.with_sanitizer { LineInfo::Everywhere } else { LineInfo::Nowhere };
+    let overrides = Overrides { line_info, ..args.toolkit.overrides_with(&args.build) };
+    let mut arguments = args.targets.for_cargo();
+    let (subcommand, mut builder) = if args.bundle.is_some() {
         arguments.words(["--no-run"]);
-    }
-    let builder = Builder::prepare(ui, &workspace, overrides, strictness)?;
+        ("test", Builder::prepare_for_bundle(ui, &workspace, overrides)?)
+    } else {
+        ("build", Builder::prepare(ui, &workspace, overrides, Strictness::of(&workspace.project))?)
+    };
+    builder.message_format = args.message_format;
     let built = builder.run(subcommand, &args.build, &arguments)?;
     built.announce(ui)?;
+    let local = built.crates.iter().filter(|found| found.is_local());
+    ui.warn_all(local.flat_map(|found| &found.built.advice));
     let mut report = BuildReport::new(&builder, &built);
 
     if args.compile_commands {
@@ -73,14 +85,15 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
         let _spinner = ui.spinner("Packing", path.to_string_lossy());
         report.bundle = Some(write_bundle(path, &builder, &built, sanitizer.as_deref())?);
     }
-    ui.result(&report);
+    if !prints_messages {
+        ui.result(&report);
+    }
     ui.report(&report);
     Ok(())
 }
 
 fn write_bundle(
     path: &Path,
-
     builder: &Builder<'_>,
     built: &VerifiedBuild,
     sanitizer: Option<&Path>,

@@ -1,28 +1,45 @@
 //! `cargo gpu cache`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use gpu_cache::{
     disk::Cache,
     prune::{CacheLimits, DiskUsage},
 };
-use gpu_core::{config::ByteSize, count};
+use gpu_core::{Error, config::ByteSize, count, digest::Digest, lock, vars};
 use gpu_host::{
     files,
+    lockfile::LockFile,
     store::{Prefix, Store},
 };
+use gpu_install::Installer;
 use gpu_runner::table::Table;
 use serde::Serialize;
 
-use crate::ui::Ui;
+use crate::{
+    build::builder::Builder,
+    cache_pack::{
+        export,
+        import::{self, PackSource},
+    },
+    flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
+    provision::Strictness,
+    ui::Ui,
+    workspace::Workspace,
+};
 
 /// An install that was used this lately may be in use now.
 const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
 
-/// Show the store, and prune it
+/// Show the store, prune it, or move compiled kernels to another machine
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G")]
+#[command(
+    after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G\n  cargo gpu cache --export kernels.pack --arch 80,90"
+)]
 pub(crate) struct CacheArgs {
     /// Remove the kernels, toolkits and libraries that were not used for this long
     #[arg(long, value_name = "AGE")]
@@ -30,6 +47,21 @@ pub(crate) struct CacheArgs {
     /// Remove the kernels that were used longest ago, until the rest fit in this
     #[arg(long, value_name = "SIZE")]
     max_size: Option<ByteSize>,
+    /// Build, and pack the compiled kernels that the build used
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["max_age", "max_size", "import", "quick"])]
+    export: Option<PathBuf>,
+    /// Add the kernels of a pack to the cache
+    #[arg(long, value_name = "FILE_OR_URL", conflicts_with_all = ["max_age", "max_size", "ToolkitFlags", "BuildFlags"])]
+    import: Option<String>,
+    /// The checksum that the pack must have, which a URL needs
+    #[arg(long, value_name = "HEX", requires = "import")]
+    sha256: Option<Digest>,
+    #[command(flatten)]
+    toolkit: ToolkitFlags,
+    #[command(flatten)]
+    build: BuildFlags,
+    #[command(flatten)]
+    workspace: WorkspaceFlags,
 }
 
 #[derive(Serialize)]
@@ -48,14 +80,64 @@ struct StorePart {
 
 pub(crate) fn run(args: &CacheArgs, ui: &Ui) -> Result<()> {
     let store = Store::locate()?;
-    let cache = Cache::locate(&store).filter(|cache| cache.root().exists());
+    match (&args.export, &args.import) {
+        (Some(path), _) => export(path, args, &store, ui),
+        (_, Some(place)) => import(place, args, &store, ui),
+        _ => prune_and_show(args, &store, ui),
+    }
+}
+
+fn export(path: &Path, args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
+    let (cache, workspace) = (cache_in_use(store)?, Workspace::open(&args.workspace)?);
+    workspace.require_kernels()?;
+    // The GPUs here say nothing of the machines that will take it.
+    let mut overrides = args.toolkit.overrides();
+    overrides.default_to_locked();
+    let builder = Builder::prepare(ui, &workspace, overrides, Strictness::Refuse("a pack"))?;
+    let pack = export::export(path, &cache, &builder, &args.build, ui)?;
+    ui.result(format!(
+        "wrote {} ({})\nsha256 {}",
+        path.display(),
+        ByteSize(pack.size),
+        pack.sha256
+    ));
+    ui.report(&pack);
+    Ok(())
+}
+
+fn import(place: &str, args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
+    // It needs no cargo, since a container's build may not have its sources yet.
+    let start =
+        std::path::absolute(args.workspace.manifest_path.as_deref().unwrap_or(".".as_ref()))?;
+    let nearest =
+        start.ancestors().map(|folder| folder.join(lock::FILE_NAME)).find(|file| file.is_file());
+    let lock =
+        nearest.map(|file| LockFile::read(&file)).transpose()?.flatten().map(|file| file.lock);
+
+    let spinner = ui.spinner("Reading", "the pack");
+    let source = PackSource { place, sha256: args.sha256.as_ref() };
+    let installer = || Installer::new(store, args.workspace.is_offline());
+    let pack = import::import(&source, &cache_in_use(store)?, lock.as_ref(), installer)?;
+    drop(spinner);
+    ui.result(format!("imported {}", pack.describe()));
+    ui.report(&pack);
+    Ok(())
+}
+
+fn cache_in_use(store: &Store) -> Result<Cache, Error> {
+    Cache::locate(store)
+        .ok_or_else(|| Error::input("the cache is off").hint(format!("unset {}", vars::CACHE)))
+}
+
+fn prune_and_show(args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
+    let cache = Cache::locate(store).filter(|cache| cache.root().exists());
     let spinner = ui.spinner("Reading", "the store");
     let limits = CacheLimits { size: args.max_size, age: args.max_age.map(Into::into) };
     let mut removed = DiskUsage::default();
     if let Some(cache) = cache.as_ref().filter(|_| limits.size.is_some() || limits.age.is_some()) {
         removed = cache.prune(&limits, || ui.status("Waiting", "for a running build"))?;
     }
-    for prefix in installs(&store).into_iter().filter(|prefix| is_old(prefix, limits.age)) {
+    for prefix in installs(store).into_iter().filter(|prefix| is_old(prefix, limits.age)) {
         let usage = DiskUsage::of(&prefix.0);
         files::remove(&prefix.marker())?;
         files::remove(&prefix.0)?;
@@ -64,7 +146,7 @@ pub(crate) fn run(args: &CacheArgs, ui: &Ui) -> Result<()> {
     }
 
     let kernels = cache.map(|cache| ("compiled kernels".to_owned(), cache.root().to_owned()));
-    let others = installs(&store)
+    let others = installs(store)
         .into_iter()
         .map(|prefix| prefix.0)
         .chain([store.index()])

@@ -8,7 +8,7 @@ use gpu_host::toolkit::ToolkitRequest;
 use gpu_runner::{
     host::machine::TestHost,
     process::cannot_run,
-    watch::command::{KernelGlob, LaunchProof},
+    watch::{command::LaunchProof, names::KernelGlob},
 };
 
 use crate::{

@@ -8,6 +8,7 @@ pub(crate) mod exec;
 pub(crate) mod hosts;
 pub(crate) mod init;
 pub(crate) mod inspect;
+pub(crate) mod kernels;
 pub(crate) mod lock;
 pub(crate) mod matrix;
 pub(crate) mod run;

@@ -107,7 +107,7 @@ pub(crate) fn bench(args: &CargoBenchArgs, ui: &Ui) -> Result<()> {
 
 fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&flags.workspace)?;
-    let (project, overrides) = (&workspace.project, flags.toolkit.overrides());
+    let (project, overrides) = (&workspace.project, flags.toolkit.overrides_with(&flags.build));
     let mut builder = Builder::prepare(ui, &workspace, overrides, Strictness::of(project))?;
     // These choose what is built, which has been settled by now.
     let mut variables = resolve_env(&project.policy.env, &[]);

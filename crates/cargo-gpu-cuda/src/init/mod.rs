@@ -31,9 +31,10 @@ const CONFIG: &str = "package.metadata.gpu";
 /// Where .cu files are seldom the crate's own kernels.
 const NOT_KERNELS: [&str; 5] = ["benches/", "examples/", "tests/", "third_party/", "vendor/"];
 
-const EXAMPLE: [(&str, &str); 3] = [
+const EXAMPLE: [(&str, &str); 4] = [
     ("src/scale.cu", include_str!("template/scale.cu")),
     ("src/gpu.rs", include_str!("template/gpu.rs.txt")),
+    ("src/launchers.rs", include_str!("template/launchers.rs.txt")),
     ("tests/smoke.rs", include_str!("template/smoke.rs.txt")),
 ];
 
@@ -121,6 +122,7 @@ impl CrateEdit<'_> {
             self.files.push((path, text.to_owned()));
         }
         self.manifest.add(&format!("{CONFIG}.require"), value(Array::from_iter(["scale"])));
+        self.manifest.add(&format!("{CONFIG}.launchers"), value("src/launchers.rs"));
         // `cuda-12000` names only what every supported driver has.
         let features =
             Array::from_iter(["std", "driver", "nvrtc", "dynamic-loading", "cuda-12000"]);

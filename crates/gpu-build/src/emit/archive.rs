@@ -1,16 +1,16 @@
 //! Gathers the objects of a crate into one static library.
 
-use std::{path::Path, process::Command};
+use std::process::Command;
 
 use gpu_core::{
-    Error, Result,
+    Result,
     built::{BuiltModule, FUNCTION_MARK},
     config::Output,
 };
 use gpu_host::{compiler::HostCompiler, files};
 
 use super::artifacts;
-use crate::{cargo::CargoPackage, verify};
+use crate::{binutils::run, cargo::CargoPackage, verify::contents};
 
 /// Each file is `lib{name}.a` in `OUT_DIR`.
 pub(crate) struct Archive {
@@ -32,7 +32,7 @@ pub(crate) fn make(
     let folder = package.out_dir.join(artifacts::FOLDER);
     let files: Vec<_> = objects.iter().filter_map(|module| module.artifact.file_name()).collect();
     let listing = run(Command::new("nm").arg("-APg").args(&files), &folder)?;
-    let functions = verify::distinct_symbols(&listing, &objects)?;
+    let functions = contents::distinct_symbols(&listing, &objects)?;
     fs_err::write(folder.join("marks.s"), marks(&functions))?;
     run(Command::new(&compiler.path).args(["-c", "marks.s", "-o", "marks.o"]), &folder)?;
 
@@ -57,20 +57,4 @@ fn marks(functions: &[String]) -> String {
         text += &format!(".globl {mark}\n.hidden {mark}\n{mark}: .byte 0\n");
     }
     text
-}
-
-fn run(command: &mut Command, folder: &Path) -> Result<String> {
-    let why = match command.current_dir(folder).output() {
-        Ok(output) if output.status.success() => {
-            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
-        }
-        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
-        Err(error) => error.to_string(),
-    };
-    Err(Error::machine(format!(
-        "`{}` failed on the static library",
-        command.get_program().display()
-    ))
-    .note(why)
-    .hint("check that binutils is installed, and that the disk has room"))
 }

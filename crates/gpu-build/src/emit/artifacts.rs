@@ -1,5 +1,7 @@
 //! Writes each module's artifact under `OUT_DIR`, and describes it.
 
+use std::collections::BTreeMap;
+
 use gpu_core::{Result, built::BuiltModule, config::Output, version::Version};
 use gpu_host::files;
 
@@ -32,6 +34,12 @@ pub(crate) fn write(
 ) -> Result<BuiltModule> {
     let artifact = package.out_dir.join(FOLDER).join(file_name(&module.name, module.output));
     files::write_if_changed(&artifact, &compiled.artifact)?;
+    let mut trial_cubins = BTreeMap::new();
+    for (arch, cubin) in &compiled.trial_cubins {
+        let file = artifact.with_extension(format!("{arch}.cubin"));
+        files::write_if_changed(&file, cubin)?;
+        trial_cubins.insert(*arch, file);
+    }
     let mut min_driver = toolkit.first_of_major();
     if module.flags.has("compress-mode") {
         min_driver = min_driver.max(COMPRESS_MODE_DRIVER);
@@ -48,6 +56,8 @@ pub(crate) fn write(
         toolkit,
         min_driver,
         held: compiled.images.clone(),
+        resources: compiled.resources.clone(),
+        trial_cubins,
         clang_options: module.flags.for_clang(),
     })
 }

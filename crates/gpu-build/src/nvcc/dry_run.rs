@@ -7,10 +7,10 @@ pub(super) struct DryRun {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct LastStep {
+pub(super) struct LaterSteps {
     pub(super) variables: Vec<(String, String)>,
     pub(super) command: String,
-    /// Where it expects what the step before it made.
+    /// Where they expect what the step before them made.
     pub(super) input: String,
 }
 
@@ -30,16 +30,16 @@ impl DryRun {
         Some(run)
     }
 
-    /// The second of two steps, if the first is all of `done`, but for where it writes.
-    pub(super) fn last_after(self, done: &Self) -> Option<LastStep> {
-        let ([done], [first, last]) = (&done.commands[..], &self.commands[..]) else {
+    /// The steps after the first, if that one is all of `done`, but for where it writes.
+    pub(super) fn steps_after(self, done: &Self) -> Option<LaterSteps> {
+        let ([done], [first, later @ ..]) = (&done.commands[..], &self.commands[..]) else {
             return None;
         };
         let (done, (first, input)) = (done.rsplit_once(" -o ")?.0, first.rsplit_once(" -o ")?);
         let [input] = shlex::split(input)?.try_into().ok()?;
-        (done == first).then(|| LastStep {
+        (done == first && !later.is_empty()).then(|| LaterSteps {
             variables: self.variables,
-            command: last.clone(),
+            command: later.join(" && "),
             input,
         })
     }
@@ -53,18 +53,20 @@ mod tests {
     const ALL: &str = "#$ PATH=/cuda\n#$ g++ -E -DA=1 \"a.cu\" -o \"k/a.cpp1.ii\" \n\
                        #$ cicc -ftz=0 \"k/a.cpp1.ii\" -o \"k/product\"\n";
 
-    fn last_step(all: &str) -> Option<LastStep> {
-        DryRun::parse(all)?.last_after(&DryRun::parse(DONE)?)
+    fn later_steps(all: &str) -> Option<LaterSteps> {
+        DryRun::parse(all)?.steps_after(&DryRun::parse(DONE)?)
     }
 
     #[test]
-    fn finds_the_step_after_the_preprocessor() {
-        let expected = LastStep {
+    fn finds_the_steps_after_the_preprocessor() {
+        let expected = LaterSteps {
             variables: vec![("PATH".into(), "/cuda".into())],
             command: "cicc -ftz=0 \"k/a.cpp1.ii\" -o \"k/product\"".into(),
             input: "k/a.cpp1.ii".into(),
         };
-        assert_eq!(last_step(ALL), Some(expected));
+        assert_eq!(later_steps(ALL), Some(expected));
+        let two = later_steps(&format!("{ALL}#$ fatbinary k/product\n")).unwrap();
+        assert!(two.command.ends_with("\"k/product\" && fatbinary k/product"));
     }
 
     #[test]
@@ -73,11 +75,10 @@ mod tests {
             ALL.replace("-DA=1", "-DA=2"),
             ALL.replace("/cuda", "/cuda\nsecond line"),
             ALL.replace("#$ cicc", "#$ PATH=/other\n#$ cicc"),
-            format!("{ALL}#$ ptxas k/product\n"),
             format!("nvcc warning : something\n{ALL}"),
             DONE.to_owned(),
         ] {
-            assert_eq!(last_step(&all), None, "{all}");
+            assert_eq!(later_steps(&all), None, "{all}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The calls that come after compiling: assembling, packing, device linking, and reading the result.
 
-use std::sync::PoisonError;
+use std::{process::Command, sync::PoisonError};
 
 use gpu_core::{
     Error, Result,
@@ -8,25 +8,50 @@ use gpu_core::{
     config::Output,
     dump::{self, DumpedImage},
     image::{Code, Image},
+    resources,
+    version::Version,
 };
 use gpu_host::scratch::Scratch;
 
 use super::programs::{Nvcc, PRODUCT, ProgramOutput, cannot_start, gencodes};
-use crate::plan::modules::PlannedModule;
+use crate::{binutils, plan::modules::PlannedModule};
+
+/// More gain little, and this many keeps the number to one digit.
+pub(crate) const MOST_THREADS: usize = 8;
+
+/// ptxas is done with less PTX in about a second.
+const LONG_PTX: usize = 512 << 10;
+
+/// The oldest release whose ptxas has been shown to make the same code on any number of threads.
+const SPLIT_RELEASE: Version = Version::new(12, 9);
 
 impl Nvcc<'_> {
+    /// How many threads ptxas can use on PTX of this size.
+    pub(crate) fn most_assembler_threads(&self, module: &PlannedModule, ptx_size: usize) -> usize {
+        let may_split = self.release >= SPLIT_RELEASE && !module.flags.sets_threads();
+        if may_split && ptx_size >= LONG_PTX { MOST_THREADS } else { 1 }
+    }
+
+    /// The result is the same for any number of threads.
     pub(crate) fn assemble(
         &self,
         module: &PlannedModule,
         arch: Arch,
         ptx: &[u8],
+        threads: usize,
     ) -> Result<ProgramOutput> {
         let folder = self.scratch.child()?;
         let input = folder.file(&format!("{}.ptx", Image::ptx(arch)));
         fs_err::write(&input, ptx)?;
         let mut command = self.nvcc(module, &folder);
-        command.args(gencodes(&[Image::sass(arch)])).arg("-cubin").arg(input);
-        self.make(command, module, &folder)
+        command.args(gencodes(&[Image::sass(arch)])).args([resources::REPORT_FLAG, "-cubin"]);
+        if self.most_assembler_threads(module, ptx.len()) > 1 {
+            command.arg(format!("-Xptxas=--split-compile={threads}"));
+        }
+        command.arg(input);
+        let mut made = self.make(command, module, &folder)?;
+        forget_threads(&mut made.product, threads);
+        Ok(made)
     }
 
     /// Packs the module's images, which come in its own order, into a fatbin.
@@ -47,11 +72,26 @@ impl Nvcc<'_> {
                 None => arguments.push(own),
             }
         }
+        // With line info, a fatbin names its source.
+        if let Some(name) = arguments.iter_mut().find(|argument| argument.starts_with("--ident=")) {
+            *name = format!("--ident={}", module.source);
+        }
         let fatbin = folder.file(PRODUCT);
         let mut command = self.program("fatbinary", &folder);
         command.arg(format!("--create={}", fatbin.display())).args(arguments);
         self.run(command, module, &folder)?;
         Ok(fs_err::read(fatbin)?)
+    }
+
+    /// The object with this fatbin in place of the one that it was compiled with.
+    pub(crate) fn embed(&self, object: &[u8], fatbin: &[u8]) -> Result<Vec<u8>> {
+        let folder = self.scratch.child()?;
+        fs_err::write(folder.file("host.o"), object)?;
+        fs_err::write(folder.file("a.fatbin"), fatbin)?;
+        let mut command = Command::new("objcopy");
+        command.args(["--update-section", ".nv_fatbin=a.fatbin", "host.o", PRODUCT]);
+        binutils::run(&mut command, folder.path())?;
+        Ok(fs_err::read(folder.file(PRODUCT))?)
     }
 
     /// Asks nvcc how it would call fatbinary, which records some flags for the JIT compiler.
@@ -91,7 +131,7 @@ impl Nvcc<'_> {
             fs_err::write(&files[index], content)?;
         }
         let mut link = self.nvcc(module, &folder);
-        link.args(gencodes(&module.images)).arg("-dlink").args(&files);
+        link.args(gencodes(&module.images)).args([resources::REPORT_FLAG, "-dlink"]).args(&files);
         if module.output != Output::Static {
             link.arg("-fatbin");
             return self.make(link, module, &folder);
@@ -123,5 +163,28 @@ impl Nvcc<'_> {
             .hint("look for a flag, or a wrapper around nvcc, that changes the output"));
         }
         Ok(dump::parse(&String::from_utf8_lossy(&output.stdout)))
+    }
+}
+
+/// Newer cubins have a note with ptxas's options. With one thread in it, the bytes do not depend
+/// on how many cores happened to be idle.
+fn forget_threads(cubin: &mut [u8], threads: usize) {
+    let option = format!("-split-compile {threads} ");
+    if threads > 1
+        && let Some(at) = cubin.windows(option.len()).position(|bytes| bytes == option.as_bytes())
+    {
+        cubin[at + option.len() - 2] = b'1';
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_note_of_a_cubin_always_has_one_thread() {
+        let mut cubin = *b"\0-v  -arch sm_80 -split-compile 8 \0";
+        forget_threads(&mut cubin, MOST_THREADS);
+        assert_eq!(&cubin, b"\0-v  -arch sm_80 -split-compile 1 \0");
     }
 }

@@ -5,6 +5,8 @@
 
 mod dry_run;
 mod failure;
-mod images;
+pub(crate) mod images;
+mod kept;
+pub(crate) mod pass;
 pub(crate) mod programs;
 pub(crate) mod source;

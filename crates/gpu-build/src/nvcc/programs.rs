@@ -7,7 +7,9 @@ use std::{
     sync::Mutex,
 };
 
-use gpu_core::{Error, Result, image::Image, join, vars};
+use gpu_core::{
+    Error, Result, digest::Digest, image::Image, join, resources, vars, version::Version,
+};
 use gpu_host::{env, scratch::Scratch, setup::Setup};
 
 use super::failure;
@@ -22,16 +24,25 @@ pub(crate) struct Nvcc<'a> {
     environment_alias: PathBuf,
     pub(super) host_compiler: PathBuf,
     pub(super) is_gcc: bool,
-    pub(crate) launcher: Option<PathBuf>,
+    pub(super) release: Version,
+    pub(crate) is_quick: bool,
+    /// Such as sccache.
+    pub(crate) compiler_launcher: Option<PathBuf>,
     pub(super) scratch: &'a Scratch,
     /// fatbinary's arguments, by the arguments of the nvcc call that they came from.
     pub(super) packings: Mutex<HashMap<Vec<String>, Vec<String>>>,
 }
 
 /// A program's product, and what it said.
+#[derive(Default)]
 pub(crate) struct ProgramOutput {
     pub(crate) product: Vec<u8>,
     pub(crate) diagnostics: String,
+    pub(crate) host_object: Option<Vec<u8>>,
+    /// Equal for two archs whose device code fits the same host object.
+    pub(crate) host_interface: Option<Digest>,
+    /// For the launchers.
+    pub(crate) declarations: Option<String>,
 }
 
 impl<'a> Nvcc<'a> {
@@ -39,14 +50,16 @@ impl<'a> Nvcc<'a> {
         let host_compiler = scratch.alias_compiler(&setup.host_compiler.path)?;
         let environment = &setup.environment.root;
         let environment_alias = scratch.alias(environment)?;
-        let launcher = env::path(vars::LAUNCHER);
+        let compiler_launcher = env::path(vars::LAUNCHER);
         Ok(Self {
             root,
             environment,
             environment_alias,
             host_compiler,
             is_gcc: setup.host_compiler.gcc_major.is_some(),
-            launcher,
+            release: setup.toolkit.release(),
+            is_quick: setup.is_quick,
+            compiler_launcher,
             scratch,
             packings: Mutex::default(),
         })
@@ -83,7 +96,11 @@ impl<'a> Nvcc<'a> {
         let product = folder.file(PRODUCT);
         command.arg("-o").arg(&product);
         let diagnostics = self.run(command, module, folder)?;
-        Ok(ProgramOutput { product: fs_err::read(product)?, diagnostics })
+        Ok(ProgramOutput {
+            product: fs_err::read(product)?,
+            diagnostics,
+            ..ProgramOutput::default()
+        })
     }
 
     pub(super) fn run(
@@ -99,7 +116,7 @@ impl<'a> Nvcc<'a> {
         if output.status.success() {
             Ok(said.trim().to_owned())
         } else {
-            Err(failure::of_compiler(&module.source, output.status.code(), &said))
+            Err(failure::of_compiler(&module.source, output.status.code(), &without_report(&said)))
         }
     }
 
@@ -112,6 +129,10 @@ impl<'a> Nvcc<'a> {
         let root = format!("{}/", self.root.display());
         join(text.lines().map(|line| line.strip_prefix(&root).unwrap_or(line)), "\n")
     }
+}
+
+pub(crate) fn without_report(said: &str) -> String {
+    join(said.lines().filter(|line| !resources::is_report_line(line)), "\n").trim().to_owned()
 }
 
 /// `-gencode` makes what it names and no more, where `-arch` adds images of its own.

@@ -10,16 +10,28 @@ use gpu_core::{
     plain::{is_identifier, is_plain_char},
 };
 
-/// How far a set of flags is understood.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Effect {
-    /// The output depends on the preprocessed tokens alone, and stages can run apart.
-    #[default]
-    Known,
-    /// Only one plain nvcc call is sure to be right.
-    Unknown,
+/// Which shortcuts a set of flags rules out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Effect {
     /// The output also holds line numbers and the source's folder.
-    Positional,
+    pub(crate) records_positions: bool,
+    /// Only one plain nvcc call is sure to be right.
+    pub(crate) needs_one_call: bool,
+}
+
+impl Effect {
+    /// The output depends on the preprocessed tokens alone, and stages can run apart.
+    pub(crate) const KNOWN: Self = Self { records_positions: false, needs_one_call: false };
+    pub(crate) const LINE_INFO: Self = Self { records_positions: true, needs_one_call: false };
+    pub(crate) const UNKNOWN: Self = Self { records_positions: false, needs_one_call: true };
+    const DEBUG_INFO: Self = Self { records_positions: true, needs_one_call: true };
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            records_positions: self.records_positions || other.records_positions,
+            needs_one_call: self.needs_one_call || other.needs_one_call,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -79,22 +91,22 @@ const FLAGS: &[(&[&str], Value, Role)] = &[
        "--relocatable-device-code"], Value::Optional, Role::SetsOutput),
     (&["-v", "--verbose"], Value::Optional, Role::Dropped),
     (&["-t", "--threads"], Value::Needed, Role::Dropped),
-    (&["-lineinfo", "--generate-line-info", "-G", "--device-debug", "-g", "--debug"],
-       Value::Optional, Role::Passed(Effect::Positional)),
+    (&["-lineinfo", "--generate-line-info"], Value::Optional, Role::Passed(Effect::LINE_INFO)),
+    (&["-G", "--device-debug", "-g", "--debug"], Value::Optional, Role::Passed(Effect::DEBUG_INFO)),
     (&["-O", "--optimize", "-std", "--std",
        "-maxrregcount", "--maxrregcount", "-fmad", "--fmad", "-ftz", "--ftz",
        "-prec-div", "--prec-div", "-prec-sqrt", "--prec-sqrt", "-diag-suppress", "--diag-suppress",
        "-Werror", "--Werror", "-default-stream", "--default-stream", "-include", "--pre-include"],
-       Value::Needed, Role::Passed(Effect::Known)),
+       Value::Needed, Role::Passed(Effect::KNOWN)),
     (&["-Xptxas", "--ptxas-options", "-Xcompiler", "--compiler-options"],
-       Value::Needed, Role::Forwarded(Effect::Known)),
+       Value::Needed, Role::Forwarded(Effect::KNOWN)),
     (&["-Xcicc", "-Xcudafe", "-Xfatbin", "--fatbin-options", "-Xnvlink", "--nvlink-options"],
-       Value::Needed, Role::Forwarded(Effect::Unknown)),
+       Value::Needed, Role::Forwarded(Effect::UNKNOWN)),
     (&["-use_fast_math", "--use_fast_math", "-expt-relaxed-constexpr", "--expt-relaxed-constexpr",
        "-expt-extended-lambda", "--expt-extended-lambda", "-extended-lambda", "--extended-lambda",
        "-w", "--disable-warnings", "-restrict", "--restrict", "-Wno-deprecated-gpu-targets",
        "--Wno-deprecated-gpu-targets", "-allow-unsupported-compiler",
-       "--allow-unsupported-compiler"], Value::Optional, Role::Passed(Effect::Known)),
+       "--allow-unsupported-compiler"], Value::Optional, Role::Passed(Effect::KNOWN)),
 ];
 
 /// A flag with an input that the cache cannot follow.
@@ -137,7 +149,7 @@ impl Flags {
             let (name, attached) = split_value(word);
             let row = FLAGS.iter().find(|(names, ..)| names.contains(&name));
             let (_, wanted, role) =
-                row.copied().unwrap_or((&[], Value::Optional, Role::Passed(Effect::Unknown)));
+                row.copied().unwrap_or((&[], Value::Optional, Role::Passed(Effect::UNKNOWN)));
             let value = match attached {
                 None if wanted == Value::Needed => Some(items.pop_front().ok_or_else(|| {
                     Error::input(format!("the flag `{name}` has no value")).hint("add one after it")
@@ -179,10 +191,11 @@ impl Flags {
                 if names().any(|name| name == "-arch" || name == "--gpu-name") {
                     return Err(sets_arch());
                 }
-                let positional = ["-g", "-lineinfo", "--generate-line", "-fsanitize", "--coverage"];
+                let positional =
+                    ["-g", "-lineinfo", "--generate-line", "-fsanitize", "--coverage", "-flto"];
                 let is_positional =
                     names().any(|name| positional.iter().any(|start| name.starts_with(start)));
-                let effect = if is_positional { Effect::Positional } else { effect };
+                let effect = if is_positional { Effect::DEBUG_INFO } else { effect };
                 self.pass(format!("{name}={}", inner.join(",")), effect)
             }
         }
@@ -191,7 +204,7 @@ impl Flags {
     /// Adds an argument for nvcc as it is.
     pub(crate) fn pass(&mut self, flag: String, effect: Effect) -> Result<()> {
         check_plain(&flag)?;
-        self.effect = self.effect.max(effect);
+        self.effect = self.effect.and(effect);
         self.nvcc.push(flag);
         Ok(())
     }
@@ -242,7 +255,7 @@ impl Flags {
         self.nvcc.extend_from_slice(&later.nvcc);
         self.preprocessor.extend_from_slice(&later.preprocessor);
         self.search_path.extend_from_slice(&later.search_path);
-        self.effect = self.effect.max(later.effect);
+        self.effect = self.effect.and(later.effect);
     }
 
     /// What clang needs of these flags to read a source as nvcc does.
@@ -268,6 +281,22 @@ impl Flags {
             })
         };
         self.preprocessor.iter().map(spell).collect()
+    }
+
+    /// Whether the user wants to read ptxas's report.
+    pub(crate) fn asks_for_report(&self) -> bool {
+        let is_verbose = |flag: &String| match split_value(flag) {
+            ("-Xptxas" | "--ptxas-options" | "-Xnvlink" | "--nvlink-options", Some(list)) => {
+                list.split(',').any(|inner| inner == "-v" || inner == "--verbose")
+            }
+            _ => false,
+        };
+        self.has("resource-usage") || self.has("res-usage") || self.nvcc.iter().any(is_verbose)
+    }
+
+    /// Whether the user has chosen how many threads a compiler gets.
+    pub(crate) fn sets_threads(&self) -> bool {
+        self.nvcc.iter().any(|flag| flag.contains("split-compile"))
     }
 
     /// Whether nvcc gets the flag with this long name, under one dash or two.
@@ -351,7 +380,7 @@ mod tests {
             Flags::of_crate(["-DL=1,$(x) y", "-I", "a b", "-O3", "-Xcompiler -fPIC"]).unwrap();
         assert_eq!(flags.preprocessor, ["-DL=1,$(x) y", "-Ia b"]);
         assert_eq!(flags.nvcc, ["-O=3", "-Xcompiler=-fPIC"]);
-        assert_eq!(flags.effect, Effect::Known);
+        assert_eq!(flags.effect, Effect::KNOWN);
     }
 
     #[test]
@@ -410,8 +439,9 @@ mod tests {
     #[test]
     fn line_info_and_unknown_flags_rule_out_shortcuts() {
         let effect = |flag| Flags::of_crate([flag]).unwrap().effect;
-        assert_eq!(effect("-lineinfo"), Effect::Positional);
-        assert_eq!(effect("-Xcompiler=-O2,-g3"), Effect::Positional);
-        assert_eq!(effect("--compress-mode=size"), Effect::Unknown);
+        assert_eq!(effect("-lineinfo"), Effect::LINE_INFO);
+        assert_eq!(Flags::of_crate(["-lineinfo", "--new"]).unwrap().effect, Effect::DEBUG_INFO);
+        assert_eq!(effect("-Xcompiler=-O2,-g3"), Effect::DEBUG_INFO);
+        assert_eq!(effect("--compress-mode=size"), Effect::UNKNOWN);
     }
 }

@@ -9,6 +9,7 @@ use gpu_core::{
     config::{Define, Group, Kernels, LinkedLibrary, Output},
     gate::Gate,
     image::{Code, Image},
+    line_info::LineInfo,
     target::{self, Form, Target},
     target_selection::{Selection, Support, TargetOrigin},
 };
@@ -31,6 +32,8 @@ pub(crate) struct PlannedModule {
     pub(crate) output: Output,
     pub(crate) images: Vec<Image>,
     pub(crate) flags: Flags,
+    /// Whether its kernels get launchers, for which the compiler has to keep their declarations.
+    pub(crate) has_launchers: bool,
     /// With `rdc`, a relocatable module for each source. This one is what linking them gives.
     pub(crate) parts: Vec<PlannedModule>,
 }
@@ -64,6 +67,7 @@ pub(crate) struct PlanInputs<'a> {
     /// Flags from outside the manifest, to go before and after its own.
     pub(crate) prepend: &'a Flags,
     pub(crate) append: &'a Flags,
+    pub(crate) line_info: &'a LineInfo,
 }
 
 /// The build's targets, less those below the crate's `min-arch`.
@@ -123,18 +127,28 @@ impl BuildPlan {
             Output::Ptx => Vec::from_iter(only_ptx(&targets)?),
             Output::Fatbin | Output::Static => target::images(&targets),
         };
-        let modules = set.sources.iter().map(|source| PlannedModule {
-            name: stem(source).to_owned(),
-            source: (*source).to_owned(),
-            group: name.cloned(),
-            gate: gate.clone(),
-            output,
-            images: images.clone(),
-            flags: flags.clone(),
-            parts: Vec::new(),
-        });
-        match linked_name(set, config, inputs.package) {
-            Some(name) => self.modules.extend(linked(name, modules.collect(), &targets)?),
+        let linked_name = linked_name(set, config, inputs.package);
+        let has_lines = |source: &&str| inputs.line_info.covers(source);
+        let mut modules = Vec::new();
+        for source in &set.sources {
+            let mut flags = flags.clone();
+            if has_lines(source) || linked_name.is_some() && set.sources.iter().any(has_lines) {
+                flags.pass("-lineinfo".to_owned(), Effect::LINE_INFO)?;
+            }
+            modules.push(PlannedModule {
+                name: stem(source).to_owned(),
+                source: (*source).to_owned(),
+                group: name.cloned(),
+                gate: gate.clone(),
+                output,
+                images: images.clone(),
+                flags,
+                has_launchers: config.launchers.is_some() && output != Output::Static,
+                parts: Vec::new(),
+            });
+        }
+        match linked_name {
+            Some(name) => self.modules.extend(linked(name, modules, &targets)?),
             None => self.modules.extend(modules),
         }
         self.link.extend_from_slice(group.map_or(&config.link, |group| &group.link));
@@ -186,7 +200,7 @@ fn linked(
             .hint("use a fatbin or a static library, and targets with no `+PTX` or `-virtual`"));
         }
         part.images.retain(|image| image.code == Code::Sass);
-        part.flags.pass("-rdc=true".to_owned(), Effect::Unknown)?;
+        part.flags.pass("-rdc=true".to_owned(), Effect::UNKNOWN)?;
     }
     Ok(parts.first().cloned().map(|first| PlannedModule { name: name.to_owned(), parts, ..first }))
 }
@@ -306,6 +320,7 @@ mod tests {
             has_feature: &|_| false,
             prepend: &Flags::default(),
             append: &Flags::default(),
+            line_info: &LineInfo::of_list("src/lines.cu"),
         };
         BuildPlan::new(&config, &inputs)
     }
@@ -372,6 +387,18 @@ mod tests {
             plan("rdc = true", "a", "80+PTX").is_err()
                 && plan("rdc = true\noutput = 'ptx'", "a", "80").is_err()
         );
+    }
+
+    #[test]
+    fn line_info_for_one_source_reaches_only_its_module() {
+        let with_lines = |table| {
+            let plan = plan(table, "a lines", "80").unwrap();
+            Vec::from_iter(
+                plan.compiled_modules().iter().map(|module| module.flags.has("lineinfo")),
+            )
+        };
+        assert_eq!(with_lines(""), [false, true]);
+        assert_eq!(with_lines("rdc = true"), [true, true]);
     }
 
     #[test]

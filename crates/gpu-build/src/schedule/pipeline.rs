@@ -1,30 +1,24 @@
 //! Leads each module through its steps, starting a job as soon as its inputs exist.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use gpu_cache::{
-    input::Input,
-    memo::{Attempt, Product},
+    input::{Input, Subject},
+    record::{Attempt, ResultName},
 };
 use gpu_core::{
-    Result,
-    build_event::BuildEvent,
-    config::Output,
-    digest::Digest,
-    dump::DumpedImage,
-    image::{Code, Image},
+    Result, arch::Arch, build_event::BuildEvent, config::Output, digest::Digest, dump::DumpedImage,
+    resources::KernelResources,
 };
+use gpu_host::pool::{Pool, Queue};
 
 use super::{
-    pool::{self, Queue},
+    module_state::{ModuleState, Route},
     steps::{Step, StepResult, StepRunner},
 };
 use crate::{
     events,
-    plan::{
-        flags::Effect,
-        modules::{BuildPlan, PlannedModule},
-    },
+    plan::modules::{BuildPlan, PlannedModule},
 };
 
 pub(crate) struct CompiledModule {
@@ -32,12 +26,24 @@ pub(crate) struct CompiledModule {
     pub(crate) digest: Digest,
     /// What cuobjdump found in it.
     pub(crate) images: Vec<DumpedImage>,
+    pub(crate) resources: Vec<KernelResources>,
+    /// What ptxas made of the PTX that has no SASS beside it.
+    pub(crate) trial_cubins: Vec<(Arch, Vec<u8>)>,
+    /// Empty unless it has launchers.
+    pub(crate) declarations: String,
+    /// The files that the preprocessor read, or looked for, by a relative path.
+    pub(crate) own_files: BTreeSet<String>,
     pub(crate) diagnostics: Vec<String>,
 }
 
-pub(super) struct PipelineResults {
-    pub(super) modules: Vec<CompiledModule>,
-    pub(super) inputs: Vec<Input>,
+pub(crate) struct CompiledCrate {
+    /// In the plan's order.
+    pub(crate) modules: Vec<CompiledModule>,
+    /// All that the compilers read, or would have.
+    pub(crate) inputs: Vec<Input>,
+    /// What was taken from the cache, or put there.
+    pub(crate) results: Vec<ResultName>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// One step of the module with this index.
@@ -46,20 +52,11 @@ struct QueuedStep {
     step: Step,
 }
 
-/// What a module has so far.
-struct ModuleState<'a> {
-    planned: &'a PlannedModule,
-    /// The PTX of each arch is here, also where only its SASS is wanted.
-    images: BTreeMap<Image, Digest>,
-    artifact: Option<Digest>,
-    diagnostics: BTreeSet<String>,
-    dumped: Option<Vec<DumpedImage>>,
-}
-
 struct Pipeline<'a> {
     runner: &'a StepRunner<'a>,
     modules: Vec<ModuleState<'a>>,
-    attempts: Vec<Attempt>,
+    /// For each module.
+    attempts: Vec<Vec<Attempt>>,
     has_lost_a_blob: bool,
 }
 
@@ -67,61 +64,55 @@ struct Pipeline<'a> {
 pub(super) fn run<'a>(
     runner: &'a StepRunner<'a>,
     plan: &'a BuildPlan,
-) -> Result<Option<PipelineResults>> {
+) -> Result<Option<CompiledCrate>> {
     let compiled = plan.compiled_modules();
     let linked = plan.modules.iter().filter(|module| !module.parts.is_empty());
     let all: Vec<_> = compiled.iter().copied().chain(linked).collect();
-    let modules = all.iter().map(|planned| ModuleState::new(planned)).collect();
-    let mut pipeline = Pipeline { runner, modules, attempts: Vec::new(), has_lost_a_blob: false };
+    let mut pipeline = Pipeline {
+        runner,
+        modules: all
+            .iter()
+            .map(|planned| ModuleState::new(planned, route(runner, planned)))
+            .collect(),
+        attempts: vec![Vec::new(); all.len()],
+        has_lost_a_blob: false,
+    };
 
     let mut queue = Queue::default();
-    for (module, planned) in compiled.iter().enumerate() {
-        for step in first_steps(planned, pipeline.is_one_call(planned)) {
+    for module in 0..compiled.len() {
+        for step in pipeline.modules[module].first_steps() {
             pipeline.start(QueuedStep { module, step }, &mut queue);
         }
     }
-    pool::run(
+    Pool::of_cargo(runner.memory.most_jobs())?.run(
         queue,
-        runner.memory.most_jobs(),
-        |job| runner.run(all[job.module], &job.step),
+        |job, threads| runner.run(all[job.module], &job.step, threads),
         |job, result, queue| pipeline.finish(job, result, queue),
     )?;
     Ok(pipeline.results(plan))
 }
 
-/// PTX that has no SASS beside it is made apart as well, so that ptxas can check it.
-fn first_steps(module: &PlannedModule, is_one_call: bool) -> Vec<Step> {
-    let has_sass = |image: &&Image| module.images.contains(&Image::sass(image.arch));
-    let apart = module.images.iter().filter(|image| !(is_one_call && has_sass(image)));
-    let archs: BTreeSet<_> = apart.map(|image| image.arch).collect();
-    let whole = is_one_call.then_some(Step::Compile(None));
-    whole.into_iter().chain(archs.into_iter().map(|arch| Step::Compile(Some(arch)))).collect()
+/// A compiler launcher sees whole calls, as it would under any other build tool.
+fn route(runner: &StepRunner<'_>, module: &PlannedModule) -> Route {
+    let wants_one_call =
+        runner.nvcc.compiler_launcher.is_some() || module.flags.effect.needs_one_call;
+    if wants_one_call && module.output != Output::Ptx { Route::OneCall } else { Route::Stages }
 }
 
 impl Pipeline<'_> {
-    /// A launcher sees whole calls, as it would under any other build tool.
-    fn is_one_call(&self, module: &PlannedModule) -> bool {
-        match module.output {
-            Output::Static => true,
-            Output::Fatbin => {
-                self.runner.nvcc.launcher.is_some() || module.flags.effect != Effect::Known
-            }
-            Output::Ptx => false,
-        }
-    }
-
     fn start(&mut self, job: QueuedStep, queue: &mut Queue<QueuedStep>) {
         let planned = self.modules[job.module].planned;
         match self.runner.cached(planned, &job.step) {
             Some(result) => self.finish(job, result, queue),
-            None => queue.push(self.runner.estimate(planned, &job.step), job),
+            None => queue.push(self.runner.demand(planned, &job.step), job),
         }
     }
 
     fn finish(&mut self, job: QueuedStep, result: StepResult, queue: &mut Queue<QueuedStep>) {
+        let QueuedStep { module, step } = job;
         let product = match result {
             StepResult::Compiled(attempt) => {
-                self.attempts.push(attempt.clone());
+                self.attempts[module].push(attempt.clone());
                 attempt.product
             }
             StepResult::Derived(product) => product,
@@ -130,35 +121,30 @@ impl Pipeline<'_> {
                 return;
             }
         };
-        let is_one_call = self.is_one_call(self.modules[job.module].planned);
-        let is_last = matches!(job.step, Step::Pack(_) | Step::Dump(_));
-        let next = self.modules[job.module].advance(job.step, product, is_one_call);
-        let mut next: Vec<_> =
-            next.into_iter().map(|step| QueuedStep { module: job.module, step }).collect();
+        let is_last = matches!(step, Step::Pack { .. } | Step::Dump(_));
+        let mut next =
+            self.modules[module].advance(step, product).map(|step| QueuedStep { module, step });
         if is_last {
             self.report_progress();
-            next.extend(self.device_link_after(job.module));
+            next = self.device_link_after(module);
         }
-        next.into_iter().for_each(|job| self.start(job, queue));
+        if let Some(job) = next {
+            self.start(job, queue);
+        }
     }
 
     /// The step that links the module which this one is the last part of.
     fn device_link_after(&self, finished: usize) -> Option<QueuedStep> {
-        let is_parent = |state: &ModuleState<'_>| {
-            state
-                .planned
-                .parts
-                .iter()
-                .any(|part| std::ptr::eq(part, self.modules[finished].planned))
-        };
-        let module = self.modules.iter().position(is_parent)?;
-        let parts =
-            self.modules[module].planned.parts.iter().map(|part| self.state_of(part)?.result());
-        Some(QueuedStep { module, step: Step::DeviceLink(parts.collect::<Option<_>>()?) })
+        let is_finished = |part: &PlannedModule| self.index_of(part) == Some(finished);
+        let module =
+            self.modules.iter().position(|state| state.planned.parts.iter().any(is_finished))?;
+        let parts = self.modules[module].planned.parts.iter();
+        let artifacts = parts.map(|part| self.modules[self.index_of(part)?].result().cloned());
+        Some(QueuedStep { module, step: Step::DeviceLink(artifacts.collect::<Option<_>>()?) })
     }
 
-    fn state_of(&self, planned: &PlannedModule) -> Option<&ModuleState<'_>> {
-        self.modules.iter().find(|state| std::ptr::eq(state.planned, planned))
+    fn index_of(&self, planned: &PlannedModule) -> Option<usize> {
+        self.modules.iter().position(|state| std::ptr::eq(state.planned, planned))
     }
 
     fn report_progress(&self) {
@@ -169,76 +155,52 @@ impl Pipeline<'_> {
         });
     }
 
-    fn results(&self, plan: &BuildPlan) -> Option<PipelineResults> {
-        let compiled = |planned: &PlannedModule| {
-            let state = self.state_of(planned)?;
-            let digest = state.result()?;
-            let with_parts =
-                planned.parts.iter().filter_map(|part| self.state_of(part)).chain([state]);
-            Some(CompiledModule {
-                artifact: self.runner.memo.storage.blob(&digest)?,
-                digest,
-                images: state.dumped.clone()?,
-                diagnostics: with_parts.flat_map(|state| state.diagnostics.clone()).collect(),
-            })
+    fn results(&self, plan: &BuildPlan) -> Option<CompiledCrate> {
+        let modules = plan.modules.iter().map(|planned| self.compiled(planned));
+        let compiled = CompiledCrate {
+            modules: modules.collect::<Option<_>>()?,
+            inputs: self.runner.memo.inputs_of(&self.attempts.concat())?,
+            results: self.runner.memo.used(),
+            warnings: Vec::new(),
         };
-        let modules = plan.modules.iter().map(compiled).collect::<Option<_>>()?;
-        let inputs = self.runner.memo.inputs_of(&self.attempts)?;
-        (!self.has_lost_a_blob).then_some(PipelineResults { modules, inputs })
+        (!self.has_lost_a_blob).then_some(compiled)
     }
-}
 
-impl<'a> ModuleState<'a> {
-    fn new(planned: &'a PlannedModule) -> Self {
-        Self {
-            planned,
-            images: BTreeMap::new(),
-            artifact: None,
-            diagnostics: BTreeSet::new(),
-            dumped: None,
+    fn compiled(&self, planned: &PlannedModule) -> Option<CompiledModule> {
+        let blob = |digest: &Digest| self.runner.memo.storage.blob(digest);
+        let own = self.index_of(planned)?;
+        let parts = Vec::from_iter(planned.parts.iter().filter_map(|part| self.index_of(part)));
+        let with_parts = || parts.iter().copied().chain([own]);
+        let state = &self.modules[own];
+
+        let mut resources = state.resources.clone();
+        if !parts.is_empty() {
+            let of_parts = Vec::from_iter(parts.iter().map(|part| &self.modules[*part].resources));
+            resources = resources.with_spills_of(&of_parts);
         }
-    }
-
-    /// Takes in what a step made, and gives the steps that can follow.
-    fn advance(&mut self, step: Step, product: Product, is_one_call: bool) -> Vec<Step> {
-        let Product { content, diagnostics, images } = product;
-        if !diagnostics.is_empty() {
-            self.diagnostics.insert(diagnostics);
-        }
-        match (step, content) {
-            (Step::Compile(None) | Step::DeviceLink(_), Some(artifact)) => {
-                self.artifact = Some(artifact.clone());
-                vec![Step::Dump(artifact)]
-            }
-            (Step::Compile(Some(arch)), Some(ptx)) => {
-                self.images.insert(Image::ptx(arch), ptx.clone());
-                vec![Step::Assemble(arch, ptx)]
-            }
-            (Step::Assemble(arch, _), Some(sass)) => {
-                self.images.insert(Image::sass(arch), sass);
-                Vec::from_iter(self.packing().filter(|_| !is_one_call))
-            }
-            (_, packed) => {
-                self.artifact = packed.or(self.artifact.take());
-                self.dumped = Some(images);
-                Vec::new()
-            }
-        }
-    }
-
-    /// The last step, once ptxas has accepted the PTX of every arch.
-    fn packing(&self) -> Option<Step> {
-        let planned = &self.planned.images;
-        let is_assembled =
-            planned.iter().all(|image| self.images.contains_key(&Image::sass(image.arch)));
-        let images = planned.iter().map(|image| self.images.get(image).cloned());
-        images.collect::<Option<_>>().filter(|_| is_assembled).map(Step::Pack)
-    }
-
-    /// The artifact, once cuobjdump has read it. Bare PTX is packed only for that.
-    fn result(&self) -> Option<Digest> {
-        let bare_ptx =
-            self.images.iter().find(|(image, _)| image.code == Code::Ptx).map(|(_, ptx)| ptx);
-        self.dumped.as_ref().and(self.artifact.as_ref().or(bare_ptx)).cloned()
+        resources.kernels.sort_by_key(|kernel| kernel.arch);
+        let declarations =
+            with_parts().flat_map(|index| &self.modules[index].declarations).map(blob);
+        let inputs = with_parts()
+            .flat_map(|index| &self.attempts[index])
+            .flat_map(|attempt| &attempt.package_inputs);
+        let own_files = inputs.filter_map(|input| match &input.subject {
+            Subject::File(path) => Some(path.clone()),
+            _ => None,
+        });
+        let trial_cubins = state.trial_cubins().map(|(arch, cubin)| Some((arch, blob(cubin)?)));
+        Some(CompiledModule {
+            artifact: blob(state.result()?)?,
+            digest: state.result()?.clone(),
+            images: state.dumped.clone()?,
+            resources: resources.kernels,
+            trial_cubins: trial_cubins.collect::<Option<_>>()?,
+            declarations: String::from_utf8(declarations.collect::<Option<Vec<_>>>()?.concat())
+                .ok()?,
+            own_files: own_files.collect(),
+            diagnostics: with_parts()
+                .flat_map(|index| self.modules[index].diagnostics.clone())
+                .collect(),
+        })
     }
 }

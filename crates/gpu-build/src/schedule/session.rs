@@ -11,11 +11,11 @@ use gpu_cache::{
     storage::Storage,
 };
 use gpu_core::{Error, Result, vars};
-use gpu_host::{files, scratch::Scratch, setup::Setup, store::Store};
+use gpu_host::{files, scratch::Scratch, setup::Setup};
 
 use super::{
     memory::MemoryLedger,
-    pipeline::{self, CompiledModule},
+    pipeline::{self, CompiledCrate},
     steps::StepRunner,
 };
 use crate::{nvcc::programs::Nvcc, plan::modules::BuildPlan, situation::Situation};
@@ -23,18 +23,9 @@ use crate::{nvcc::programs::Nvcc, plan::modules::BuildPlan, situation::Situation
 /// Enough for all but the heaviest templates.
 const JOB_MEMORY: u64 = 1 << 30;
 
-pub(crate) struct CompiledCrate {
-    /// In the plan's order.
-    pub(crate) modules: Vec<CompiledModule>,
-    /// All that the compilers read, or would have.
-    pub(crate) inputs: Vec<Input>,
-    pub(crate) warnings: Vec<String>,
-}
-
 pub(crate) struct Session<'a> {
     pub(crate) situation: &'a Situation,
     pub(crate) setup: &'a Setup,
-    pub(crate) store: &'a Store,
     pub(crate) machine: &'a MachineInputs,
     pub(crate) observer: &'a Observer,
 }
@@ -48,7 +39,7 @@ impl Session<'_> {
         let scratch = Scratch::new(&scratch_parent)?;
         let limits = CacheLimits::of_user()?;
 
-        let cache = Cache::locate(self.store);
+        let cache = Cache::locate(&self.setup.store);
         let in_use = cache.as_ref().map(Cache::enter).transpose();
         let storage =
             Storage::new(cache.clone().filter(|_| in_use.is_ok()), Cache::at(scratch.path()));
@@ -63,11 +54,16 @@ impl Session<'_> {
         let run = |blob_check| {
             let runner = StepRunner {
                 package,
-                environment: &self.setup.environment,
+                setup: self.setup,
                 machine: self.machine,
                 nvcc: &nvcc,
-                memo: Memo::new(&storage, self.observer, blob_check),
-                temporary_memo: Memo::new(&temporary_storage, self.observer, blob_check),
+                memo: Memo::new(&storage, self.observer, &self.setup.store, blob_check),
+                temporary_memo: Memo::new(
+                    &temporary_storage,
+                    self.observer,
+                    &self.setup.store,
+                    blob_check,
+                ),
                 history: &history,
                 memory: &memory,
             };
@@ -89,12 +85,12 @@ impl Session<'_> {
             drop(in_use);
             cache.iter().for_each(|cache| cache.trim(&limits));
         }
-        let results = results?.ok_or_else(|| {
+        let compiled = results?.ok_or_else(|| {
             Error::machine("files vanish from the compile cache")
                 .hint(format!("build again, or set {}=off", vars::CACHE))
         })?;
-        inputs.extend(results.inputs);
-        Ok(CompiledCrate { modules: results.modules, inputs, warnings })
+        inputs.extend(compiled.inputs);
+        Ok(CompiledCrate { inputs, warnings, ..compiled })
     }
 
     /// What flags name that the cache cannot follow, with a warning for each.

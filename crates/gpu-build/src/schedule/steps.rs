@@ -9,40 +9,57 @@ use gpu_cache::{
     history::History,
     input::Input,
     machine::MachineInputs,
-    memo::{Attempt, Memo, Preview, Product, SourceCompiler, SourceJob},
+    memo::{Memo, Preview, SourceCompiler, SourceJob},
     preprocessed::Preprocessed,
+    record::{Attempt, Product},
     shadowing::SearchPath,
 };
 use gpu_core::{
     Result, arch::Arch, build_event::BuildEvent, config::Output, digest::Digest, image::Image,
-    join, vars,
+    join, resources::ResourceReport, vars,
 };
-use gpu_host::{env, environment::Environment, scratch::Scratch};
+use gpu_host::{env, pool::Demand, scratch::Scratch, setup::Setup};
 
-use super::memory::MemoryLedger;
+use super::{estimate, memory::MemoryLedger};
 use crate::{
     cargo::CargoPackage,
     events,
     nvcc::{
-        programs::{Nvcc, ProgramOutput},
-        source,
+        images::MOST_THREADS,
+        pass::SourcePass,
+        programs::{self, Nvcc, ProgramOutput},
+        source::{self, SourceCall},
     },
-    plan::{flags::Effect, modules::PlannedModule},
+    plan::modules::PlannedModule,
 };
 
 /// Each digest names a blob that an earlier step made.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Step {
-    /// The source to PTX for an arch, or with none to the module's whole artifact.
-    Compile(Option<Arch>),
+    Compile(SourcePass),
     /// This PTX to SASS.
     Assemble(Arch, Digest),
-    /// The module's images, in its own order, to a fatbin that cuobjdump then reads.
-    Pack(Vec<Digest>),
+    /// The module's images, in its own order, to a fatbin. That goes into the object, if there is
+    /// one, and cuobjdump reads the result.
+    Pack {
+        images: Vec<Digest>,
+        host_object: Option<Digest>,
+    },
     /// The artifacts of the module's parts to its own.
     DeviceLink(Vec<Digest>),
     /// cuobjdump reads this whole artifact.
     Dump(Digest),
+}
+
+impl Step {
+    fn earlier_blobs(&self) -> Vec<&Digest> {
+        match self {
+            Self::Compile(_) => Vec::new(),
+            Self::Assemble(_, blob) | Self::Dump(blob) => vec![blob],
+            Self::Pack { images, host_object } => images.iter().chain(host_object).collect(),
+            Self::DeviceLink(parts) => parts.iter().collect(),
+        }
+    }
 }
 
 pub(super) enum StepResult {
@@ -54,7 +71,7 @@ pub(super) enum StepResult {
 
 pub(super) struct StepRunner<'a> {
     pub(super) package: &'a CargoPackage,
-    pub(super) environment: &'a Environment,
+    pub(super) setup: &'a Setup,
     pub(super) machine: &'a MachineInputs,
     pub(super) nvcc: &'a Nvcc<'a>,
     pub(super) memo: Memo<'a>,
@@ -68,50 +85,54 @@ impl StepRunner<'_> {
     pub(super) fn cached(&self, module: &PlannedModule, step: &Step) -> Option<StepResult> {
         let memo = self.memo_for(module);
         match step {
-            Step::Compile(arch) => {
-                memo.current_attempt(&self.source_job(module, *arch)).map(StepResult::Compiled)
+            Step::Compile(pass) => {
+                memo.current_attempt(&self.source_job(module, *pass)).map(StepResult::Compiled)
             }
             _ => memo.product(&self.inputs(module, step)).map(StepResult::Derived),
         }
     }
 
-    pub(super) fn run(&self, module: &PlannedModule, step: &Step) -> Result<StepResult> {
+    pub(super) fn run(
+        &self,
+        module: &PlannedModule,
+        step: &Step,
+        threads: usize,
+    ) -> Result<StepResult> {
         let memo = self.memo_for(module);
-        let earlier = match step {
-            Step::Compile(arch) => {
-                let compiler = NvccOnSource { runner: self, module, arch: *arch };
-                return memo
-                    .compile(&self.source_job(module, *arch), &compiler)
-                    .map(StepResult::Compiled);
-            }
-            Step::Assemble(_, blob) | Step::Dump(blob) => std::slice::from_ref(blob),
-            Step::Pack(blobs) | Step::DeviceLink(blobs) => blobs,
-        };
-        let Some(blobs) =
-            earlier.iter().map(|blob| memo.storage.blob(blob)).collect::<Option<Vec<_>>>()
-        else {
+        let blobs = step.earlier_blobs().into_iter().map(|blob| memo.storage.blob(blob));
+        let Some(mut blobs) = blobs.collect::<Option<Vec<_>>>() else {
             return Ok(StepResult::InputLost);
         };
         let product = match step {
-            Step::Assemble(arch, _) => self.keep(
-                module,
-                self.as_job(module, step, None, || self.nvcc.assemble(module, *arch, &blobs[0]))?,
-            )?,
-            Step::DeviceLink(_) => self.keep(
-                module,
-                self.as_job(module, step, None, || self.nvcc.device_link(module, &blobs))?,
-            )?,
-            Step::Pack(_) => {
-                let fatbin = self.nvcc.pack(module, &blobs)?;
+            Step::Compile(pass) => {
+                let call = SourceCall { module, pass: *pass, threads };
+                let (job, compiler) =
+                    (self.source_job(module, *pass), NvccOnSource { runner: self, call });
+                return memo.compile(&job, &compiler).map(StepResult::Compiled);
+            }
+            Step::Assemble(arch, _) => {
+                let assemble = || self.nvcc.assemble(module, *arch, &blobs[0], threads);
+                self.keep(module, self.as_job(module, step, threads, None, assemble)?)?
+            }
+            Step::DeviceLink(_) => {
+                let link = || self.nvcc.device_link(module, &blobs);
+                self.keep(module, self.as_job(module, step, threads, None, link)?)?
+            }
+            Step::Pack { images, .. } => {
+                let host_object = blobs.split_off(images.len()).pop();
+                let mut artifact = self.nvcc.pack(module, &blobs)?;
+                if let Some(object) = host_object {
+                    artifact = self.nvcc.embed(&object, &artifact)?;
+                }
                 // cuobjdump cannot read bare PTX, which is packed only for that.
-                let kept = (module.output != Output::Ptx).then(|| memo.storage.put_blob(&fatbin));
+                let kept = (module.output != Output::Ptx).then(|| memo.storage.put_blob(&artifact));
                 Product {
                     content: kept.transpose()?,
-                    images: self.nvcc.dump(module, &fatbin)?,
+                    images: self.nvcc.dump(module, &artifact)?,
                     ..Product::default()
                 }
             }
-            Step::Dump(_) | Step::Compile(_) => {
+            Step::Dump(_) => {
                 Product { images: self.nvcc.dump(module, &blobs[0])?, ..Product::default() }
             }
         };
@@ -119,24 +140,30 @@ impl StepRunner<'_> {
         Ok(StepResult::Derived(product))
     }
 
-    /// How long the step and those that wait for it may take, to start the longest first.
-    pub(super) fn estimate(&self, module: &PlannedModule, step: &Step) -> Duration {
+    pub(super) fn demand(&self, module: &PlannedModule, step: &Step) -> Demand {
         let past = |step: &Step| self.history.duration(&label(module, step));
-        // Typical of kernels that need no heavy templates.
-        let by_size = || {
-            let size =
-                self.package.root.join(&module.source).metadata().map_or(0, |file| file.len());
-            Duration::from_millis(500 + size / 10)
-        };
-        let assembly =
-            |arch| past(&Step::Assemble(arch, Digest::of(""))).unwrap_or_else(|| by_size() / 2);
+        let guess = || estimate::of_compiling(&self.package.root, module);
         match step {
-            Step::Compile(Some(arch)) => past(step).unwrap_or_else(by_size) + assembly(*arch),
-            Step::Compile(None) => {
-                past(step).unwrap_or_else(|| by_size() * 2 * module.images.len() as u32)
+            Step::Compile(pass) => {
+                let estimate = match pass.arch() {
+                    Some(arch) => {
+                        let compiling = past(step).unwrap_or_else(guess);
+                        compiling
+                            + past(&Step::Assemble(arch, Digest::of(""))).unwrap_or(compiling / 2)
+                    }
+                    None => past(step).unwrap_or_else(|| guess() * 2 * module.images.len() as u32),
+                };
+                let may_split = self.nvcc.is_quick && !module.flags.sets_threads();
+                Demand { estimate, most_threads: if may_split { MOST_THREADS } else { 1 } }
             }
-            Step::Assemble(arch, _) => assembly(*arch),
-            Step::Pack(_) | Step::DeviceLink(_) | Step::Dump(_) => Duration::ZERO,
+            Step::Assemble(_, ptx) => {
+                let size = self.memo_for(module).storage.blob_size(ptx);
+                Demand {
+                    estimate: past(step).unwrap_or_else(|| estimate::of_assembling(size)),
+                    most_threads: self.nvcc.most_assembler_threads(module, size),
+                }
+            }
+            _ => Demand { estimate: Duration::ZERO, most_threads: 1 },
         }
     }
 
@@ -151,22 +178,49 @@ impl StepRunner<'_> {
         &self,
         module: &PlannedModule,
         step: &Step,
+        threads: usize,
         why: Option<String>,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let (job, inputs) = (label(module, step), self.inputs(module, step));
         let reason = why.unwrap_or_else(|| self.history.why_missing(&job, &inputs));
         let _claim = self.memory.claim();
-        events::send(&BuildEvent::Started { job: job.clone(), reason });
+        let Demand { estimate, most_threads } = self.demand(module, step);
+        let expected_seconds = estimate.as_secs_f64();
+        events::send(&BuildEvent::Started {
+            job: job.clone(),
+            reason,
+            threads,
+            most_threads,
+            expected_seconds,
+        });
         let start = Instant::now();
         let result = work().inspect(|_| self.history.record(&job, &inputs, start.elapsed()));
-        events::send(&BuildEvent::Finished { job });
+        events::send(&BuildEvent::Finished { job, seconds: start.elapsed().as_secs_f64() });
         result
     }
 
     fn keep(&self, module: &PlannedModule, output: ProgramOutput) -> Result<Product> {
-        let content = Some(self.memo_for(module).storage.put_blob(&output.product)?);
-        Ok(Product { content, diagnostics: output.diagnostics, images: Vec::new() })
+        let put = |blob: &[u8]| self.memo_for(module).storage.put_blob(blob);
+        let (said, first_arch) =
+            (output.diagnostics, module.images.first().map(|image| image.arch));
+        Ok(Product {
+            content: Some(put(&output.product)?),
+            images: Vec::new(),
+            resources: ResourceReport::parse(&said, first_arch),
+            diagnostics: if module.flags.asks_for_report() {
+                said
+            } else {
+                programs::without_report(&said)
+            },
+            host_object: output.host_object.as_deref().map(put).transpose()?,
+            host_interface: output.host_interface,
+            declarations: output
+                .declarations
+                .as_deref()
+                .map(|text| put(text.as_bytes()))
+                .transpose()?,
+        })
     }
 
     /// What decides the step's product, apart from what the preprocessor reads.
@@ -179,71 +233,81 @@ impl StepRunner<'_> {
         if matches!(step, Step::Compile(_) | Step::DeviceLink(_)) {
             inputs.extend_from_slice(&self.machine.compiling);
         }
+        let blobs = join(step.earlier_blobs(), " ");
+        let has_positions = module.flags.effect.records_positions;
         match step {
-            Step::Compile(arch) => {
-                let folder =
-                    (module.flags.effect == Effect::Positional).then_some(&self.package.root);
+            Step::Compile(pass) => {
+                // A generated source is told from that of another target folder by its text.
+                let generated =
+                    Path::new(&module.source).strip_prefix(&self.package.out_dir_as_given);
+                let source = generated.ok().filter(|_| !has_positions).and_then(Path::to_str);
+                let source = source.unwrap_or(&module.source);
+                let folder = has_positions.then_some(&self.package.root);
+                let targets = match pass {
+                    SourcePass::Whole => images,
+                    _ => format!("{pass:?} {}", module.output == Output::Static),
+                };
                 inputs.extend([
-                    Input::setting(
-                        "the source",
-                        format!("{} {}", self.package.name, module.source),
-                    ),
+                    Input::setting("the source", format!("{} {source}", self.package.name)),
                     Input::setting("the folder", format!("{folder:?}")),
-                    Input::setting("the target list", arch.map_or(images, |arch| arch.to_string())),
+                    Input::setting("the target list", targets),
+                    Input::setting("`launchers`", module.has_launchers.to_string()),
                 ]);
             }
-            Step::Assemble(arch, ptx) => {
-                inputs.push(Input::setting("its PTX", format!("{arch} {ptx}")))
+            Step::Assemble(arch, _) => {
+                inputs.push(Input::setting("its PTX", format!("{arch} {blobs}")))
             }
-            Step::Pack(blobs) => {
-                inputs.push(Input::setting("an image", format!("{images} {}", join(blobs, " "))))
+            Step::Pack { .. } => {
+                let source = has_positions.then_some(&module.source);
+                inputs.push(Input::setting("an image", format!("{images} {blobs} {source:?}")));
             }
-            Step::DeviceLink(blobs) => inputs
-                .push(Input::setting("a source's code", format!("{images} {}", join(blobs, " ")))),
-            Step::Dump(artifact) => inputs.push(Input::setting("the artifact", artifact.as_str())),
+            Step::DeviceLink(_) => {
+                inputs.push(Input::setting("a source's code", format!("{images} {blobs}")))
+            }
+            Step::Dump(_) => inputs.push(Input::setting("the artifact", blobs)),
         }
         inputs
     }
 
-    fn source_job(&self, module: &PlannedModule, arch: Option<Arch>) -> SourceJob {
+    fn source_job(&self, module: &PlannedModule, pass: SourcePass) -> SourceJob {
         let from_variables = vars::INCLUDE_PATHS.into_iter().flat_map(env::paths);
         let mut named = module.flags.search_path.clone();
         named.extend(from_variables.map(|folder| folder.to_string_lossy().into_owned()));
         // The package's files are recorded as relative, which another checkout would take for its own.
         let is_in_package =
             named.iter().any(|folder| Path::new(folder).starts_with(&self.package.root));
-        let folders = (&self.environment.root, is_in_package.then_some(&self.package.root));
+        let environment = self.setup.store.portable(&self.setup.environment.root.to_string_lossy());
+        let folders = (environment, is_in_package.then_some(&self.package.root), &module.source);
 
         let mut preprocessing = self.machine.preprocessing.clone();
         preprocessing.push(Input::setting("a folder", format!("{folders:?}")));
         preprocessing.push(Input::setting(
             "a define",
-            source::preprocessor_options(module, arch).join("\n"),
+            self.setup.store.portable(&source::preprocessor_options(module, pass).join("\n")),
         ));
         SourceJob {
-            inputs: self.inputs(module, &Step::Compile(arch)),
+            inputs: self.inputs(module, &Step::Compile(pass)),
             preprocessing,
             search_path: SearchPath {
                 named,
                 compilers_own: self.machine.compilers_folders.clone(),
             },
-            depends_on_tokens_only: module.flags.effect == Effect::Known,
-            shows_its_text: self.nvcc.launcher.is_none(),
+            depends_on_text_only: !module.flags.effect.needs_one_call,
+            shows_its_text: self.nvcc.compiler_launcher.is_none(),
         }
     }
 }
 
 struct NvccOnSource<'a> {
     runner: &'a StepRunner<'a>,
-    module: &'a PlannedModule,
-    arch: Option<Arch>,
+    call: SourceCall<'a>,
 }
 
 impl SourceCompiler for NvccOnSource<'_> {
     type State = Scratch;
 
     fn preprocess(&self) -> Result<Preview<Scratch>> {
-        self.runner.nvcc.preview(self.module, self.arch)
+        self.runner.nvcc.preview(self.call)
     }
 
     fn compile(
@@ -251,20 +315,23 @@ impl SourceCompiler for NvccOnSource<'_> {
         preview: Option<Preview<Scratch>>,
         why: Option<String>,
     ) -> Result<(Product, Preprocessed)> {
-        let Self { runner, module, arch } = *self;
-        let (output, text) = runner.as_job(module, &Step::Compile(arch), why, || {
-            runner.nvcc.compile(module, arch, preview)
-        })?;
-        Ok((runner.keep(module, output)?, text))
+        let Self { runner, call } = *self;
+        let compile = || runner.nvcc.compile(call, preview);
+        let (output, text) =
+            runner.as_job(call.module, &Step::Compile(call.pass), call.threads, why, compile)?;
+        Ok((runner.keep(call.module, output)?, text))
     }
 }
 
 fn label(module: &PlannedModule, step: &Step) -> String {
-    let images = join(&module.images, " ");
+    let (source, images) = (&module.source, join(&module.images, " "));
     match step {
-        Step::Compile(Some(arch)) => format!("{} to {}", module.source, Image::ptx(*arch)),
-        Step::Assemble(arch, _) => format!("{} to {arch}", module.source),
+        Step::Compile(SourcePass::Device(arch)) => format!("{source} to {}", Image::ptx(*arch)),
+        Step::Compile(SourcePass::DeviceAndHost(arch)) => {
+            format!("{source} to host code and {}", Image::ptx(*arch))
+        }
+        Step::Assemble(arch, _) => format!("{source} to {arch}"),
         Step::DeviceLink(_) => format!("the device code of `{}` to {images}", module.name),
-        _ => format!("{} to {images}", module.source),
+        _ => format!("{source} to {images}"),
     }
 }

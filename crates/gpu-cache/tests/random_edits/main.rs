@@ -14,13 +14,15 @@ use std::{
 use gpu_cache::{
     disk::Cache,
     input::Input,
-    memo::{BlobCheck, Memo, Preview, Product, SourceCompiler, SourceJob},
+    memo::{BlobCheck, Memo, Preview, SourceCompiler, SourceJob},
     observer::Observer,
     preprocessed::{HeaderKind, Preprocessed},
+    record::Product,
     shadowing::SearchPath,
     storage::Storage,
 };
 use gpu_core::Result;
+use gpu_host::store::Store;
 
 use crate::steps::{COMPILERS_FOLDERS, PREPARATION, UserStep, UserSteps};
 
@@ -65,11 +67,13 @@ impl Preprocessor<'_> {
                 named: folders.map(str::to_owned).collect(),
                 compilers_own: self.own_folders().to_vec(),
             },
-            depends_on_tokens_only: true,
+            depends_on_text_only: true,
             shows_its_text: true,
         };
         let observer = Observer::new(self.root);
-        let memo = Memo::new(self.storage, &observer, BlobCheck::Exists);
+        // One of the compiler's own folders stands for a part of the store.
+        let store = Store::at(self.own_folders()[0].clone().into());
+        let memo = Memo::new(self.storage, &observer, &store, BlobCheck::Exists);
         let attempt =
             memo.current_attempt(&job).unwrap_or_else(|| memo.compile(&job, self).unwrap());
         let code = self.storage.blob(attempt.product.content.as_ref().unwrap()).unwrap();

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
+    budget::Budget,
     read::read_key,
     values::{ByteSize, Define, List},
 };
@@ -75,6 +76,25 @@ impl TryFrom<String> for LinkedLibrary {
     }
 }
 
+/// A Rust file in the package, spelled from the package's folder.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct LaunchersFile(pub String);
+
+impl TryFrom<String> for LaunchersFile {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let path = text.trim().trim_start_matches("./");
+        let leaves_package = path.starts_with('/') || path.split('/').any(|part| part == "..");
+        if leaves_package || !path.ends_with(".rs") || path.contains(['\\', '\n', '\0']) {
+            return Err(Error::input(format!("{text:?} is not a Rust file in the package"))
+                .hint("write it as \"src/launchers.rs\""));
+        }
+        Ok(Self(path.to_owned()))
+    }
+}
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 pub struct Kernels {
@@ -92,6 +112,10 @@ pub struct Kernels {
     pub optional: bool,
     /// What one compiler process may need, for deciding how many run at once.
     pub job_memory: Option<ByteSize>,
+    /// By a glob of kernel names.
+    pub budgets: BTreeMap<String, Budget>,
+    /// The Rust file to keep the launchers in.
+    pub launchers: Option<LaunchersFile>,
     pub groups: BTreeMap<String, Group>,
 }
 
@@ -119,6 +143,8 @@ pub struct Group {
     pub rdc: Option<bool>,
     #[serde(default)]
     pub features: List<String>,
+    #[serde(default)]
+    pub budgets: BTreeMap<String, Budget>,
 }
 
 impl Group {
@@ -219,6 +245,15 @@ mod tests {
         assert_eq!(kernels.output, Output::Ptx);
         assert_eq!(*kernels.groups["g"].sources, ["a.cu"]);
         assert_eq!(kernels.groups["g"].min_arch, Some(Sm(80)));
+    }
+
+    #[test]
+    fn the_launchers_go_in_a_rust_file_of_the_package() {
+        let file = |path: &str| read(&format!("launchers = '{path}'")).map(|read| read.launchers);
+        assert_eq!(file(" ./src/l.rs").unwrap().unwrap().0, "src/l.rs");
+        for path in ["../l.rs", "/l.rs", "src", "src/a.cu", "src\\l.rs", ""] {
+            assert!(file(path).is_err(), "{path}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What users write in Cargo.toml.
 
+mod budget;
 mod hosts;
 mod kernels;
 mod policy;
@@ -7,8 +8,9 @@ mod read;
 mod requirement;
 mod values;
 
+pub use budget::{Budget, Excess};
 pub use hosts::{HostConfig, HostName, RunPodConfig};
-pub use kernels::{Group, Kernels, LinkedLibrary, Output};
+pub use kernels::{Group, Kernels, LaunchersFile, LinkedLibrary, Output};
 pub use policy::{Platform, Policy};
 pub(crate) use read::locate;
 pub use read::read_key;

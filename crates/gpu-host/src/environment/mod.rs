@@ -11,7 +11,10 @@ use std::path::{Path, PathBuf};
 use gpu_core::{Result, digest::Digest};
 
 pub use self::links::{Contents, loadable_libraries};
-use crate::{files, store::Prefix};
+use crate::{
+    files,
+    store::{Prefix, Store},
+};
 
 /// The file with nvcc's settings, which it looks for beside itself.
 const PROFILE: &str = "bin/nvcc.profile";
@@ -29,10 +32,10 @@ pub struct Environment {
 
 impl Environment {
     /// Finds or makes the folder under `parent`. It is named after its content, and never changes.
-    pub(crate) fn make(contents: &Contents<'_>, parent: &Path) -> Result<Self> {
+    pub(crate) fn make(contents: &Contents<'_>, store: &Store, parent: &Path) -> Result<Self> {
         let links = contents.links();
         let paths = links.iter().flat_map(|(link, target)| [link, target]);
-        let parts = paths.map(|path| path.as_os_str().as_encoded_bytes());
+        let parts = paths.map(|path| store.portable(&path.to_string_lossy()));
         let digest = Digest::of_all(parts);
         let name = format!("{}-{}", contents.toolkit.release(), digest.short());
         let prefix = Prefix(parent.join("environments").join(name));
@@ -56,7 +59,7 @@ impl Environment {
         })
     }
 
-    /// Equal for two environments with the same content.
+    /// Equal for two environments with the same content, in any store.
     pub fn name(&self) -> String {
         self.root.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }

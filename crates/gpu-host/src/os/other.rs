@@ -1,7 +1,7 @@
 //! What stands in for `unix.rs` on Windows, where a crate is only ever built without kernels.
 
 use std::{
-    fs::{File, Metadata, Permissions},
+    fs::{File, Metadata},
     io,
     path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
@@ -19,8 +19,8 @@ pub(crate) fn is_executable(_: &Metadata) -> bool {
     true
 }
 
-pub(crate) fn usual_permissions() -> Option<Permissions> {
-    None
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    std::fs::create_dir(path)
 }
 
 /// Windows sets times only through a handle that may write.

@@ -2,13 +2,13 @@
 
 use std::{
     ffi::{CStr, OsStr, c_void},
-    fs::{File, Metadata, Permissions},
+    fs::{DirBuilder, File, Metadata},
     io::{self, Read, Write},
     os::{
         fd::AsRawFd,
         unix::{
             ffi::OsStrExt,
-            fs::{MetadataExt, PermissionsExt},
+            fs::{DirBuilderExt, MetadataExt},
             net::UnixStream,
         },
     },
@@ -19,7 +19,6 @@ use std::{
 
 pub(crate) use fs_err::os::unix::fs::symlink;
 use libloading::Library;
-use rustix::fs::FlockOperation;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::lock_kinds::{Access, IfTaken};
@@ -28,9 +27,9 @@ pub(crate) fn is_executable(metadata: &Metadata) -> bool {
     metadata.mode() & 0o111 != 0
 }
 
-/// What any new file gets before the umask. A temporary file would be its owner's alone.
-pub(crate) fn usual_permissions() -> Option<Permissions> {
-    Some(Permissions::from_mode(0o666))
+/// Fails if it exists.
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)
 }
 
 pub(crate) fn open_to_set_times(path: &Path) -> io::Result<fs_err::File> {
@@ -54,12 +53,16 @@ pub(crate) fn change_time(metadata: &Metadata) -> SystemTime {
 // `File::lock` would raise the Rust version that every kernel crate needs.
 pub(crate) fn flock(file: &File, access: Access, if_taken: IfTaken) -> io::Result<()> {
     let operation = match (access, if_taken) {
-        (Access::Shared, IfTaken::Wait) => FlockOperation::LockShared,
-        (Access::Shared, IfTaken::GiveUp) => FlockOperation::NonBlockingLockShared,
-        (Access::Exclusive, IfTaken::Wait) => FlockOperation::LockExclusive,
-        (Access::Exclusive, IfTaken::GiveUp) => FlockOperation::NonBlockingLockExclusive,
+        (Access::Shared, IfTaken::Wait) => libc::LOCK_SH,
+        (Access::Shared, IfTaken::GiveUp) => libc::LOCK_SH | libc::LOCK_NB,
+        (Access::Exclusive, IfTaken::Wait) => libc::LOCK_EX,
+        (Access::Exclusive, IfTaken::GiveUp) => libc::LOCK_EX | libc::LOCK_NB,
     };
-    Ok(rustix::fs::flock(file, operation)?)
+    // SAFETY: it takes plain integers, and `file` keeps the descriptor open.
+    match unsafe { libc::flock(file.as_raw_fd(), operation) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 pub(crate) fn file_of(library: &Library, symbol: &str) -> Option<PathBuf> {

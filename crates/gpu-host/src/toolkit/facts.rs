@@ -5,7 +5,7 @@ use std::{ffi::OsStr, path::Path, process::Command};
 use gpu_core::{arch::Arch, join, target_selection::Support, version::Version};
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::{files, scratch::Scratch};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolkitFacts {
@@ -90,7 +90,7 @@ fn archs(text: &str) -> impl Iterator<Item = Arch> {
 /// cicc has no `--version`, but signs the PTX of an empty file.
 fn empty_ptx(cicc: &Path, arch: Arch) -> Result<String, String> {
     let failed = |error: std::io::Error| format!("its nvvm cannot be tried: {error}");
-    let folder = tempfile::tempdir().map_err(failed)?;
+    let folder = Scratch::new(&std::env::temp_dir()).map_err(|error| error.message)?;
     let (source, ptx) = (folder.path().join("empty.ci"), folder.path().join("empty.ptx"));
     fs_err::write(&source, "\n").map_err(failed)?;
     let arch = format!("compute_{}", arch.bare());

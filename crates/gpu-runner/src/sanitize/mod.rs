@@ -7,6 +7,7 @@ mod run;
 mod verdict;
 
 use std::{
+    collections::BTreeSet,
     io,
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -20,13 +21,17 @@ use self::{report::SanitizedTest, run::Sanitizer};
 use crate::{
     ci::CiCheck,
     command_line::CommandLine,
-    fit, libtest,
+    fit,
+    libtest::{self, PlannedTest},
     listener::RunEvent,
     suite::{Suite, Testbed},
 };
 
 /// Under the target folder, or under the current one when a bundle runs.
 const LOG_FOLDER: &str = "sanitizer-logs";
+
+/// Under that, for the runs with line numbers.
+const SECOND_LOG_FOLDER: &str = "with-lines";
 
 pub struct SanitizeSuite {
     pub tools: Vec<SanitizerTool>,
@@ -80,6 +85,32 @@ impl Suite for SanitizeSuite {
             listener.tell(RunEvent::Warning(format!("a suppression matched nothing: {reason}")));
         }
         Ok(gpu_sanitizer::conclude(outcomes())?)
+    }
+
+    fn functions_without_lines(report: &SanitizeReport) -> BTreeSet<&str> {
+        report.tests.iter().flat_map(SanitizedTest::functions_without_lines).collect()
+    }
+
+    fn add_lines(&self, testbed: &Testbed<'_>, report: &mut SanitizeReport) -> Result<()> {
+        let log_folder = self.log_folder(&testbed.output_folder)?.join(SECOND_LOG_FOLDER);
+        let sanitizer = Sanitizer::prepare(testbed, &self.tools, log_folder)?;
+        let selected = libtest::select(testbed, &self.arguments)?;
+        for first in
+            report.tests.iter_mut().filter(|test| test.functions_without_lines().count() > 0)
+        {
+            let is_same = |test: &&PlannedTest<'_>| {
+                (&test.program.name(), &test.name, test.gpu.index)
+                    == (&first.program, &first.test, first.gpu)
+            };
+            if let Some(test) = selected.tests.iter().find(is_same)
+                && let Some(second) = sanitizer.run_one_tool(test, first.outcome.tool)?
+                && verdict::repeats(&first.outcome.findings, &second.outcome.findings)
+                && second.outcome.verdict == first.outcome.verdict
+            {
+                *first = second;
+            }
+        }
+        Ok(())
     }
 
     fn ci_checks(report: &SanitizeReport) -> Vec<CiCheck> {

@@ -51,6 +51,11 @@ impl SanitizedTest {
         libtest::name_on(&self.test, self.gpu)
     }
 
+    pub(super) fn functions_without_lines(&self) -> impl Iterator<Item = &str> {
+        let frames = self.outcome.findings.iter().filter(|finding| finding.location.is_none());
+        frames.flat_map(|finding| &finding.device_stack).map(|frame| frame.function.as_str())
+    }
+
     /// Its findings, and then why it does not pass. Empty if it does.
     fn faults(&self) -> Vec<CiFault> {
         let Some(error) = self.outcome.error() else { return Vec::new() };
@@ -132,7 +137,8 @@ impl fmt::Display for SanitizeReport {
         {
             writeln!(f, "suppressed {}: {}", count(*errors as usize, "error"), suppression.reason)?;
         }
-        if let Some(folder) = self.tests.iter().find_map(|test| test.log.as_ref()?.parent()) {
+        if let Some(folder) = self.tests.iter().filter_map(|test| test.log.as_ref()?.parent()).min()
+        {
             writeln!(f, "logs: {}", near(folder).display())?;
         }
         Ok(())

@@ -87,6 +87,18 @@ impl<'a> Sanitizer<'a> {
         Ok(results)
     }
 
+    /// `None` for a tool that was not prepared.
+    pub(super) fn run_one_tool(
+        &self,
+        test: &PlannedTest<'_>,
+        tool: SanitizerTool,
+    ) -> Result<Option<SanitizedTest>> {
+        let _activity =
+            self.testbed.listener.begin("Running", &format!("{} with {tool}", test.name), None);
+        let prepared = self.tools.iter().find(|prepared| prepared.tool == tool);
+        prepared.map(|prepared| self.run(test, prepared)).transpose()
+    }
+
     fn run(
         &self,
         test: &PlannedTest<'_>,

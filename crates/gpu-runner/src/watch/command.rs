@@ -1,6 +1,6 @@
 //! Proves that any command launches certain kernels, and that it needs them.
 
-use std::{ffi::OsString, str::FromStr};
+use std::ffi::OsString;
 
 use anyhow::Result;
 use gpu_core::{Error, count, ending::Ending};
@@ -8,7 +8,7 @@ use gpu_watch::{Dropping, Launches, Naming};
 
 use super::{
     knock_out::{self, DroppedRun},
-    names,
+    names::{self, KernelGlob},
     watcher::CheckedWatcher,
 };
 use crate::{
@@ -16,26 +16,6 @@ use crate::{
     listener::{RunEvent, RunListener},
     process,
 };
-
-/// A pattern for a kernel's symbol, or for its name in the source.
-#[derive(Debug, Clone)]
-pub struct KernelGlob(glob::Pattern);
-
-impl FromStr for KernelGlob {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        glob::Pattern::new(text).map(Self).map_err(|error| {
-            Error::input(format!("it is not a glob: {}", error.msg)).hint("write it as 'softmax*'")
-        })
-    }
-}
-
-impl KernelGlob {
-    fn matches(&self, symbol: &str) -> bool {
-        self.0.matches(symbol) || self.0.matches(&names::readable(symbol))
-    }
-}
 
 pub struct LaunchProof<'a> {
     /// Each has to match a kernel that the command launches.
@@ -113,14 +93,13 @@ fn matching<'a>(glob: &KernelGlob, launches: &'a Launches) -> Result<Vec<&'a str
     if !matched.is_empty() {
         return Ok(matched);
     }
-    let KernelGlob(unmet) = glob;
     let seen = match symbols.len() {
         0 => "it launched none at all".to_owned(),
         number => {
             format!("it launched {}: {}", count(number, "kernel"), names::some_of(symbols, 8))
         }
     };
-    Err(Error::check(format!("the command passed, and launched no kernel that matches `{unmet}`"))
+    Err(Error::check(format!("the command passed, and launched no kernel that matches `{glob}`"))
         .note(seen)
         .notes(launches.has_graph.then_some("it launched a graph, whose kernels are not seen"))
         .hint("look for a fallback to the CPU, or a step that resets LD_LIBRARY_PATH"))

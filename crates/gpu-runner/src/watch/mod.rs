@@ -3,5 +3,5 @@
 pub mod command;
 pub(crate) mod coverage;
 pub(crate) mod knock_out;
-pub(crate) mod names;
+pub mod names;
 pub mod watcher;

@@ -1,9 +1,39 @@
 //! The names of kernels, as people know them.
 
+use std::{fmt, str::FromStr};
+
 use cpp_demangle::{DemangleOptions, Symbol};
+use gpu_core::{Error, symbol};
+
+/// A pattern for a kernel's symbol, or for one of its names.
+#[derive(Debug, Clone)]
+pub struct KernelGlob(glob::Pattern);
+
+impl FromStr for KernelGlob {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        glob::Pattern::new(text).map(Self).map_err(|error| {
+            Error::input(format!("it is not a glob: {}", error.msg)).hint("write it as 'softmax*'")
+        })
+    }
+}
+
+impl KernelGlob {
+    pub fn matches(&self, symbol: &str) -> bool {
+        let mut names = symbol::names(symbol).into_iter().chain([readable(symbol)]);
+        names.any(|name| self.0.matches(&name))
+    }
+}
+
+impl fmt::Display for KernelGlob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// `_ZN2ns4axpyIfEEvPT_` is `ns::axpy<float>`. A name that is not mangled stays as it is.
-pub(crate) fn readable(symbol: &str) -> String {
+pub fn readable(symbol: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
     // The mangling of a bare type, such as `f` for float, would pass for a name.
     let mangled = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));

@@ -70,7 +70,7 @@ fn uninitialized_memory_is_read_by_kernels_and_by_copies() {
       = first: thread (17,0,0) in block (1,0,0)
       = note: Address 0x7f5a2c000444
       = in: axpy+0xd0
-      = hint: compile the kernel with `-lineinfo` to see the line
+      = hint: to see the line, set CARGO_GPU_LINEINFO=1
 
     error[uninitialized]: Host API memory access error
       --> /app/src/lib.rs:70

@@ -9,6 +9,7 @@ use gpu_core::{
     dump::DumpedImage,
     image::{self, Image},
     join,
+    symbol::{self, SymbolName},
     target::Target,
 };
 
@@ -65,33 +66,14 @@ fn provides(module: &BuiltModule, kernel: &str, target: Target) -> bool {
     if serving.is_empty() && module.gate.admits(target.arch.sm) {
         serving.extend(images().filter(|held| held.image.suits(target.arch.sm)));
     }
-    let names = |symbol: &String| {
-        symbol == kernel || source_names(symbol).iter().any(|name| name == kernel)
-    };
+    let names = |symbol: &String| symbol::names(symbol).iter().any(|name| name == kernel);
     !serving.is_empty() && serving.iter().all(|held| held.kernels.iter().any(names))
 }
 
-/// What the source calls a symbol: `_ZN2ns4axpyIfEEvPT_` is `axpy` and `ns::axpy`.
-pub(crate) fn source_names(symbol: &str) -> Vec<String> {
-    let Some(rest) = symbol.strip_prefix("_Z") else { return vec![symbol.to_owned()] };
-    let is_nested = rest.starts_with('N');
-    let mut rest = rest.trim_start_matches('N');
-    let mut path = Vec::new();
-    while path.is_empty() || is_nested {
-        rest = rest.trim_start_matches('L');
-        let name = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        let length = rest[..rest.len() - name.len()].parse().ok();
-        let Some((part, after)) = length.and_then(|length| name.split_at_checked(length)) else {
-            break;
-        };
-        path.push(part);
-        rest = after;
-    }
-    match path.as_slice() {
-        [] => vec![symbol.to_owned()],
-        [name] => vec![(*name).to_owned()],
-        [.., name] => vec![(*name).to_owned(), path.join("::")],
-    }
+/// What a hint may offer in place of a mistyped name.
+pub(super) fn source_names(symbol: &str) -> [String; 2] {
+    let name = SymbolName::of(symbol);
+    [name.bare().to_owned(), name.qualified()]
 }
 
 /// The linker takes a symbol from the first object that has it and says nothing, so two
@@ -141,14 +123,37 @@ pub(crate) fn empty_targets(module: &BuiltModule) -> Option<String> {
     (!archs.is_empty()).then(|| format!("{} has no kernel for {}", module.source, join(archs, " ")))
 }
 
+/// A line for each arch that has some of the module's kernels, and not all.
+pub(crate) fn missing_kernels(module: &BuiltModule) -> Vec<String> {
+    const MOST_NAMED: usize = 3;
+    // The symbol of a kernel without linkage may differ between archs.
+    let name = |symbol: &str| format!("`{}`", SymbolName::of(symbol).instance());
+    let all = module.kernels();
+    let mut lines = Vec::new();
+    for held in module.held.iter().filter(|held| (1..all.len()).contains(&held.kernels.len())) {
+        let own = BTreeSet::from_iter(held.kernels.iter().map(|symbol| name(symbol)));
+        let missing = &all.iter().map(|symbol| name(symbol)).collect::<BTreeSet<_>>() - &own;
+        let more = match missing.len().saturating_sub(MOST_NAMED) {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        let named = join(missing.iter().take(MOST_NAMED), ", ");
+        if !named.is_empty() {
+            lines.push(format!("{} lacks {named}{more} for {}", module.source, held.image.arch));
+        }
+    }
+    lines.dedup();
+    lines
+}
+
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use gpu_core::config::Output;
 
     use super::*;
 
     /// A module whose images each hold the kernels that are named beside them.
-    fn module(output: Output, images: &[(&str, &[&str])]) -> BuiltModule {
+    pub(in crate::verify) fn module(output: Output, images: &[(&str, &[&str])]) -> BuiltModule {
         let held = images.iter().map(|(arch, kernels)| DumpedImage {
             image: Image::sass(arch.parse().unwrap()),
             kernels: kernels.iter().map(ToString::to_string).collect(),
@@ -167,6 +172,8 @@ mod tests {
             toolkit: "12.9".parse().unwrap(),
             min_driver: "12.0".parse().unwrap(),
             held: held.collect(),
+            resources: Vec::new(),
+            trial_cubins: BTreeMap::new(),
             clang_options: Vec::new(),
         }
     }
@@ -223,11 +230,15 @@ mod tests {
     }
 
     #[test]
-    fn mangled_kernels_go_by_their_source_names() {
-        assert_eq!(source_names("axpy"), ["axpy"]);
-        assert_eq!(source_names("_Z4axpy5Other"), ["axpy"]);
-        assert_eq!(source_names("_ZL4axpyPf"), ["axpy"]);
-        assert_eq!(source_names("_ZN2ns4axpyIfEEvPT_"), ["axpy", "ns::axpy"]);
-        assert_eq!(source_names("_Z99é"), ["_Z99é"]);
+    fn a_kernel_that_only_some_targets_have_is_named() {
+        let lacking = |newer: &[&str]| {
+            missing_kernels(&module(Output::Fatbin, &[("80", &["both"]), ("90", newer)]))
+        };
+        assert_eq!(lacking(&["both"]), [""; 0]);
+        assert_eq!(lacking(&["_Z3tmaIfEvv", "both"]), ["a.cu lacks `tma_f32` for sm_80"]);
+        assert_eq!(
+            lacking(&["a", "b", "both", "c", "d", "e"]),
+            ["a.cu lacks `a`, `b`, `c` and 2 more for sm_80"]
+        );
     }
 }

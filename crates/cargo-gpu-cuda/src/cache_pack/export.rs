@@ -1,0 +1,69 @@
+//! Builds the workspace, and packs the results that the build used.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use gpu_cache::{disk::Cache, transfer::CacheExcerpt};
+use gpu_core::{Error, digest::Digest, vars};
+use gpu_host::files;
+use gpu_runner::command_line::CommandLine;
+use serde::Serialize;
+
+use super::file::{self, PackLabel};
+use crate::{
+    build::{builder::Builder, verified::VerifiedBuild},
+    flags::BuildFlags,
+    ui::Ui,
+};
+
+#[derive(Serialize)]
+pub(crate) struct ExportedPack {
+    pub(crate) path: PathBuf,
+    pub(crate) size: u64,
+    pub(crate) sha256: Digest,
+    #[serde(flatten)]
+    label: PackLabel,
+}
+
+pub(crate) fn export(
+    path: &Path,
+    cache: &Cache,
+    builder: &Builder<'_>,
+    flags: &BuildFlags,
+    ui: &Ui,
+) -> Result<ExportedPack> {
+    if builder.setup.host_compiler.locked.is_none() {
+        ui.warn(
+            "`host-compiler` is not locked, so the pack serves only machines with this very g++",
+        );
+    }
+    let _in_use = cache.enter()?;
+    for is_last_try in [false, true] {
+        let built = builder.run("build", flags, &CommandLine::default())?;
+        let label = label(builder, &built);
+        let excerpt = CacheExcerpt::of(cache, built.crates.iter().flat_map(|found| &found.results));
+        let content = excerpt.map(|excerpt| file::write(&label, &excerpt, |blob| cache.blob(blob)));
+        if let Some(content) = content.transpose()?.flatten() {
+            built.announce(ui)?;
+            files::write_atomically(&std::path::absolute(path)?, &content)?;
+            let (size, sha256) = (content.len() as u64, Digest::of(&content));
+            return Ok(ExportedPack { path: path.to_owned(), size, sha256, label });
+        }
+        // Cargo found the kernels fresh, and they have been pruned from the cache since.
+        for found in built.crates.iter().filter(|_| !is_last_try) {
+            files::remove(&found.stamp)?;
+        }
+    }
+    let error = Error::machine("the cache does not keep what the build compiled");
+    Err(error.hint(format!("check that it can be written, and {}", vars::CACHE_SIZE)).into())
+}
+
+fn label(builder: &Builder<'_>, built: &VerifiedBuild) -> PackLabel {
+    PackLabel {
+        version: CacheExcerpt::version(),
+        nvcc: builder.setup.toolkit.facts.nvcc.clone(),
+        compilers: file::compilers(&builder.in_use.toolkit),
+        targets: builder.setup.selection.targets.clone(),
+        packages: built.crates.iter().map(|found| found.name.clone()).collect(),
+    }
+}

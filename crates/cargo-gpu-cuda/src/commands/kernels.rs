@@ -1,0 +1,208 @@
+//! `cargo gpu kernels`.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::{Context, Result};
+use gpu_core::{
+    Error, built::BuiltModule, count, did_you_mean, image::Code, line_info::LineInfo, vars,
+};
+use gpu_host::setup::Overrides;
+use gpu_runner::{
+    ci,
+    command_line::CommandLine,
+    watch::names::{self, KernelGlob},
+};
+use serde::Serialize;
+
+use crate::{
+    build::{builder::Builder, verified::VerifiedBuild},
+    flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
+    kernels::{
+        baseline::{self, Baseline, KernelChange},
+        listing::{self, CodeListing},
+        rows::{self, KernelRow},
+        table,
+    },
+    provision::Strictness,
+    ui::Ui,
+    workspace::Workspace,
+};
+
+/// About one screen, with two archs.
+const MOST_KERNELS: usize = 20;
+
+/// Show each kernel's registers, spills, memory and occupancy, or its code
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  cargo gpu kernels 'attention*' --baseline main.json")]
+#[command(group = clap::ArgGroup::new("code").multiple(true).requires("glob").conflicts_with("baseline"))]
+pub(crate) struct KernelsArgs {
+    /// Only the kernels whose names match
+    glob: Option<KernelGlob>,
+    /// Show every kernel, and not only the worst
+    #[arg(long)]
+    all: bool,
+    /// Show the SASS of the one kernel that matches
+    #[arg(long, group = "code")]
+    sass: bool,
+    /// Show the PTX of the one kernel that matches
+    #[arg(long, group = "code")]
+    ptx: bool,
+    /// Compile that kernel's source with line numbers, to show its lines beside the code
+    #[arg(long, requires = "code")]
+    lines: bool,
+    /// Show only what has changed since this output of --json
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    toolkit: ToolkitFlags,
+    #[command(flatten)]
+    build: BuildFlags,
+    #[command(flatten)]
+    workspace: WorkspaceFlags,
+}
+
+#[derive(Serialize)]
+struct KernelsReport<'a> {
+    nvcc: &'a str,
+    quick: bool,
+    kernels: &'a [KernelRow],
+    changes: Option<Vec<KernelChange<'a>>>,
+    code: Vec<CodeListing>,
+}
+
+pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
+    let mut baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
+    if let Some((baseline, glob)) = baseline.as_mut().zip(args.glob.as_ref()) {
+        baseline.kernels.retain(|row| glob.matches(&row.resources.symbol));
+    }
+    let workspace = Workspace::open(&args.workspace)?;
+    workspace.require_kernels()?;
+    let (builder, built) = build(args, &workspace, LineInfo::Nowhere, ui)?;
+    built.announce(ui)?;
+    let setup = &builder.setup;
+
+    let mut rows = Vec::new();
+    for found in &built.crates {
+        for module in &found.built.modules {
+            rows.extend(rows::of_module(
+                &found.name,
+                module,
+                args.glob.as_ref(),
+                &setup.environment,
+            )?);
+        }
+    }
+    built.guard.check_unchanged()?;
+    if rows.is_empty() && baseline.as_ref().is_none_or(|baseline| baseline.kernels.is_empty()) {
+        return Err(nothing_matches(args.glob.as_ref(), &built).into());
+    }
+    rows::sort_worst_first(&mut rows);
+    let nvcc = &setup.toolkit.facts.nvcc;
+    let mut report = KernelsReport {
+        nvcc,
+        quick: setup.is_quick,
+        kernels: &rows,
+        changes: None,
+        code: Vec::new(),
+    };
+
+    if let Some(baseline) = &baseline {
+        if baseline.nvcc != *nvcc || baseline.quick != setup.is_quick {
+            let how = if baseline.quick { "with" } else { "without" };
+            ui.warn(format!("the baseline is from nvcc {}, {how} `--quick`", baseline.nvcc));
+        }
+        let changes = report.changes.insert(baseline::compare(&baseline.kernels, &rows));
+        ui.result(baseline::as_text(changes));
+        ci::add_to_summary(&baseline::as_markdown(changes))?;
+    } else if args.sass || args.ptx {
+        let row = only_kernel(&rows)?;
+        ui.result(table::render(&rows, 1));
+        report.code = show_code(args, row, &builder, built, ui)?;
+    } else {
+        ui.result(table::render(&rows, if args.all { usize::MAX } else { MOST_KERNELS }));
+    }
+    ui.report(&report);
+    Ok(())
+}
+
+fn build<'a>(
+    args: &KernelsArgs,
+    workspace: &'a Workspace,
+    line_info: LineInfo,
+    ui: &'a Ui,
+) -> Result<(Builder<'a>, VerifiedBuild)> {
+    let overrides = Overrides { line_info, ..args.toolkit.overrides_with(&args.build) };
+    let mut builder =
+        Builder::prepare(ui, workspace, overrides, Strictness::of(&workspace.project))?;
+    // The figures are needed most when a kernel is over its budget.
+    builder.env.insert(vars::OVER_BUDGET.to_owned(), "1".to_owned());
+    let built = builder.run("build", &args.build, &CommandLine::default())?;
+    Ok((builder, built))
+}
+
+fn show_code(
+    args: &KernelsArgs,
+    row: &KernelRow,
+    builder: &Builder<'_>,
+    mut built: VerifiedBuild,
+    ui: &Ui,
+) -> Result<Vec<CodeListing>> {
+    if args.lines {
+        let line_info = LineInfo::Sources([module_of(row, &built)?.source.clone()].into());
+        // The second build needs the target folder.
+        drop(built);
+        built = build(args, builder.workspace, line_info, ui)?.1;
+    }
+    let mut listings = Vec::new();
+    for (code, _) in [(Code::Ptx, args.ptx), (Code::Sass, args.sass)]
+        .into_iter()
+        .filter(|(_, is_asked)| *is_asked)
+    {
+        let module = module_of(row, &built)?;
+        listings.extend(listing::of_kernel(
+            module,
+            &row.resources.symbol,
+            code,
+            &builder.setup.environment,
+        )?);
+    }
+    for CodeListing { image, text, .. } in &listings {
+        ui.result(format!("\n// {} for {image}\n{}", row.name, text.trim_end()));
+    }
+    if !args.lines && !listings.iter().any(|listing| listing.has_source_lines) {
+        ui.note("`--lines` compiles this source once more, and shows its lines beside the code");
+    }
+    Ok(listings)
+}
+
+fn module_of<'a>(row: &KernelRow, built: &'a VerifiedBuild) -> Result<&'a BuiltModule> {
+    let crates = built.crates.iter().filter(|found| found.name == row.package);
+    let mut modules = crates.flat_map(|found| &found.built.modules);
+    modules.find(|module| module.name == row.module).context("the kernel's module is gone")
+}
+
+/// Several modules may each hold the same instance of a template, and then any will do.
+fn only_kernel(rows: &[KernelRow]) -> Result<&KernelRow, Error> {
+    let symbols = BTreeSet::from_iter(rows.iter().map(|row| row.resources.symbol.as_str()));
+    if symbols.len() == 1 {
+        return Ok(&rows[0]);
+    }
+    let lines = symbols.iter().take(MOST_KERNELS).map(|symbol| match names::readable(symbol) {
+        name if name == *symbol => name,
+        name => format!("{}  ({symbol})", table::shortened(&name)),
+    });
+    Err(Error::input(format!("the glob matches {}", count(symbols.len(), "kernel")))
+        .notes(lines)
+        .hint("name one of them, by its name or its symbol"))
+}
+
+fn nothing_matches(glob: Option<&KernelGlob>, built: &VerifiedBuild) -> Error {
+    let all =
+        BTreeSet::from_iter(built.modules().flat_map(BuiltModule::kernels).map(names::readable));
+    match glob.filter(|_| !all.is_empty()) {
+        Some(glob) => Error::input(format!("`{glob}` matches no kernel"))
+            .hint(did_you_mean(&glob.to_string(), all.iter().map(String::as_str))),
+        None => Error::check("the build has no kernel with figures")
+            .hint("check the `#if`s around the kernels"),
+    }
+}

@@ -1,0 +1,149 @@
+//! The figures of each kernel for each arch.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use gpu_core::{
+    Error, Result,
+    built::BuiltModule,
+    image::{Code, Image},
+    resources::KernelResources,
+};
+use gpu_host::environment::Environment;
+use gpu_runner::watch::names::{self, KernelGlob};
+use serde::{Deserialize, Serialize};
+
+use super::{cubin, images::ImageFiles, occupancy};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct KernelRow {
+    pub(crate) package: String,
+    pub(crate) module: String,
+    pub(crate) name: String,
+    #[serde(flatten)]
+    pub(crate) resources: KernelResources,
+    /// The bytes of its SASS.
+    pub(crate) code: u64,
+    /// In percent. `None` for a GPU whose limits are not on record.
+    pub(crate) occupancy: Option<u32>,
+    /// The smallest block that reaches that occupancy.
+    pub(crate) block_threads: Option<u32>,
+    pub(crate) launch_bound: Option<u32>,
+}
+
+/// The figures that people compare, by their names in the table.
+pub(crate) const FIGURES: [&str; 7] =
+    ["registers", "spills", "stack", "shared", "constant", "code", "occupancy"];
+
+impl KernelRow {
+    /// In the order of [`FIGURES`].
+    pub(crate) fn figures(&self) -> [String; 7] {
+        let KernelResources { registers, spills, stack, shared, constant, .. } = self.resources;
+        let [registers, spills, stack, shared, constant] =
+            [registers, spills, stack, shared, constant].map(|figure| figure.to_string());
+        let occupancy = self.occupancy.map_or("-".to_owned(), |percent| format!("{percent}%"));
+        [registers, spills, stack, shared, constant, self.code.to_string(), occupancy]
+    }
+
+    /// Equal for the rows of one kernel.
+    pub(crate) fn kernel(&self) -> (String, String, String) {
+        (self.package.clone(), self.module.clone(), self.resources.symbol.clone())
+    }
+
+    /// Spills come first, then stack, then low occupancy.
+    fn badness(&self) -> impl Ord + Copy + use<> {
+        let KernelResources { spills, stack, registers, .. } = self.resources;
+        (spills, stack, Reverse(self.occupancy.unwrap_or(100)), registers, self.code)
+    }
+}
+
+pub(crate) fn of_module(
+    package: &str,
+    module: &BuiltModule,
+    glob: Option<&KernelGlob>,
+    environment: &Environment,
+) -> Result<Vec<KernelRow>> {
+    let is_wanted =
+        |kernel: &&KernelResources| glob.is_none_or(|glob| glob.matches(&kernel.symbol));
+    let wanted = Vec::from_iter(module.resources.iter().filter(is_wanted));
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let files = ImageFiles::extract(module, Code::Sass, environment)?;
+    let mut rows = Vec::new();
+    for kernels in wanted.chunk_by(|one, next| one.arch == next.arch) {
+        let arch = kernels[0].arch;
+        let sections =
+            cubin::read(&fs_err::read(files.file(Image::sass(arch))?)?).map_err(|error| {
+                Error::check(format!(
+                    "the {arch} code of `{}` cannot be read: {error}",
+                    module.name
+                ))
+                .hint("look for a flag, or a wrapper around nvcc, that changes the output")
+            })?;
+        for &kernel in kernels {
+            let own = sections.get(&kernel.symbol).copied().unwrap_or_default();
+            let best = occupancy::best(arch.sm, kernel.registers, kernel.shared, own.most_threads);
+            rows.push(KernelRow {
+                package: package.to_owned(),
+                module: module.name.clone(),
+                name: names::readable(&kernel.symbol),
+                resources: kernel.clone(),
+                code: own.code_bytes,
+                occupancy: best.map(|best| best.percent),
+                block_threads: best.map(|best| best.block_threads),
+                launch_bound: own.most_threads,
+            });
+        }
+    }
+    Ok(rows)
+}
+
+/// The kernel with the worst row comes first, and its archs stay together.
+pub(crate) fn sort_worst_first(rows: &mut [KernelRow]) {
+    let mut worst = BTreeMap::new();
+    for row in rows.iter() {
+        let so_far = worst.entry(row.kernel()).or_insert(row.badness());
+        *so_far = row.badness().max(*so_far);
+    }
+    rows.sort_by_cached_key(|row| {
+        (Reverse(worst[&row.kernel()]), row.kernel(), row.resources.arch)
+    });
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use gpu_core::arch::Arch;
+
+    use super::*;
+
+    pub(in crate::kernels) fn row(name: &str, sm: u32, registers: u32, spills: u32) -> KernelRow {
+        KernelRow {
+            package: "demo".into(),
+            module: "a".into(),
+            name: name.into(),
+            resources: KernelResources {
+                registers,
+                spills,
+                ..KernelResources::new(name, Arch::plain(sm))
+            },
+            code: 128,
+            occupancy: Some(3200 / registers),
+            block_threads: None,
+            launch_bound: None,
+        }
+    }
+
+    #[test]
+    fn a_kernel_that_spills_on_one_arch_comes_first_with_all_its_archs() {
+        let mut rows = [
+            row("light", 80, 32, 0),
+            row("spills", 90, 32, 8),
+            row("heavy", 80, 128, 0),
+            row("spills", 80, 32, 0),
+        ];
+        sort_worst_first(&mut rows);
+        let order = rows.map(|row| format!("{} {}", row.name, row.resources.arch));
+        assert_eq!(order, ["spills sm_80", "spills sm_90", "heavy sm_80", "light sm_80"]);
+    }
+}

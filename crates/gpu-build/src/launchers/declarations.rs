@@ -1,0 +1,148 @@
+//! Finds the kernels' parameters in what the compiler left behind.
+//!
+//! The front end writes the device code as C, with macros expanded and templates instantiated.
+//! That has the names and types, and the PTX beside it has the sizes.
+
+use std::collections::BTreeMap;
+
+use gpu_core::{arch::Arch, join};
+
+/// The few lines of both that launchers need, which the cache keeps.
+pub(crate) fn excerpt(device_code: &str, ptx: &str) -> String {
+    let target = ptx.lines().find_map(|line| line.strip_prefix(".target ")).unwrap_or_default();
+    let mut excerpt = format!("target {}\n", target.split(',').next().unwrap_or_default().trim());
+
+    let mut lines = device_code.lines().filter(|line| !line.starts_with('#'));
+    while let Some(line) = lines.next() {
+        if line.starts_with("typedef ") {
+            excerpt += &format!("{line}\n");
+        } else if let Some(start) = line.strip_suffix('(').or(line.strip_suffix("(void){"))
+            && start.contains("__global__ ")
+        {
+            let mut parameters = String::new();
+            let mut last = line;
+            while !last.ends_with("){")
+                && let Some(next) = lines.next()
+            {
+                parameters += next;
+                last = next;
+            }
+            let symbol = start.rsplit(' ').next().unwrap_or_default();
+            excerpt +=
+                &format!("kernel {symbol} {}\n", parameters.strip_suffix("){").unwrap_or_default());
+        }
+    }
+
+    let mut lines = ptx.lines();
+    while let Some(line) = lines.next() {
+        let entry = line.starts_with('.').then(|| line.split_once(".entry ")).flatten();
+        if let Some((symbol, _)) = entry.and_then(|(_, rest)| rest.split_once('(')) {
+            let parameters =
+                lines.by_ref().map_while(|line| line.trim_start().strip_prefix(".param "));
+            excerpt += &format!("sizes {symbol} {}\n", join(parameters.map(ptx_size), " "));
+        }
+    }
+    excerpt
+}
+
+/// From `.u64 .ptr .align 1 name` or `.align 8 .b8 name[32]`.
+fn ptx_size(parameter: &str) -> u32 {
+    let bits =
+        parameter.split(' ').find_map(|word| word.strip_prefix('.')?.get(1..)?.parse::<u32>().ok());
+    let length = parameter.split(['[', ']']).nth(1).and_then(|length| length.parse().ok());
+    bits.unwrap_or(0) / 8 * length.unwrap_or(1)
+}
+
+/// What one pass of the compiler over one source saw.
+#[derive(Debug)]
+pub(super) struct PassDeclarations<'a> {
+    pub(super) arch: Arch,
+    /// The type that each name stands for.
+    pub(super) typedefs: BTreeMap<&'a str, &'a str>,
+    /// By symbol, such as `const float *x`.
+    pub(super) parameters: BTreeMap<&'a str, Vec<&'a str>>,
+    /// By symbol, in bytes. It has just the kernels that the PTX has.
+    pub(super) sizes: BTreeMap<&'a str, Vec<u32>>,
+}
+
+/// Reads excerpts that follow one another.
+pub(super) fn parse(excerpts: &str) -> Vec<PassDeclarations<'_>> {
+    let mut passes = Vec::new();
+    for (kind, rest) in excerpts.lines().filter_map(|line| line.split_once(' ')) {
+        if kind == "target" {
+            passes.extend(rest.parse().map(|arch| PassDeclarations {
+                arch,
+                typedefs: BTreeMap::new(),
+                parameters: BTreeMap::new(),
+                sizes: BTreeMap::new(),
+            }));
+        }
+        let Some(pass) = passes.last_mut() else { continue };
+        let (symbol, list) = rest.split_once(' ').unwrap_or((rest, ""));
+        match kind {
+            "typedef" if !rest.contains(['(', '[']) => {
+                let (meaning, name) = split_name(rest.trim_end_matches(';'));
+                pass.typedefs.insert(name, meaning);
+            }
+            "kernel" => drop(pass.parameters.insert(symbol, split_parameters(list))),
+            "sizes" => {
+                drop(pass.sizes.insert(symbol, list.split(' ').flat_map(str::parse).collect()))
+            }
+            _ => {}
+        }
+    }
+    passes
+}
+
+/// `const float *x` is `const float *` and `x`.
+pub(super) fn split_name(declaration: &str) -> (&str, &str) {
+    let declaration = declaration.trim();
+    declaration.split_at(declaration.rfind([' ', '*']).map_or(0, |at| at + 1))
+}
+
+/// A pointer to a function has commas of its own.
+fn split_parameters(list: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let parameters = list.split(|c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        c == ',' && depth == 0
+    });
+    parameters.map(str::trim).filter(|parameter| !parameter.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DEVICE_CODE: &str = "typedef float real;
+typedef float Row[4];
+__global__ __var_used__ extern void axpy(real, struct P, void (*)(int, int));
+float helper(
+int n){
+__launch_bounds__(128) __global__ __var_used__ void axpy(
+# 13 \"k.cu\"
+real a,
+struct P p,  void (*f)(int, int)){
+}}
+__global__ __var_used__ void _Z4nonev(void){
+";
+    const PTX: &str = ".target sm_90a, debug
+.visible .entry axpy(
+\t.param .f32 axpy_param_0,
+\t.param .align 8 .b8 axpy_param_1[32],
+\t.param .u64 .ptr .align 1 axpy_param_2
+)
+.entry _Z4nonev()
+{";
+
+    #[test]
+    fn each_kernel_has_its_parameters_and_their_sizes() {
+        let excerpt = excerpt(DEVICE_CODE, PTX);
+        let [pass] = parse(&excerpt).try_into().unwrap();
+        assert_eq!(pass.arch.to_string(), "sm_90a");
+        assert_eq!(pass.typedefs, [("real", "float ")].into());
+        let axpy = vec!["real a", "struct P p", "void (*f)(int, int)"];
+        assert_eq!(pass.parameters, [("_Z4nonev", vec![]), ("axpy", axpy)].into());
+        assert_eq!(pass.sizes, [("_Z4nonev", vec![]), ("axpy", vec![4, 32, 8])].into());
+    }
+}

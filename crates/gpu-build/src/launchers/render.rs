@@ -1,0 +1,147 @@
+//! The Rust text of one launcher, and of the type that holds a module's launchers.
+
+use gpu_core::{config::Output, join, symbol::SymbolName};
+
+use super::parameter::{Parameter, Passing, ValueType};
+
+/// Rust's keywords, and the names that a launcher uses itself.
+const TAKEN: &str = "_ abstract as async await become box break const continue crate do dyn else enum \
+    extern false final fn for gen if impl in let loop macro match mod move mut override priv pub ref \
+    return self Self static struct super trait true try type typeof unsafe unsized use virtual where \
+    while yield Ok Err Some None DeviceAddress DriverError config kernel load stream";
+
+/// A module as the manifest has it, whether or not it is built.
+pub(super) struct LauncherType {
+    pub(super) name: String,
+    /// Its constant in `gpu.rs`.
+    pub(super) item: String,
+    pub(super) sources: Vec<String>,
+    pub(super) group: Option<String>,
+    pub(super) output: Output,
+}
+
+/// The name with `_` for what Rust does not allow, and after it if it is taken.
+pub(super) fn identifier(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut identifier = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if !identifier.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
+        identifier.insert(0, '_');
+    }
+    while TAKEN.split(' ').any(|word| word == identifier) || is_taken(&identifier) {
+        identifier.push('_');
+    }
+    identifier
+}
+
+/// Up to the first launcher.
+pub(super) fn type_start(module: &LauncherType) -> String {
+    let LauncherType { name, item, .. } = module;
+    let sources = join(
+        module.sources.iter().map(|source| format!("`{}`", shown(source).escape_debug())),
+        ", ",
+    );
+    let code = match module.output {
+        Output::Ptx => format!("Ptx::from_src(modules::{item})"),
+        _ => format!("Ptx::from_binary(modules::{item}.to_vec())"),
+    };
+    let cfg = module
+        .group
+        .as_ref()
+        .map_or("gpu_kernels".to_owned(), |group| format!("gpu_group = {group:?}"));
+    format!(
+        "
+/// The kernels of {sources}.
+#[derive(Debug, Clone)]
+pub struct {name} {{
+    /// For what the launchers do not cover, such as a kernel's attributes.
+    pub module: Arc<CudaModule>,
+}}
+
+impl {name} {{
+    /// Loads them all. Fails with `CUDA_ERROR_NO_BINARY_FOR_GPU` if this build has left them out.
+    pub fn load(context: &Arc<CudaContext>) -> Result<Self, DriverError> {{
+        #[cfg({cfg})]
+        let code = Some({code});
+        #[cfg(not({cfg}))]
+        let code = None;
+        load(context, code).map(|module| Self {{ module }})
+    }}
+"
+    )
+}
+
+/// The folder of a generated source differs from one build to the next.
+fn shown(source: &str) -> &str {
+    source.rsplit('/').next().filter(|_| source.starts_with('/')).unwrap_or(source)
+}
+
+pub(super) fn launcher(function: &str, symbol: &str, parameters: &[Parameter]) -> String {
+    let mut docs = vec![format!("Launches `{}`.", SymbolName::of(symbol).qualified())];
+    let (mut names, mut generics) = (Vec::<String>::new(), Vec::new());
+    let (mut declared, mut checks, mut arguments) = (String::new(), String::new(), String::new());
+    for (index, Parameter { name, passing, value, .. }) in parameters.iter().enumerate() {
+        let name = identifier(name, |name| names.iter().any(|earlier| earlier == name));
+        let generic = format!("T{}", index + 1);
+        let value_type = match (value, passing) {
+            (ValueType::Scalar(scalar), _) => scalar.rust,
+            (ValueType::Unmapped(words), Passing::ByValue(size)) => {
+                docs.push(format!("- `{name}` is {words}, of which only the size is checked."));
+                generics.push(format!("{generic}: DeviceRepr"));
+                checks += &format!(
+                    "        const {{ assert!(size_of::<{generic}>() == {size}, \"`{name}` has to be {size} bytes\") }};\n"
+                );
+                &generic
+            }
+            (ValueType::Unmapped(words), _) => {
+                docs.push(format!(
+                    "- `{name}` points to {words}, so its buffer's type is not checked."
+                ));
+                generics.push(generic.clone());
+                &generic
+            }
+        };
+        let (rust_type, argument) = match (passing, value) {
+            (Passing::ConstPointer, _) => {
+                (format!("impl ConstPointer<{value_type}>"), ".on(stream).0")
+            }
+            (Passing::MutPointer, _) => (format!("impl MutPointer<{value_type}>"), ".on(stream).0"),
+            // cudarc passes these types themselves only under a feature.
+            (_, ValueType::Scalar(scalar)) if scalar.dependency().is_some() => {
+                (value_type.to_owned(), ".to_bits()")
+            }
+            _ => (value_type.to_owned(), ""),
+        };
+        declared += &format!("        {name}: {rust_type},\n");
+        arguments += &format!(".arg(&{name}{argument})");
+        names.push(name);
+    }
+    let docs = join(docs.iter().map(|line| format!("    /// {line}\n")), "");
+    let generics =
+        if generics.is_empty() { String::new() } else { format!("<{}>", generics.join(", ")) };
+    format!(
+        "{docs}    pub unsafe fn {function}{generics}(
+        &self,
+        stream: &CudaStream,
+        config: LaunchConfig,
+{declared}    ) -> Result<(), DriverError> {{
+{checks}        let kernel = self.module.load_function({symbol:?})?;
+        // SAFETY: these are the kernel's parameters, and the caller answers for the rest.
+        unsafe {{ stream.launch_builder(&kernel){arguments}.launch(config) }}?;
+        Ok(())
+    }}
+"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_name_becomes_an_identifier_that_is_free() {
+        let free = |name| identifier(name, |name| name == "type_");
+        assert_eq!(
+            ["x", "in", "stream", "type", "a$b", "3d"].map(free),
+            ["x", "in_", "stream_", "type__", "a_b", "_3d"]
+        );
+    }
+}

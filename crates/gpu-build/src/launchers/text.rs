@@ -1,0 +1,233 @@
+//! The text of the launchers' file, given its old text and what this build has compiled.
+//!
+//! One file serves all builds, and each sees only the kernels of its own archs and features. So a
+//! launcher stays until a build that would have had its kernel finds none.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_core::{arch::Arch, digest::Digest, symbol::SymbolName};
+
+use super::{
+    kernel::{DeclaredKernel, DeclaredModule},
+    render::{self, LauncherType},
+};
+
+const PREAMBLE: &str = include_str!("preamble.rs.txt");
+const MARK: &str = "    // kernel ";
+
+/// The instance of a template library's kernel can have a name of a thousand letters.
+const LONGEST_NAME: usize = 80;
+
+/// A launcher, under a line such as `// kernel axpy, signature 3fa2b1c4, seen for sm_80`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct LauncherBlock {
+    signature: String,
+    /// An arch that has the kernel, where others may not.
+    seen_for: Option<Arch>,
+    code: String,
+}
+
+/// By symbol.
+type ModuleBlocks = BTreeMap<String, LauncherBlock>;
+
+pub(super) fn is_generated(text: &str) -> bool {
+    text.starts_with("//! A launcher for each kernel.")
+}
+
+/// `modules` has what this build saw of each, or `None` if it was not built.
+pub(super) fn updated(
+    old: &str,
+    modules: &[(LauncherType, Option<DeclaredModule>)],
+    bindings_file: &str,
+) -> String {
+    let mut old = parse(old);
+    let mut text = PREAMBLE.replace("@BINDINGS@", &bindings_file.escape_debug().to_string());
+    for (module, declared) in modules {
+        let mut blocks = old.remove(module.name.as_str()).unwrap_or_default();
+        if let Some(declared) = declared {
+            update_module(&mut blocks, declared);
+        }
+        text += &render::type_start(module);
+        let mut blocks = Vec::from_iter(blocks);
+        blocks.sort_by_cached_key(|(symbol, _)| SymbolName::of(symbol).instance());
+        for (symbol, LauncherBlock { signature, seen_for, code }) in blocks {
+            let seen_for = seen_for.map(|arch| format!(", seen for {arch}")).unwrap_or_default();
+            text += &format!("\n{MARK}{symbol}, signature {signature}{seen_for}\n{code}");
+        }
+        text += "}\n";
+    }
+    text
+}
+
+fn update_module(blocks: &mut ModuleBlocks, module: &DeclaredModule) {
+    let is_unbuilt = |arch: Arch| !module.archs.contains(&arch);
+    blocks.retain(|symbol, block| {
+        module.kernels.contains_key(symbol)
+            || module.may_depend_on_arch && block.seen_for.is_some_and(is_unbuilt)
+    });
+    let functions = function_names(blocks.keys().chain(module.kernels.keys()).collect());
+    for (symbol, kernel) in &module.kernels {
+        let earlier = blocks.get(symbol).and_then(|block| block.seen_for);
+        let still_true = earlier.filter(|arch| is_unbuilt(*arch) || kernel.archs.contains(arch));
+        let block = LauncherBlock {
+            signature: kernel.signature(),
+            seen_for: still_true
+                .or(kernel.archs.first().copied())
+                .filter(|_| module.may_depend_on_arch),
+            code: code(&functions[symbol], symbol, kernel),
+        };
+        blocks.insert(symbol.clone(), block);
+    }
+}
+
+fn code(function: &str, symbol: &str, kernel: &DeclaredKernel) -> String {
+    match &kernel.parameters {
+        Ok(parameters) => render::launcher(function, symbol, parameters),
+        Err(why) => format!("    // It has no launcher, since {why}.\n"),
+    }
+}
+
+/// Each symbol gets the first of its names that no other has.
+fn function_names(symbols: BTreeSet<&String>) -> BTreeMap<String, String> {
+    let choices = |symbol: &str| {
+        let name = SymbolName::of(symbol);
+        let hashed = format!("{}_{}", name.bare(), &Digest::of(symbol).as_str()[..8]);
+        [name.instance(), name.overload(), hashed]
+            .map(|choice| render::identifier(&choice, |_| false))
+    };
+    let all = BTreeMap::from_iter(symbols.into_iter().map(|symbol| (symbol, choices(symbol))));
+    let mut owners = BTreeMap::<_, BTreeSet<_>>::new();
+    for (symbol, choices) in &all {
+        for choice in choices {
+            owners.entry(choice).or_default().insert(symbol);
+        }
+    }
+    let is_free = |choice: &&String| choice.len() <= LONGEST_NAME && owners[choice].len() == 1;
+    let named = all.iter().map(|(symbol, choices)| {
+        ((*symbol).clone(), choices.iter().find(is_free).unwrap_or(&choices[2]).clone())
+    });
+    named.collect()
+}
+
+/// By the name of the module's type.
+fn parse(text: &str) -> BTreeMap<&str, ModuleBlocks> {
+    let (mut modules, mut module) = (BTreeMap::<_, ModuleBlocks>::new(), "");
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        if let Some(name) = line.strip_prefix("impl ").and_then(|rest| rest.strip_suffix(" {")) {
+            module = name;
+        } else if let Some((symbol, rest)) =
+            line.strip_prefix(MARK).and_then(|mark| mark.split_once(", signature "))
+        {
+            let (signature, arch) = rest.split_once(", seen for ").unwrap_or((rest, ""));
+            let code = lines.by_ref().take_while(|line| line.starts_with(' '));
+            let block = LauncherBlock {
+                signature: signature.to_owned(),
+                seen_for: arch.parse().ok(),
+                code: code.flat_map(|line| [line, "\n"]).collect(),
+            };
+            modules.entry(module).or_default().insert(symbol.to_owned(), block);
+        }
+    }
+    modules
+}
+
+/// How a kernel's launcher differs between two texts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum LauncherChange {
+    Added,
+    Removed,
+    OtherTypes,
+}
+
+/// By the kernel's name.
+pub(super) fn changes(old: &str, new: &str) -> Vec<(String, LauncherChange)> {
+    let signatures = |text| {
+        let blocks = parse(text).into_iter().flat_map(|(module, blocks)| {
+            blocks.into_iter().map(move |(symbol, block)| ((module, symbol), block.signature))
+        });
+        BTreeMap::from_iter(blocks)
+    };
+    let (old, new) = (signatures(old), signatures(new));
+    let mut changes = Vec::new();
+    for key @ (_, symbol) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+        let change = match (old.get(key), new.get(key)) {
+            (None, _) => LauncherChange::Added,
+            (_, None) => LauncherChange::Removed,
+            (old, new) if old != new => LauncherChange::OtherTypes,
+            _ => continue,
+        };
+        changes.push((SymbolName::of(symbol).instance(), change));
+    }
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::config::Output;
+
+    use super::{LauncherChange::*, *};
+
+    const GATED: &str = "#if __CUDA_ARCH__ >= 890";
+
+    /// The file after a build for this arch has found kernels that each take one `int`.
+    fn after(old: &str, own_text: &str, built: Option<(u32, &str)>) -> String {
+        let declared = built.map(|(sm, kernels)| {
+            let lines =
+                kernels.split(' ').map(|name| format!("kernel {name} int n\nsizes {name} 4\n"));
+            let excerpt = format!("target sm_{sm}\n{}", String::from_iter(lines));
+            DeclaredModule::new(&excerpt, own_text, &BTreeSet::new())
+        });
+        let module = LauncherType {
+            name: "AKernels".into(),
+            item: "A".into(),
+            sources: vec!["a.cu".into()],
+            group: None,
+            output: Output::Fatbin,
+        };
+        updated(old, &[(module, declared)], "gpu.rs")
+    }
+
+    #[test]
+    fn builds_for_different_archs_agree_on_one_file() {
+        let both = after(&after("", GATED, Some((80, "copy"))), GATED, Some((89, "copy fp8")));
+        assert!(is_generated(&both) && both.contains("pub unsafe fn fp8("));
+        for built in [Some((80, "copy")), Some((89, "copy fp8")), Some((90, "copy fp8")), None] {
+            assert_eq!(after(&both, GATED, built), both, "{built:?}");
+        }
+    }
+
+    #[test]
+    fn a_launcher_goes_when_a_build_that_would_have_had_its_kernel_has_none() {
+        let gone = [("fp8".to_owned(), Removed)];
+        let gated = after("", GATED, Some((89, "copy fp8")));
+        assert_eq!(changes(&gated, &after(&gated, GATED, Some((89, "copy")))), gone);
+        let plain = after("", "", Some((89, "copy fp8")));
+        assert_eq!(changes(&plain, &after(&plain, "", Some((80, "copy")))), gone);
+        assert_eq!(plain, after("", "", Some((80, "copy fp8"))));
+    }
+
+    #[test]
+    fn other_types_are_told_from_another_kernel() {
+        let old = after("", "", Some((80, "copy")));
+        let new =
+            after("", "", Some((80, "copy fill"))).replace("copy, signature ", "copy, signature 0");
+        assert_eq!(
+            changes(&old, &new),
+            [("copy".to_owned(), OtherTypes), ("fill".to_owned(), Added)]
+        );
+    }
+
+    #[test]
+    fn no_two_launchers_share_a_name() {
+        let symbols =
+            ["_Z3addPd", "_Z3addPf", "_Z4fillIfEvv", "_Z4wideIlEvv", "_Z4wideIxEvv", "load"];
+        let symbols = symbols.map(str::to_owned);
+        let names = Vec::from_iter(function_names(symbols.iter().collect()).into_values());
+        assert_eq!(
+            [&*names[0], &names[1], &names[2], &names[5]],
+            ["add_f64", "add_f32", "fill_f32", "load_"]
+        );
+        assert!(names[3].starts_with("wide_") && names[3] != names[4]);
+    }
+}

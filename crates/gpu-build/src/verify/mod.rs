@@ -1,0 +1,4 @@
+//! Judges what was built. Nothing here does IO.
+
+pub(crate) mod budgets;
+pub(crate) mod contents;

@@ -1,0 +1,112 @@
+//! `budgets`: the most that kernels may use.
+
+use serde::Deserialize;
+
+use super::values::ByteSize;
+use crate::{Error, Result, resources::KernelResources};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { spills = 0 }")]
+pub struct Budget {
+    registers: Option<CountLimit>,
+    spills: Option<ByteLimit>,
+    stack: Option<ByteLimit>,
+    shared: Option<ByteLimit>,
+    constant: Option<ByteLimit>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+struct CountLimit(u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+struct ByteLimit(u64);
+
+impl TryFrom<String> for CountLimit {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.trim().parse().map(Self).map_err(|_| {
+            Error::input(format!("`{text}` is not a number of registers"))
+                .hint("write a whole number, such as 128")
+        })
+    }
+}
+
+impl TryFrom<String> for ByteLimit {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let bytes = text.trim().parse().or_else(|_| text.parse().map(|ByteSize(bytes)| bytes));
+        bytes.map(Self).map_err(|error| error.hint("write bytes, such as 0, 512 or \"48K\""))
+    }
+}
+
+/// A figure that is above its limit.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Excess {
+    /// Its key in a budget.
+    pub figure: &'static str,
+    pub used: u64,
+    pub limit: u64,
+}
+
+impl Budget {
+    pub fn limits_spills(&self) -> bool {
+        self.spills.is_some()
+    }
+
+    pub fn excesses(&self, kernel: &KernelResources) -> Vec<Excess> {
+        let bytes = |limit: Option<ByteLimit>| limit.map(|limit| limit.0);
+        let figures = [
+            ("registers", kernel.registers, self.registers.map(|limit| limit.0)),
+            ("spills", kernel.spills, bytes(self.spills)),
+            ("stack", kernel.stack, bytes(self.stack)),
+            ("shared", kernel.shared, bytes(self.shared)),
+            ("constant", kernel.constant, bytes(self.constant)),
+        ];
+        let mut excesses = Vec::new();
+        for (figure, used, limit) in figures {
+            if let Some(limit) = limit.filter(|limit| u64::from(used) > *limit) {
+                excesses.push(Excess { figure, used: used.into(), limit });
+            }
+        }
+        excesses
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{arch::Arch, config::read_key};
+
+    fn read(table: &str) -> Result<Budget> {
+        read_key(table, "Cargo.toml", "").map(Option::unwrap)
+    }
+
+    #[test]
+    fn a_figure_may_reach_its_limit_and_not_pass_it() {
+        let budget = read("registers = 168\nspills = 0\nshared = '48K'\nstack = '512'").unwrap();
+        let at_limit = KernelResources {
+            registers: 168,
+            shared: 49152,
+            stack: 512,
+            constant: 60000,
+            ..KernelResources::new("k", Arch::plain(80))
+        };
+        assert_eq!(budget.excesses(&at_limit), []);
+        assert_eq!(
+            budget.excesses(&KernelResources { shared: 49153, ..at_limit }),
+            [Excess { figure: "shared", used: 49153, limit: 49152 }]
+        );
+    }
+
+    #[test]
+    fn a_limit_that_is_no_amount_is_refused() {
+        for table in ["registers = '1K'", "stack = -1", "shared = 1.5", "spills = true", "regs = 1"]
+        {
+            assert!(read(table).unwrap_err().hint.is_some(), "{table}");
+        }
+    }
+}

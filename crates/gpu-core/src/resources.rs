@@ -1,0 +1,180 @@
+//! What a kernel uses of a GPU, as ptxas and nvlink report it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::arch::Arch;
+
+/// The flag with which nvcc has those programs report.
+pub const REPORT_FLAG: &str = "--resource-usage";
+
+/// One kernel's figures for one arch. All but the registers are in bytes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct KernelResources {
+    pub symbol: String,
+    pub arch: Arch,
+    /// Of each thread.
+    pub registers: u32,
+    /// What is stored for want of registers, by the kernel and the functions that it calls.
+    pub spills: u32,
+    /// What is loaded back.
+    pub spill_loads: u32,
+    /// Of each thread.
+    pub stack: u32,
+    /// Of each block, without what a launch adds.
+    pub shared: u32,
+    /// In all banks, those of its whole module too.
+    pub constant: u32,
+}
+
+impl KernelResources {
+    pub fn new(symbol: &str, arch: Arch) -> Self {
+        Self {
+            symbol: symbol.to_owned(),
+            arch,
+            registers: 0,
+            spills: 0,
+            spill_loads: 0,
+            stack: 0,
+            shared: 0,
+            constant: 0,
+        }
+    }
+}
+
+/// The report in a compiler's output.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResourceReport {
+    pub kernels: Vec<KernelResources>,
+    /// The most that one function spills which is not a kernel.
+    pub function_spills: u32,
+}
+
+/// Whether this line of a compiler's output belongs to the report.
+pub fn is_report_line(line: &str) -> bool {
+    line.starts_with("ptxas info")
+        || line.starts_with("nvlink info")
+        || line.starts_with(' ') && line.ends_with("bytes spill loads")
+}
+
+impl ResourceReport {
+    /// `only_arch` is for nvlink, which names the arch only when there are several.
+    pub fn parse(output: &str, only_arch: Option<Arch>) -> Self {
+        let mut report = Self::default();
+        let (mut module_constant, mut function) = (0, "");
+        for line in output.lines().filter(|line| is_report_line(line)) {
+            let text = line.split_once(" : ").map_or(line, |(_, text)| text.trim());
+            let (text, target) = text.split_once(" (target: ").unwrap_or((text, ""));
+            let mut quoted = text.split('\'').skip(1).step_by(2);
+            if let Some(symbol) = quoted.next() {
+                let named = quoted.next().unwrap_or(target.trim_end_matches(')'));
+                let Some(arch) = named.parse().ok().or(only_arch) else { continue };
+                let kernel = KernelResources::new(symbol, arch);
+                report.kernels.push(KernelResources { constant: module_constant, ..kernel });
+            } else if let Some(name) = text.strip_prefix("Function properties for ") {
+                function = name;
+            } else if text.contains(" gmem") {
+                module_constant = figure(text, "cmem");
+            } else if text.contains(" spill ") {
+                report.add_spills(function, text);
+            } else if let Some(kernel) = report.kernels.last_mut() {
+                kernel.registers += figure(text, "registers");
+                kernel.stack = kernel.stack.max(figure(text, "stack"));
+                kernel.shared += figure(text, "smem");
+                kernel.constant += figure(text, "cmem");
+            }
+        }
+        report
+    }
+
+    /// Without `rdc`, ptxas compiles a function anew for each kernel, and lists it after that one.
+    fn add_spills(&mut self, function: &str, text: &str) {
+        let stores = figure(text, "spill stores");
+        if self.kernels.last().is_none_or(|kernel| kernel.symbol != function) {
+            self.function_spills = self.function_spills.max(stores);
+        }
+        if let Some(kernel) = self.kernels.last_mut() {
+            kernel.spills += stores;
+            kernel.spill_loads += figure(text, "spill loads");
+            if kernel.symbol == function {
+                kernel.stack = figure(text, "stack");
+            }
+        }
+    }
+
+    /// Takes in a later report, which replaces what this one has of its archs.
+    pub fn add(&mut self, later: Self) {
+        let archs = BTreeSet::from_iter(later.kernels.iter().map(|kernel| kernel.arch));
+        self.kernels.retain(|kernel| !archs.contains(&kernel.arch));
+        self.kernels.extend(later.kernels);
+        self.function_spills = self.function_spills.max(later.function_spills);
+    }
+
+    /// Completes nvlink's report, which has no spills, from those of the parts that it linked.
+    /// Nothing says which kernel calls a function, so one that spills counts against them all.
+    pub fn with_spills_of(mut self, parts: &[&Self]) -> Self {
+        let of_functions = parts.iter().map(|part| part.function_spills).max().unwrap_or(0);
+        for kernel in &mut self.kernels {
+            let mut compiled = parts.iter().flat_map(|part| &part.kernels);
+            let own = compiled.find(|own| own.symbol == kernel.symbol && own.arch == kernel.arch);
+            kernel.spills = own.map_or(0, |own| own.spills).max(of_functions);
+            kernel.spill_loads = own.map_or(0, |own| own.spill_loads);
+        }
+        self
+    }
+}
+
+/// The sum of the numbers in those parts of the line that hold `label`.
+fn figure(line: &str, label: &str) -> u32 {
+    let parts = line.split(',').filter(|part| part.contains(label));
+    parts.filter_map(|part| part.split(' ').find_map(|word| word.parse::<u32>().ok())).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PTXAS: &str = "a.cu(3): warning: 7 registers
+ptxas info    : 0 bytes gmem, 64 bytes cmem[3]
+ptxas info    : Compiling entry function 'small' for 'sm_90a'
+ptxas info    : Function properties for small
+    8 bytes stack frame, 4 bytes spill stores, 12 bytes spill loads
+ptxas info    : Used 24 registers, used 0 barriers, 360 bytes cmem[0]
+ptxas info    : Compile time = 4.442 ms
+ptxas info    : Compiling entry function 'outer' for 'sm_90a'
+ptxas info    : Function properties for outer
+    16 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
+ptxas info    : Used 32 registers, used 1 barriers, 872 bytes cumulative stack size, 400 bytes smem
+ptxas info    : Function properties for _Z4deepPfi
+    0 bytes stack frame, 1112 bytes spill stores, 1224 bytes spill loads";
+
+    fn figures(kernel: &KernelResources) -> [u32; 6] {
+        let KernelResources { registers, spills, spill_loads, stack, shared, constant, .. } =
+            *kernel;
+        [registers, spills, spill_loads, stack, shared, constant]
+    }
+
+    #[test]
+    fn a_kernel_has_its_own_figures_and_the_spills_of_what_it_calls() {
+        let kernels = ResourceReport::parse(PTXAS, None).kernels;
+        assert_eq!(kernels[0].arch.to_string(), "sm_90a");
+        assert_eq!(figures(&kernels[0]), [24, 4, 12, 8, 0, 424]);
+        assert_eq!(figures(&kernels[1]), [32, 1112, 1224, 872, 400, 64]);
+    }
+
+    #[test]
+    fn a_linked_kernel_has_nvlinks_figures_and_the_spills_of_any_function() {
+        let nvlink = "nvlink info    : 0 bytes gmem (target: sm_90a)
+nvlink info    : Function properties for 'small': (target: sm_90a)
+nvlink info    : used 40 registers, used 1 barriers, 816 stack, 8 bytes smem, 540 bytes cmem[0], 0 bytes lmem (target: sm_90a)";
+        let part = ResourceReport::parse(PTXAS, None);
+        let linked = ResourceReport::parse(nvlink, None).with_spills_of(&[&part]);
+        assert_eq!(figures(&linked.kernels[0]), [40, 1112, 12, 816, 8, 540]);
+
+        let for_one_arch = nvlink.replace(" (target: sm_90a)", "");
+        let kernels = ResourceReport::parse(&for_one_arch, Some(Arch::plain(80))).kernels;
+        assert_eq!((kernels[0].arch, kernels[0].registers), (Arch::plain(80), 40));
+    }
+}
