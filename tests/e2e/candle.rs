@@ -1,12 +1,15 @@
 //! candle from the crate registry, with only the manifest and build script of its kernels changed.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use gpu_core::vars;
 use gpu_host::files;
 use serde_json::Value;
 
-use crate::support::{Project, copy_folder, repository, tools, write};
+use crate::{
+    figures, launchers,
+    support::{Project, copy_folder, repository, tools, write},
+};
 
 fn ported() -> Project {
     let project = Project::new();
@@ -118,4 +121,56 @@ fn slow_a_kernel_of_flash_attention_builds_with_cutlass_from_the_lock() {
     let report = project.gpu("build").report();
     let kernels = report["modules"][0]["kernels"].as_array().unwrap();
     assert!(kernels.iter().any(|name| name.as_str().unwrap().contains("flash_fwd_kernel")));
+}
+
+#[test]
+#[ignore = "takes minutes: cargo xtask candle"]
+fn slow_the_device_files_have_the_figures_of_ptxas_and_launchers_that_pass_clippy() {
+    let project = ported();
+    let manifest = project.read("Cargo.toml");
+    let groups =
+        manifest.find("[package.metadata.gpu.groups").unwrap()..manifest.find("[[test]]").unwrap();
+    project.edit(
+        "Cargo.toml",
+        &manifest[groups],
+        "exclude = 'src/mmvq_gguf.cu'\nlaunchers = 'src/launchers.rs'\n",
+    );
+    let dependencies =
+        format!("[dependencies]\n{}\nhalf = '2'\nfloat8 = '*'\n", launchers::cudarc());
+    project
+        .edit("Cargo.toml", "[dependencies]\n", &dependencies)
+        .write("src/lib.rs", "pub mod launchers;");
+
+    // Only the first build may write the launchers.
+    for (flags, toolkit) in
+        ["--toolkit 12.9", "--toolkit 13.1 --locked"].into_iter().zip(tools::toolkits())
+    {
+        let built = project.gpu(&format!("build {flags}")).report();
+        let report = project
+            .gpu(&format!("kernels {flags} --json"))
+            .ok()
+            .never_says(".cu to ")
+            .json()["report"]
+            .take();
+        assert_eq!(report["kernels"].as_array().unwrap().len(), 705);
+        for module in built["modules"].as_array().unwrap() {
+            let (name, ptx) =
+                (module["name"].as_str().unwrap(), module["artifact"].as_str().unwrap());
+            assert_eq!(
+                figures::our_figures(&report, name, "sm_80"),
+                figures::ptxas_figures(&toolkit, "sm_80", ptx.as_ref())
+            );
+        }
+        figures::assert_occupancy_is_nvidias(&project, &report);
+    }
+    project.cargo("clippy --lib -- -D warnings").ok();
+    let text = project.read("src/launchers.rs");
+    assert_eq!(text.matches("pub unsafe fn ").count(), 705);
+    let notes = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("    /// - ")));
+    let untyped = text.split("// kernel ").filter(|launcher| launcher.contains("/// - ")).count();
+    let kinds = notes.iter().map(|note| note.split_once("` ").unwrap().1);
+    println!(
+        "{untyped} launchers have a parameter with no Rust type: {:#?}",
+        BTreeSet::from_iter(kinds)
+    );
 }

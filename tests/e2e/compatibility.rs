@@ -51,6 +51,9 @@ fn the_json_documents_keep_their_shape() {
         ("inspect kernels.fatbin --for 75", 1),
         ("init", 0),
         ("cache", 0),
+        ("kernels", 0),
+        ("cache --export pack", 0),
+        ("cache --import pack", 0),
     ] {
         if line.starts_with("inspect") {
             project

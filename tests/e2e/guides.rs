@@ -16,8 +16,15 @@ use crate::support::{
 
 const FIRST_GUIDE: &str = "first-kernel.md";
 /// Each of these starts from the crate that the first guide leaves.
-const LATER_GUIDES: [&str; 5] =
-    ["testing-on-a-gpu.md", "libraries.md", "ci.md", "rented-gpu.md", "publishing.md"];
+const LATER_GUIDES: [&str; 7] = [
+    "testing-on-a-gpu.md",
+    "tuning.md",
+    "sharing-kernels.md",
+    "libraries.md",
+    "ci.md",
+    "rented-gpu.md",
+    "publishing.md",
+];
 const MOVING_GUIDE: &str = "moving-over.md";
 
 const GPU_MARKER: &str = "<!-- needs a GPU -->";

@@ -28,7 +28,7 @@ pub(crate) fn scripted_toolkit(project: &Project) -> PathBuf {
     let body = format!(
         "[ \"$1\" = --help ] && exec {:?} --help\n\
          echo \"$@\"\nuntil [ \"$1\" = --log-file ]; do shift; done\n\
-         file=${{2//%%/%}}\nshift 2\ncp \"$LOG\" \"$file\"\n\"$@\"\nexit 0",
+         file=${{2//%%/%}}\nshift 2\ncp \"$LOG\" \"$file\"\nLOG_FILE=$file \"$@\"\nexit 0",
         tools::program("compute-sanitizer")
     );
     script(&own, &body);
@@ -107,22 +107,41 @@ fn a_suppression_is_counted_and_an_idle_one_is_warned_of() {
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn a_finding_shows_its_source_line_and_kernels_get_line_numbers_at_no_later_cost() {
+fn a_finding_shows_its_source_line_and_only_its_source_is_compiled_again() {
     let project = Project::new();
     scripted_toolkit(&project);
-    project.write("tests/all.rs", "#[test] fn passes() {}");
+    project.write("src/other.cu", "__global__ void other() {}");
+    // Like the real sanitizer, this gives a line only if the kernel has line numbers.
+    let test = r#"include!(concat!(env!("OUT_DIR"), "/gpu.rs"));
+        #[test] fn passes() {
+            let has_lines = STORE.windows(11).any(|bytes| bytes == b".debug_line");
+            let [log, then] = ["LOG_FILE", "LOG_WITH_LINES"].map(std::env::var);
+            if let (true, Ok(log), Ok(then)) = (has_lines, log, then) { std::fs::copy(then, log).unwrap(); }
+        }"#;
+    project.write("tests/all.rs", test);
     let build = || project.gpu("build").on_gpus("86").env(vars::TOOLKIT, project.beside("toolkit"));
-    let artifact = PathBuf::from(build().report()["modules"][0]["artifact"].as_str().unwrap());
+    let artifact = PathBuf::from(build().report()["modules"][1]["artifact"].as_str().unwrap());
 
-    let place = format!("{}:2", project.root.join("src/store.cu").display());
-    let text = fs::read_to_string(log("out-of-bounds"))
-        .unwrap()
-        .replace("/app/my kernels/fill.cu:12", &place);
-    write(&project.beside("log"), text);
-    let sanitize = scripted(&project, "--junit junit.xml", "").env("LOG", project.beside("log"));
-    let outcome =
-        sanitize.env("GITHUB_ACTIONS", "true").env("GITHUB_WORKSPACE", &project.root).exits(1);
-    outcome
+    scripted(&project, "", "clean").ok().never_says(".cu to ");
+
+    let place = format!(" in {}:2", project.root.join("src/store.cu").display());
+    let text = fs::read_to_string(log("out-of-bounds")).unwrap().replace("at fill(", "at store(");
+    write(&project.beside("log"), text.replace(" in /app/my kernels/fill.cu:12", &place));
+    write(&project.beside("bare"), text.replace(" in /app/my kernels/fill.cu:12", ""));
+    let sanitize = |then: PathBuf| {
+        let run = scripted(&project, "--junit junit.xml", "").env("LOG", project.beside("bare"));
+        run.env("LOG_WITH_LINES", then)
+            .env("GITHUB_ACTIONS", "true")
+            .env("GITHUB_WORKSPACE", &project.root)
+    };
+    // A finding that does not come again still fails.
+    sanitize(log("clean"))
+        .fails(1, "invalid-access")
+        .says("store.cu to sm_86")
+        .never_says("other.cu to");
+    assert!(project.read("junit.xml").contains("invalid-access"));
+    sanitize(project.beside("log"))
+        .exits(1)
         .says("2 | extern \"C\" __global__ void store")
         .says("::error file=src/store.cu,line=2,");
     assert!(project.read("junit.xml").contains("invalid-access"));

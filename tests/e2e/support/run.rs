@@ -135,6 +135,16 @@ impl Run {
     pub(crate) fn report(self) -> Value {
         self.arg("--json").ok().json()["report"].take()
     }
+
+    /// The compilers that a build ran, sorted.
+    #[track_caller]
+    pub(crate) fn jobs(self) -> Vec<String> {
+        let report = self.report();
+        let jobs = report["jobs"].as_array().unwrap().iter();
+        let mut names = Vec::from_iter(jobs.map(|job| job["name"].as_str().unwrap().to_owned()));
+        names.sort();
+        names
+    }
 }
 
 impl Running {

@@ -57,7 +57,7 @@ pub(crate) fn wrapped_toolkit(root: &Path, wrapped: &str, before: &str) -> PathB
 /// A folder for `PATH` with Rust and a C linker. Like a machine without g++, that has no `-lstdc++`.
 pub(crate) fn only_rust_and_a_linker(bin: &Path) -> PathBuf {
     let real = |name| env::programs(name).next().unwrap();
-    for name in ["ar", "as", "ld", "nm", "sh", "rm", "cargo", "rustc", "rustdoc"] {
+    for name in ["ar", "as", "ld", "nm", "objcopy", "sh", "rm", "cargo", "rustc", "rustdoc"] {
         files::link(&bin.join(name), &real(name)).unwrap();
     }
     let refuses_cpp = "[[ \" $* \" == *' -lstdc++ '* || \"$* \" == *'.cu '* ]] && exit 1";

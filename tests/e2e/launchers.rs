@@ -1,0 +1,104 @@
+//! The generated launchers follow the kernels, and Rust that has not followed them does not compile.
+
+use std::fs;
+
+use crate::support::{Project, repository};
+
+const LAUNCHERS: &str = "src/launchers.rs";
+
+/// The example crate's own cudarc, so that the tests compile it once.
+pub(crate) fn cudarc() -> String {
+    let manifest = fs::read_to_string(repository().join("Cargo.toml")).unwrap();
+    manifest.lines().find(|line| line.starts_with("cudarc = ")).unwrap().to_owned()
+}
+
+const KERNELS: &str = r#"
+#include <cuda_fp16.h>
+#include <stdint.h>
+struct Shape { int rows; double scale; };
+typedef float real;
+extern "C" __global__ void scale(real factor, const float* x, float y[], size_t n, uint64_t seed) {}
+extern "C" __global__ void shaped(Shape shape, const void* in, bool, int stream) {}
+namespace ops { template <class T, int N> __global__ void fill(T* __restrict__ out, T value) {} }
+template __global__ void ops::fill<int8_t, 4>(int8_t*, int8_t);
+template __global__ void ops::fill<half, 8>(half*, half);
+namespace { __global__ void hidden() {} }
+void use() { hidden<<<1, 1>>>(); }
+#if __CUDA_ARCH__ >= 900
+extern "C" __global__ void newer(int n) {}
+#endif
+"#;
+
+const MAIN: &str = r#"
+#![deny(warnings)]
+mod launchers;
+use cudarc::driver::*;
+
+#[repr(C)]
+struct Shape { rows: i32, scale: f64 }
+unsafe impl DeviceRepr for Shape {}
+
+fn main() -> Result<(), DriverError> {
+    let stream = CudaContext::new(0)?.default_stream();
+    let (kernels, config) = (launchers::WorkKernels::load(stream.context())?, LaunchConfig::for_num_elems(1));
+    let (x, mut y, mut bytes) = (stream.alloc_zeros::<f32>(1)?, stream.alloc_zeros(1)?, stream.alloc_zeros::<i8>(1)?);
+    unsafe {
+        kernels.scale(&stream, config, 2_f32, &x, &mut y, 1_usize, 7_u64)?;
+        kernels.scale(&stream, config, 2_f32, std::ptr::null(), &mut y.slice_mut(..), 0, 7)?;
+        kernels.shaped(&stream, config, Shape { rows: 1, scale: 2.0 }, &x, true, 3)?;
+        kernels.fill_i8_4(&stream, config, &mut bytes, 1)
+    }
+}
+"#;
+
+fn project() -> Project {
+    let project = Project::new();
+    project
+        .config(&format!("launchers = '{LAUNCHERS}'"))
+        .other_tables(&format!("[dependencies]\n{}", cudarc()));
+    project.write("src/work.cu", KERNELS).write("src/main.rs", MAIN);
+    project
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_changed_parameter_is_a_compile_error_at_the_call() {
+    let project = project();
+    project.cargo("build").exits(101).says("src/launchers.rs is out of date");
+    project.gpu("build").ok().says("Wrote src/launchers.rs");
+    project.cargo("build").ok().never_says("Compiling");
+    let text = project.read(LAUNCHERS);
+    insta::assert_snapshot!(&text[text.find("impl WorkKernels").unwrap()..]);
+
+    project.edit("src/work.cu", "typedef float", "typedef double");
+    project.cargo("build").exits(101).says("`scale` has other parameters");
+    project.gpu("build --locked").fails(1, "src/launchers.rs is out of date");
+    assert_eq!(project.read(LAUNCHERS), text);
+    project.gpu("build").exits(4).says("src/main.rs:15").says("expected `f64`, found `f32`");
+
+    project.write("src/work.cu", KERNELS.replace("uint64_t seed", "uint64_t seed, int more"));
+    project.gpu("build").exits(4).says("src/main.rs:15").says("takes 8 arguments but 7");
+    project.write("src/work.cu", KERNELS.replace("double scale;", "double scale, more;"));
+    project.gpu("build").exits(4).says("src/main.rs:17").says("`shape` has to be 24 bytes");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn one_file_serves_every_toolkit_arch_and_output_and_no_other_is_overwritten() {
+    let project = project();
+    project.gpu("build --arch 90").ok();
+    let text = project.read(LAUNCHERS).replace('\n', "\r\n");
+    assert!(text.contains("pub unsafe fn newer("));
+    project.write(LAUNCHERS, format!("\u{feff}{text}"));
+    project.gpu("build --locked --toolkit 13.1").ok();
+    project.cargo("build").env(gpu_core::vars::KERNELS, "off").ok();
+    project.config(&format!("launchers = '{LAUNCHERS}'\nflags = '-G'")).gpu("build --locked").ok();
+    project.cargo("fmt").ok();
+    assert_eq!(project.read(LAUNCHERS), format!("\u{feff}{text}"));
+
+    project.edit(LAUNCHERS, "seed: u64", "seed: u32").gpu("build --locked").fails(1, "out of date");
+    project.config(&format!("launchers = '{LAUNCHERS}'\noutput = 'ptx'")).gpu("build").ok();
+    let main = project.read("src/main.rs");
+    project.config("launchers = 'src/main.rs'").gpu("build").fails(2, "a file of your own");
+    assert_eq!(project.read("src/main.rs"), main);
+}
