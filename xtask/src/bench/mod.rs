@@ -3,6 +3,8 @@
 //! It prints Markdown tables. It needs a machine that is doing nothing else.
 
 mod contender;
+mod import;
+mod many_cores;
 mod measure;
 mod overheads;
 mod rebuilds;
@@ -31,6 +33,12 @@ enum BenchPart {
     Fatbin,
     TwoArchs,
     Static,
+    /// An edit, with and without --quick
+    Quick,
+    /// A first build after `cache --import`
+    Import,
+    /// All of candle-kernels, replayed on 16 cores
+    ManyCores,
     /// Nothing changed, with 50 and with 500 sources
     Scale,
     /// Compiling gpu-build itself
@@ -71,6 +79,9 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::Fatbin => rebuilds::run(&bench, &workload::FATBIN),
             BenchPart::TwoArchs => rebuilds::run(&bench, &workload::TWO_ARCHS),
             BenchPart::Static => rebuilds::run(&bench, &workload::STATIC),
+            BenchPart::Quick => rebuilds::run(&bench, &workload::QUICK),
+            BenchPart::Import => import::run(&bench),
+            BenchPart::ManyCores => many_cores::run(&bench),
             BenchPart::Scale => overheads::scale(&bench),
             BenchPart::Dependencies => overheads::dependencies(&bench),
             BenchPart::Inspect => overheads::inspect(&bench),

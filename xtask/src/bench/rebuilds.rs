@@ -43,7 +43,9 @@ pub(super) fn run(bench: &Benchmark<'_>, workload: &Workload) -> Result<()> {
         for index in 0..workload.tools.len() {
             contenders.push(prepare(bench, workload, index, &candle)?);
         }
-        floors.push(floor(bench, workload, &contenders[0].root)?);
+        if workload.scenarios.contains(&Cold) {
+            floors.push(floor(bench, workload, &contenders[0].root)?);
+        }
         for &scenario in workload.scenarios {
             for (index, contender) in contenders.iter_mut().enumerate() {
                 if scenario.is_for(contender.tool) {
@@ -57,7 +59,10 @@ pub(super) fn run(bench: &Benchmark<'_>, workload: &Workload) -> Result<()> {
     }
 
     let (product, archs) = (workload.product.name(), workload.archs);
-    println!("\n{product} for {archs:?}; the floor is {:.1} s\n", median(floors));
+    println!("\n{product} for {archs:?}\n");
+    if !floors.is_empty() {
+        println!("The floor is {:.1} s.\n", median(floors));
+    }
     println!("| Scenario | Tool | {}\n|---|---|--:|--:|--:|--:|", Series::HEADINGS);
     for ((scenario, index), series) in results {
         println!("| {scenario:?} | {} | {series}", workload.tools[index].name());
@@ -124,17 +129,34 @@ fn time_scenario(
             contender.root = second;
             contender.clean()?;
         }
+        EditInHostCode => append_to_sources(contender, "static int host_value = rand();")?,
         OneArchAdded => contender.archs = &[80, 90],
+        ColdForBothArchs => contender.empty_cache().and_then(|()| contender.clean())?,
+        EditInSource | QuickEditInSource => {
+            append_to_sources(contender, &format!("__global__ void after_{scenario:?}() {{}}"))?;
+        }
     }
     contender.profile = if scenario == DebugToRelease { "release" } else { "debug" };
-    let sample = contender.bench.timer.measure(contender.build()?)?;
+    let quick = (scenario == QuickEditInSource).then_some("--quick");
+    let sample = contender.bench.timer.measure(contender.build()?.args(quick))?;
     let is_edited = sh.read_file(contender.root.join(HEADER))?.contains("marker_1");
     contender.check_current(if is_edited { "marker_1" } else { "marker_0" })?;
     if contender.tool == BuildTool::Ours && scenario.expects_no_compiler() {
         let stderr = &sample.stderr;
         ensure!(!stderr.contains(".cu to "), "a compiler ran after {scenario:?}:\n{stderr}");
     }
+    if scenario == EditInHostCode {
+        ensure!(!sample.stderr.contains(".cu to sm_"), "ptxas ran after {scenario:?}");
+    }
     Ok(sample)
+}
+
+fn append_to_sources(contender: &Contender<'_>, line: &str) -> Result<()> {
+    let sh = contender.bench.sh;
+    for source in contender.workload.sources().map(|source| contender.root.join(source)) {
+        sh.write_file(&source, format!("{}\n{line}\n", sh.read_file(&source)?))?;
+    }
+    Ok(())
 }
 
 /// The least time that any tool could take: bare nvcc's CPU time divided by the cores, or its

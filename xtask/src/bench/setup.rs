@@ -3,9 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
-use super::measure::Timer;
+use super::{
+    measure::Timer,
+    workload::{BuildTool, FLAGS},
+};
 
 pub(super) struct Benchmark<'a> {
     pub(super) sh: &'a Shell,
@@ -36,6 +39,32 @@ impl Benchmark<'_> {
         Ok(cmd!(self.sh, "{command} lock --quiet --manifest-path {root}/Cargo.toml")
             .quiet()
             .run()?)
+    }
+
+    /// A crate with candle's sources, this config and the locked host compiler. Its build script has
+    /// been compiled, and no kernel has.
+    pub(super) fn candle_crate(&self, name: &str, config: &str) -> Result<PathBuf> {
+        let (sh, root, candle) = (self.sh, self.empty_folder(name)?, self.candle()?);
+        cmd!(sh, "cp -R {candle} {root}").quiet().run()?;
+        let config = format!("flags = {FLAGS:?}\n{config}");
+        let manifest =
+            BuildTool::Ours.manifest(&self.repository, &config) + "host-compiler = 'gcc 11'";
+        self.write_crate(&root, &manifest, "fn main() { gpu_build::build() }")?;
+        self.compile_script(&root)?;
+        Ok(root)
+    }
+
+    pub(super) fn compile_script(&self, root: &Path) -> Result<()> {
+        let cargo = self.in_crate("cargo".as_ref(), root).args(["build", "--quiet"]);
+        Ok(cargo.env("CARGO_GPU_KERNELS", "off").ignore_stderr().run()?)
+    }
+
+    /// The program in the crate's folder, with a cache that is the crate's alone.
+    pub(super) fn in_crate(&self, program: &Path, root: &Path) -> Cmd<'_> {
+        let command = self.sh.cmd("env").quiet().arg("-C").args([root, program]);
+        command
+            .env("CARGO_GPU_CACHE", root.join(".cache"))
+            .env("CARGO_TARGET_DIR", self.folder.join("target"))
     }
 
     /// The `src` folder of candle-kernels, fetched from the crate registry.

@@ -71,7 +71,13 @@ pub(super) enum Scenario {
     Clean,
     SecondCheckout,
     DebugToRelease,
+    /// In every source.
+    EditInHostCode,
     OneArchAdded,
+    /// With nothing in the cache, to compare the last one with.
+    ColdForBothArchs,
+    EditInSource,
+    QuickEditInSource,
 }
 
 pub(super) struct Workload {
@@ -144,8 +150,14 @@ pub(super) const STATIC: Workload = Workload {
         SCCACHE,
         BuildTool::Cmake(Some("ccache")),
     ],
-    scenarios: &[Cold],
+    scenarios: &[Cold, EditInHostCode, OneArchAdded, ColdForBothArchs],
     ..PTX
+};
+pub(super) const QUICK: Workload = Workload {
+    files: &["quantized"],
+    tools: &[BuildTool::Ours],
+    scenarios: &[EditInSource, QuickEditInSource],
+    ..FATBIN
 };
 
 impl Scenario {
@@ -159,6 +171,15 @@ impl Scenario {
     }
 
     pub(super) fn expects_no_compiler(self) -> bool {
-        !matches!(self, Cold | EditInHeader | OneArchAdded)
+        matches!(
+            self,
+            NothingChanged
+                | Touch
+                | CommentInHeader
+                | EarlierBranch
+                | Clean
+                | SecondCheckout
+                | DebugToRelease
+        )
     }
 }
