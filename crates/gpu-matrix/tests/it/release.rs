@@ -52,8 +52,8 @@ pub(crate) struct PackedRelease(FakeRunner);
 impl PackedRelease {
     pub(crate) fn new() -> Self {
         let runner = with_checkout();
-        fs::create_dir_all(runner.folder().join("target/release")).unwrap();
-        symlink(RECORDER, runner.folder().join("target/release/cargo-gpu")).unwrap();
+        fs::create_dir_all(runner.folder().join("target/dist")).unwrap();
+        symlink(RECORDER, runner.folder().join("target/dist/cargo-gpu")).unwrap();
         let output = runner.run_named(&job("program"), "Pack");
         assert!(output.status.success(), "{output:?}");
         Self(runner)
