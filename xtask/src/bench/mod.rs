@@ -4,6 +4,7 @@
 
 mod contender;
 mod import;
+mod install;
 mod many_cores;
 mod measure;
 mod overheads;
@@ -44,6 +45,8 @@ enum BenchPart {
     /// Compiling gpu-build itself
     Dependencies,
     Inspect,
+    /// `cargo install` of the command, into an empty target folder
+    Install,
 }
 
 pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
@@ -85,6 +88,7 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::Scale => overheads::scale(&bench),
             BenchPart::Dependencies => overheads::dependencies(&bench),
             BenchPart::Inspect => overheads::inspect(&bench),
+            BenchPart::Install => install::run(&bench),
         }?;
     }
     Ok(())
