@@ -4,7 +4,7 @@ use gpu_core::{arch::Sm, version::Version};
 
 use crate::{
     contents::{Container, FileContents, FileFormat, FilePart},
-    extra::{CommonCode, ContainerRole},
+    extra,
     request::InspectRequest,
     verdict::GpuVerdict,
 };
@@ -42,16 +42,13 @@ fn judge_binary<'a>(
         request.is_met_by(GpuVerdict::of(container, part.format, gpu, None))
     };
     let running = containers().filter(|(part, container)| is_for_gpu(part, container));
-    let running: Vec<_> = running.map(|(_, container)| container).collect();
-    let most_run = 2 * running.len() > containers().count();
-    let common = CommonCode::new(gpu, running);
+    let most_images = running.map(|(_, container)| container.images().len()).max().unwrap_or(0);
 
     let judge = |(part, container): (&'a FilePart, &'a Container)| {
-        let role = (!is_for_gpu(part, container)).then(|| common.role_of(container));
-        let may_be_extra = role.is_some_and(|role| role != ContainerRole::Needed);
+        let may_be_extra =
+            !is_for_gpu(part, container) && extra::may_be_extra(container, most_images);
+        let is_extra = may_be_extra && request.allows_partial(&part.binary);
         let is_library = part.format == FileFormat::SharedLibrary;
-        let is_shown_extra = is_library && most_run && role == Some(ContainerRole::SingledOut);
-        let is_extra = is_shown_extra || may_be_extra && request.allows_partial(&part.binary);
         let verdict = match GpuVerdict::of(container, part.format, gpu, request.driver) {
             GpuVerdict::Unknown | GpuVerdict::WillNotRun if is_library && may_be_extra => {
                 GpuVerdict::Partial

@@ -201,16 +201,13 @@ fn judged(bytes: &[u8], request: InspectRequest) -> ShownVerdict {
 }
 
 #[test]
-fn a_library_passes_with_a_few_sources_that_are_singled_out_for_other_gpus() {
-    let like_nccl = ["80 90 100", "80 90 100", "100f"];
+fn a_library_with_sources_for_other_gpus_is_told_from_one_that_lacks_the_gpu() {
+    let like_nccl = binary(LIBRARY, &["80 90 100", "80 90 100", "100f"]);
+    assert_eq!(verdict(&like_nccl, 90, None), "partial: 2 of 3 containers run");
+    assert_eq!(verdict(&like_nccl, 75, None), "will not run");
     assert_eq!(
-        verdict(&binary(LIBRARY, &like_nccl), 90, None),
+        judged(&like_nccl, allowing(90, &["file"])).row,
         "native from driver 525 (CUDA 12.0); 1 of 3 containers left out as extra"
-    );
-    assert_eq!(verdict(&binary(LIBRARY, &like_nccl), 75, None), "will not run");
-    assert_eq!(
-        verdict(&binary(LIBRARY, &["80 90", "90a", "90a"]), 80, None),
-        "partial: 1 of 3 containers run"
     );
 }
 
@@ -220,9 +217,10 @@ fn a_binary_with_one_module_missing_fails() {
         let program = binary(EXECUTABLE, &["80 90 100", "80 90 100", missing]);
         assert_eq!(verdict(&program, 90, None), "1 of 3 containers: will not run");
     }
-    for missing in ["80", "100", "80 100f"] {
+    for missing in ["80", "100", "100a", "100f", "80 100f"] {
         let library = binary(LIBRARY, &["80 90 100", "80 90 100", missing]);
         assert_eq!(verdict(&library, 90, None), "partial: 2 of 3 containers run");
+        assert!(report(&library, &[90], None).check().is_err());
     }
 }
 
