@@ -53,55 +53,76 @@ pub struct ResourceReport {
 }
 
 /// Whether this line of a compiler's output belongs to the report.
+///
+/// ptxas gives advice as "info" too, with a number such as `(C7510)`, and that is for the user.
 pub fn is_report_line(line: &str) -> bool {
-    line.starts_with("ptxas info")
+    line.starts_with("ptxas info") && !line.contains(": (C")
         || line.starts_with("nvlink info")
         || line.starts_with(' ') && line.ends_with("bytes spill loads")
+}
+
+/// What one function spills, in bytes.
+#[derive(Debug, Clone, Copy, Default)]
+struct FunctionSpills {
+    spills: u32,
+    spill_loads: u32,
+}
+
+/// A kernel with its own spills, and the functions that are listed after it.
+struct ListedKernel {
+    figures: KernelResources,
+    frame_bytes: u32,
+    functions: Vec<FunctionSpills>,
+}
+
+impl ListedKernel {
+    fn calls_function_with_frame(&self) -> bool {
+        self.figures.stack > self.frame_bytes
+    }
 }
 
 impl ResourceReport {
     /// `only_arch` is for nvlink, which names the arch only when there are several.
     pub fn parse(output: &str, only_arch: Option<Arch>) -> Self {
-        let mut report = Self::default();
+        let (mut listed, mut worst) = (Vec::<ListedKernel>::new(), FunctionSpills::default());
         let (mut module_constant, mut function) = (0, "");
         for line in output.lines().filter(|line| is_report_line(line)) {
             let text = line.split_once(" : ").map_or(line, |(_, text)| text.trim());
-            let (text, target) = text.split_once(" (target: ").unwrap_or((text, ""));
-            let mut quoted = text.split('\'').skip(1).step_by(2);
-            if let Some(symbol) = quoted.next() {
-                let named = quoted.next().unwrap_or(target.trim_end_matches(')'));
-                let Some(arch) = named.parse().ok().or(only_arch) else { continue };
-                let kernel = KernelResources::new(symbol, arch);
-                report.kernels.push(KernelResources { constant: module_constant, ..kernel });
+            if let Some(kernel) = kernel_started_by(text, only_arch) {
+                let figures = KernelResources { constant: module_constant, ..kernel };
+                listed.push(ListedKernel { figures, frame_bytes: 0, functions: Vec::new() });
             } else if let Some(name) = text.strip_prefix("Function properties for ") {
                 function = name;
             } else if text.contains(" gmem") {
                 module_constant = figure(text, "cmem");
-            } else if text.contains(" spill ") {
-                report.add_spills(function, text);
-            } else if let Some(kernel) = report.kernels.last_mut() {
-                kernel.registers += figure(text, "registers");
-                kernel.stack = kernel.stack.max(figure(text, "stack"));
-                kernel.shared += figure(text, "smem");
-                kernel.constant += figure(text, "cmem");
+            } else if text.ends_with("bytes spill loads") {
+                let [bytes, spills, spill_loads] =
+                    ["stack", "spill stores", "spill loads"].map(|label| figure(text, label));
+                match listed.last_mut() {
+                    Some(ListedKernel { figures, frame_bytes, .. })
+                        if figures.symbol == function =>
+                    {
+                        (figures.spills, figures.spill_loads) = (spills, spill_loads);
+                        (figures.stack, *frame_bytes) = (bytes, bytes);
+                    }
+                    last => {
+                        let own = FunctionSpills { spills, spill_loads };
+                        worst = std::cmp::max_by_key(worst, own, |function| function.spills);
+                        if let Some(kernel) = last {
+                            kernel.functions.push(own);
+                        }
+                    }
+                }
+            } else if text.to_lowercase().starts_with("used ")
+                && let Some(ListedKernel { figures, .. }) = listed.last_mut()
+            {
+                figures.registers = figure(text, "registers");
+                figures.stack = figures.stack.max(figure(text, "stack"));
+                figures.shared = figure(text, "smem");
+                figures.constant += figure(text, "cmem");
             }
         }
-        report
-    }
-
-    /// Without `rdc`, ptxas compiles a function anew for each kernel, and lists it after that one.
-    fn add_spills(&mut self, function: &str, text: &str) {
-        let stores = figure(text, "spill stores");
-        if self.kernels.last().is_none_or(|kernel| kernel.symbol != function) {
-            self.function_spills = self.function_spills.max(stores);
-        }
-        if let Some(kernel) = self.kernels.last_mut() {
-            kernel.spills += stores;
-            kernel.spill_loads += figure(text, "spill loads");
-            if kernel.symbol == function {
-                kernel.stack = figure(text, "stack");
-            }
-        }
+        Self { kernels: with_spills_of_calls(listed, worst), function_spills: worst.spills }
     }
 
     /// Takes in a later report, which replaces what this one has of its archs.
@@ -124,6 +145,36 @@ impl ResourceReport {
         }
         self
     }
+}
+
+/// From ptxas's `Compiling entry function 'k' for 'sm_80'`, or nvlink's
+/// `Function properties for 'k': (target: sm_80)`. Other lines quote names too.
+fn kernel_started_by(text: &str, only_arch: Option<Arch>) -> Option<KernelResources> {
+    let starts = ["Compiling entry function '", "Function properties for '"];
+    let (symbol, rest) =
+        starts.iter().find_map(|start| text.strip_prefix(start))?.split_once('\'')?;
+    let named = rest.split([' ', '\'', ')']).filter(|word| word.starts_with("sm_"));
+    let arch = named.flat_map(str::parse).next().or(only_arch)?;
+    Some(KernelResources::new(symbol, arch))
+}
+
+/// ptxas compiles a function anew for each kernel, and lists it after that one. With `-G` it lists
+/// each once and anywhere, and then the worst counts against every kernel that calls any.
+fn with_spills_of_calls(listed: Vec<ListedKernel>, worst: FunctionSpills) -> Vec<KernelResources> {
+    let are_listed_once = listed
+        .iter()
+        .any(|kernel| kernel.calls_function_with_frame() && kernel.functions.is_empty());
+    let complete = |mut kernel: ListedKernel| {
+        if are_listed_once {
+            kernel.functions = Vec::from_iter(kernel.calls_function_with_frame().then_some(worst));
+        }
+        for function in kernel.functions {
+            kernel.figures.spills += function.spills;
+            kernel.figures.spill_loads += function.spill_loads;
+        }
+        kernel.figures
+    };
+    listed.into_iter().map(complete).collect()
 }
 
 /// The sum of the numbers in those parts of the line that hold `label`.
@@ -162,6 +213,24 @@ ptxas info    : Function properties for _Z4deepPfi
         assert_eq!(kernels[0].arch.to_string(), "sm_90a");
         assert_eq!(figures(&kernels[0]), [24, 4, 12, 8, 0, 424]);
         assert_eq!(figures(&kernels[1]), [32, 1112, 1224, 872, 400, 64]);
+    }
+
+    #[test]
+    fn advice_is_for_the_user_and_a_quoted_name_is_no_kernel() {
+        let advice = "ptxas info    : (C7506) Potential Performance Loss: 'setmaxnreg' ignored";
+        let limit = "ptxas info    : Overriding maximum register limit 256 for 'small' with  32 of";
+        assert!(!is_report_line(advice) && is_report_line(limit));
+        let noisy = [limit, advice, PTXAS, limit].join("\n");
+        let parse = |output| ResourceReport::parse(output, Some(Arch::plain(90)));
+        assert_eq!(parse(&noisy), parse(PTXAS));
+    }
+
+    #[test]
+    fn a_function_that_is_listed_once_counts_against_callers_and_not_its_neighbour() {
+        let (kernels, function) = PTXAS.split_at(PTXAS.rfind("ptxas info").unwrap());
+        let (small, outer) = kernels.split_at(kernels.rfind("ptxas info    : Compiling").unwrap());
+        let kernels = ResourceReport::parse(&format!("{small}{function}\n{outer}"), None).kernels;
+        assert_eq!([kernels[0].spills, kernels[1].spills], [4, 1112]);
     }
 
     #[test]
