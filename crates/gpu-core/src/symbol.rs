@@ -38,7 +38,7 @@ pub struct SymbolName<'a> {
 
 impl<'a> SymbolName<'a> {
     pub fn of(symbol: &'a str) -> Self {
-        let mut name = Self::default();
+        let (mut name, symbol) = (Self::default(), without_file_prefix(symbol));
         let mut rest = symbol.strip_prefix("_Z").unwrap_or_default();
         let is_nested = rest.starts_with('N');
         rest = rest.trim_start_matches('N');
@@ -79,6 +79,15 @@ impl<'a> SymbolName<'a> {
         let words = self.arguments.iter().chain(&self.parameters).map(String::as_str);
         join(self.path.iter().copied().chain(words), "_")
     }
+}
+
+/// With `rdc`, a static kernel's symbol starts with `__nv_static_N_`, N letters for its file, and `_`.
+pub fn without_file_prefix(symbol: &str) -> &str {
+    let own = symbol.strip_prefix("__nv_static_").and_then(|rest| {
+        let (length, rest) = rest.split_once('_')?;
+        rest.get(length.parse().ok()?..)?.strip_prefix('_')
+    });
+    own.unwrap_or(symbol)
 }
 
 /// Each name by which config and flags may call the kernel.
@@ -162,6 +171,7 @@ mod tests {
             assert_eq!(names(plain), [plain; 4]);
         }
         assert_eq!(SymbolName::of("_ZL4axpyPf").bare(), "axpy");
+        assert_eq!(SymbolName::of("__nv_static_23__f84902e6_5_r1_cu__Z1hv__Z2sti").bare(), "st");
         assert_eq!(SymbolName::of("_Z4axpy5Other").qualified(), "axpy");
     }
 

@@ -124,8 +124,7 @@ fn with_sources(lines: &[ListingLine<'_>]) -> String {
                     source.lines().nth(number.saturating_sub(1)).unwrap_or_default().trim();
                 let path = near(Path::new(file));
                 // NVIDIA's headers have long paths, and their names are enough.
-                let name =
-                    path.file_name().filter(|_| path.is_absolute()).map_or(&*path, Path::new);
+                let name = path.file_name().filter(|_| path.is_absolute()).map_or(path, Path::new);
                 text += &format!("// {}:{number}  {quoted}\n", name.display());
             }
             ListingLine::Source(..) => {}

@@ -7,6 +7,7 @@ use gpu_core::{
     built::BuiltModule,
     image::{Code, Image},
     resources::KernelResources,
+    symbol,
 };
 use gpu_host::environment::Environment;
 use gpu_runner::watch::names::{self, KernelGlob};
@@ -87,7 +88,7 @@ pub(crate) fn of_module(
             rows.push(KernelRow {
                 package: package.to_owned(),
                 module: module.name.clone(),
-                name: names::readable(&kernel.symbol),
+                name: names::readable(symbol::without_file_prefix(&kernel.symbol)),
                 resources: kernel.clone(),
                 code: own.code_bytes,
                 occupancy: best.map(|best| best.percent),

@@ -130,7 +130,11 @@ fn check_can_judge(rule: &BudgetRule<'_>, modules: &[BuiltModule]) -> Result<()>
     let known = BTreeSet::from_iter(known);
     let typed = rule.glob.as_str();
     Err(Error::input(format!("the budget `{typed}` matches no kernel"))
-        .note("a kernel that only some builds have needs a group, and its budget goes there")
+        .note(if typed.contains('<') {
+            "write the instance `fill<float, 4>` as `fill_f32_4`, and all of them as `fill`"
+        } else {
+            "a kernel that only some builds have needs a group, and its budget goes there"
+        })
         .hint(did_you_mean(typed, known.iter().map(String::as_str))))
 }
 
@@ -202,6 +206,13 @@ mod tests {
         ] {
             assert!(check(table, &modules).unwrap_err().contains(message), "{table}");
         }
+    }
+
+    #[test]
+    fn an_instance_that_is_copied_from_the_table_gets_its_spelling_explained() {
+        let config = config("budgets.'ns::fill<float>'.spills = 0");
+        let error = Budgets::of(&config).unwrap().check(&built()).unwrap_err();
+        assert!(error.notes[0].contains("as `fill_f32_4`"), "{error}");
     }
 
     #[test]
