@@ -48,7 +48,7 @@ fn parse(line: &str) -> Option<Diagnostic> {
     let mut colons = line.match_indices(": ").filter(|_| !line.starts_with(' '));
     colons.find_map(|(at, _)| {
         let (kind, message) = line[at + 2..].split_once(": ")?;
-        let level = match kind.split(" #").next()? {
+        let level = match kind.split(" #").next()?.to_lowercase().as_str() {
             "error" | "fatal error" | "catastrophic error" => Level::Error,
             "warning" => Level::Warning,
             _ => return None,
@@ -78,6 +78,7 @@ In file included from src/a.cu:1:
 src/a.cu(7): error: expected a ";"
 src/a.cu(7): error: expected a ";"
 src/a.cu(8): note #3328-D: built-in operator
+src/a.cu(9): Error: Formal parameter space overflowed
 ptxas fatal   : Unresolved extern function 'f'"#;
         let found = find_all([&said.to_owned()], "/crate".as_ref());
         let found = found.iter().map(|Diagnostic { file, line, column, level, message }| {
@@ -89,6 +90,7 @@ ptxas fatal   : Unresolved extern function 'f'"#;
                 r#"/crate/src/a (1).cu 3 1 Warning variable "x" was declared: never used"#,
                 "/usr/v.h 2 10 Error v2.h: No such file or directory",
                 r#"/crate/src/a.cu 7 1 Error expected a ";""#,
+                "/crate/src/a.cu 9 1 Error Formal parameter space overflowed",
             ]
         );
     }
