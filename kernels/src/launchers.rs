@@ -7,6 +7,7 @@
 #![cfg_attr(any(), rustfmt::skip)]
 #![allow(dead_code, non_snake_case, unreachable_pub, unsafe_code, unused_imports)]
 #![allow(clippy::missing_safety_doc, clippy::too_many_arguments, clippy::wrong_self_convention)]
+#![allow(clippy::disallowed_names, clippy::duplicate_underscore_argument)]
 
 use std::sync::Arc;
 

@@ -15,10 +15,10 @@ pub(crate) fn cudarc() -> String {
 const KERNELS: &str = r#"
 #include <cuda_fp16.h>
 #include <stdint.h>
-struct Shape { int rows; double scale; };
+struct Shape { int rows; double scale; __device__ int last() const { return rows - 1; } };
 typedef float real;
 extern "C" __global__ void scale(real factor, const float* x, float y[], size_t n, uint64_t seed) {}
-extern "C" __global__ void shaped(Shape shape, const void* in, bool, int stream) {}
+extern "C" __global__ void shaped(Shape shape, const void* in, bool, [[maybe_unused]] int stream) { shape.last(); }
 namespace ops { template <class T, int N> __global__ void fill(T* __restrict__ out, T value) {} }
 template __global__ void ops::fill<int8_t, 4>(int8_t*, int8_t);
 template __global__ void ops::fill<half, 8>(half*, half);

@@ -12,25 +12,12 @@ pub(crate) fn excerpt(device_code: &str, ptx: &str) -> String {
     let target = ptx.lines().find_map(|line| line.strip_prefix(".target ")).unwrap_or_default();
     let mut excerpt = format!("target {}\n", target.split(',').next().unwrap_or_default().trim());
 
-    let mut lines = device_code.lines().filter(|line| !line.starts_with('#'));
-    while let Some(line) = lines.next() {
-        if line.starts_with("typedef ") {
-            excerpt += &format!("{line}\n");
-        } else if let Some(start) = line.strip_suffix('(').or(line.strip_suffix("(void){"))
-            && start.contains("__global__ ")
-        {
-            let mut parameters = String::new();
-            let mut last = line;
-            while !last.ends_with("){")
-                && let Some(next) = lines.next()
-            {
-                parameters += next;
-                last = next;
-            }
-            let symbol = start.rsplit(' ').next().unwrap_or_default();
-            excerpt +=
-                &format!("kernel {symbol} {}\n", parameters.strip_suffix("){").unwrap_or_default());
-        }
+    for line in device_code.lines().filter(|line| line.starts_with("typedef ")) {
+        excerpt += &format!("{line}\n");
+    }
+    let code = String::from_iter(device_code.lines().filter(|line| !line.starts_with('#')));
+    for (symbol, parameters) in code.split("__global__ ").skip(1).filter_map(definition) {
+        excerpt += &format!("kernel {symbol} {}\n", without_wrappers(parameters));
     }
 
     let mut lines = ptx.lines();
@@ -43,6 +30,37 @@ pub(crate) fn excerpt(device_code: &str, ptx: &str) -> String {
         }
     }
     excerpt
+}
+
+/// The symbol and parameters in `void axpy(int n){`. `None` for a prototype, which has no body.
+fn definition(text: &str) -> Option<(&str, &str)> {
+    let (start, rest) = text.split_once('(')?;
+    let (parameters, rest) = up_to_closing(rest)?;
+    let parameters = if parameters == "void" { "" } else { parameters };
+    rest.starts_with('{').then_some((start.rsplit(' ').next()?, parameters))
+}
+
+/// What is before and after the `)` that has no `(` in the text.
+fn up_to_closing(text: &str) -> Option<(&str, &str)> {
+    let mut depth = 1;
+    text.split_once(|c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth == 0
+    })
+}
+
+/// Drops attributes. And a struct whose address the kernel takes is `struct P __val_param(p)`.
+fn without_wrappers(parameters: &str) -> String {
+    let mut text = parameters.to_owned();
+    for wrapper in [" __attribute__(", "__val_param("] {
+        while let Some((before, rest)) = text.split_once(wrapper)
+            && let Some((inside, after)) = up_to_closing(rest)
+        {
+            let name = if wrapper == "__val_param(" { inside } else { "" };
+            text = [before, name, after].concat();
+        }
+    }
+    text
 }
 
 /// From `.u64 .ptr .align 1 name` or `.align 8 .b8 name[32]`.
@@ -121,8 +139,8 @@ float helper(
 int n){
 __launch_bounds__(128) __global__ __var_used__ void axpy(
 # 13 \"k.cu\"
-real a,
-struct P p,  void (*f)(int, int)){
+real a __attribute__((__unused__)),
+struct P __val_param(p),  void (*f)(int, int)){__copy_param(struct P p,__val_param(p));
 }}
 __global__ __var_used__ void _Z4nonev(void){
 ";

@@ -17,7 +17,7 @@ use gpu_core::{
     vars,
 };
 use gpu_host::{env, files};
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     kernel::DeclaredModule,
@@ -118,9 +118,19 @@ fn out_of_date(file: &str, changes: &[(String, LauncherChange)]) -> Error {
     Error::check(format!("{file} is out of date")).notes(lines)
 }
 
+/// Those that are not optional, since the one file has to compile with any features.
 fn dependencies(manifest: &str) -> Result<BTreeSet<String>> {
-    let table = read_key::<BTreeMap<String, IgnoredAny>>(manifest, "Cargo.toml", "dependencies")?;
-    Ok(table.unwrap_or_default().into_keys().collect())
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum DependencyEntry {
+        SaysOptional { optional: bool },
+        Other(IgnoredAny),
+    }
+    let table: Option<BTreeMap<String, DependencyEntry>> =
+        read_key(manifest, "Cargo.toml", "dependencies")?;
+    let mut table = table.unwrap_or_default();
+    table.retain(|_, entry| !matches!(entry, DependencyEntry::SaysOptional { optional: true }));
+    Ok(table.into_keys().collect())
 }
 
 /// One for each module that any build could have, and that cudarc can load.
@@ -171,6 +181,13 @@ fn type_name(module: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_optional_dependency_types_nothing() {
+        let manifest = "[dependencies]\na = '1'\nb = { version = '1', optional = true }\n\
+            c = { workspace = true, features = ['x'] }\nd = { path = '..', optional = false }";
+        assert_eq!(Vec::from_iter(dependencies(manifest).unwrap()), ["a", "c", "d"]);
+    }
 
     #[test]
     fn any_file_name_gives_a_type_name() {

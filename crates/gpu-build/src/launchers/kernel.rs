@@ -6,11 +6,8 @@ use gpu_core::{arch::Arch, digest::Digest, symbol::SymbolName};
 
 use super::{
     declarations,
-    parameter::{Parameter, TypeContext},
+    parameter::{Parameter, TypeContext, has_no_linkage},
 };
-
-/// In a symbol, these come with a hash of the source's path.
-const WITHOUT_LINKAGE: [&str; 3] = ["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"];
 
 pub(super) struct DeclaredKernel {
     pub(super) archs: BTreeSet<Arch>,
@@ -31,17 +28,19 @@ pub(super) struct DeclaredModule {
     pub(super) archs: BTreeSet<Arch>,
     /// Whether a build for other archs may find other kernels in it.
     pub(super) may_depend_on_arch: bool,
+    /// That of its sources, and of their headers in the package.
+    own_text: String,
     /// By symbol, or by name where the symbol depends on the machine.
     pub(super) kernels: BTreeMap<String, DeclaredKernel>,
 }
 
 impl DeclaredModule {
-    /// `own_text` is that of its sources and of their headers in the package.
     pub(super) fn new(excerpts: &str, own_text: &str, dependencies: &BTreeSet<String>) -> Self {
         let mut module = Self {
             archs: BTreeSet::new(),
             // This also finds macros that stand for `__CUDA_ARCH__`, such as CUTLASS's.
             may_depend_on_arch: own_text.contains("ARCH"),
+            own_text: own_text.to_owned(),
             kernels: BTreeMap::new(),
         };
         let may_have_int128 = own_text.contains("int128");
@@ -67,15 +66,21 @@ impl DeclaredModule {
         module
     }
 
+    /// Whether the sources have the kernel's name, or a macro that could paste it together.
+    pub(super) fn may_name(&self, symbol: &str) -> bool {
+        let name = SymbolName::of(symbol).bare();
+        let mut words = self.own_text.split(|c: char| !c.is_alphanumeric() && c != '_');
+        self.own_text.contains("##") || words.any(|word| word == name)
+    }
+
     fn add(
         &mut self,
         mut symbol: &str,
         arch: Arch,
         mut parameters: Result<Vec<Parameter>, &'static str>,
     ) {
-        if WITHOUT_LINKAGE.iter().any(|mark| symbol.contains(mark)) {
-            let mangled = symbol.find("_Z").map_or(symbol, |at| &symbol[at..]);
-            symbol = SymbolName::of(mangled).bare();
+        if has_no_linkage(symbol) {
+            symbol = SymbolName::of(symbol).bare();
             parameters = Err("its symbol changes with the folder; give it external linkage");
         }
         match self.kernels.get_mut(symbol) {

@@ -37,6 +37,15 @@ const SCALARS: &[Scalar] = &[
     Scalar { c_names: &["struct __nv_fp8_e5m2"], rust: "float8::F8E5M2", size: 1 },
 ];
 
+/// Whether this mangled name has a hash of its source's path in it.
+pub(super) fn has_no_linkage(symbol: &str) -> bool {
+    ["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"].iter().any(|mark| symbol.contains(mark))
+}
+
+const ARRAYS: &str = "arrays";
+const FUNCTION_POINTER: &str = "a function pointer";
+const UNNAMED: &str = "a type with no name";
+
 impl Scalar {
     fn named(c_name: &str) -> Option<&'static Self> {
         SCALARS.iter().find(|scalar| scalar.c_names.contains(&c_name))
@@ -76,7 +85,7 @@ pub(super) struct Parameter {
 /// What decides a parameter's type besides its own declaration.
 pub(super) struct TypeContext<'a> {
     pub(super) typedefs: &'a BTreeMap<&'a str, &'a str>,
-    /// The crate's own.
+    /// Those that every build of the crate has.
     pub(super) dependencies: &'a BTreeSet<String>,
     /// The front end spells a 128-bit integer as `long long`, which behind a pointer nothing shows.
     pub(super) may_have_int128: bool,
@@ -97,22 +106,23 @@ impl TypeContext<'_> {
                 let (name, rest) = after.split_once(')').unwrap_or((after, ""));
                 let is_const = self.resolve(before).is_const.pop().unwrap_or_default();
                 let (base, is_const) = if rest.starts_with('[') {
-                    ("arrays", vec![is_const, false])
+                    (ARRAYS, vec![is_const, false])
                 } else {
-                    ("a function pointer", vec![false])
+                    (FUNCTION_POINTER, vec![false])
                 };
                 (CType { base: base.to_owned(), is_const }, split_name(name).1)
             }
             None => (self.resolve(split_name(declaration).0), split_name(declaration).1),
         };
+        // A header outside the package may have a typedef such as `u128`.
+        let may_be_int128 = self.may_have_int128 || split_name(declaration).0.contains("128");
         let (passing, value) = match c_type.is_const[..] {
+            [is_const, _] if may_be_int128 && c_type.base.ends_with("long long") => {
+                (pointer(is_const), ValueType::Unmapped("integers of 64 or 128 bits".to_owned()))
+            }
             [is_const, _] => (pointer(is_const), self.value_type(&c_type.base, None)),
             // What it points to are addresses, which cudarc has as `u64`.
-            [.., is_const, _] => (
-                pointer(is_const),
-                Scalar::named("unsigned long")
-                    .map_or(ValueType::Unmapped(String::new()), ValueType::Scalar),
-            ),
+            [.., is_const, _] => (pointer(is_const), self.value_type("unsigned long", None)),
             _ => (Passing::ByValue(size), self.value_type(&c_type.base, Some(size))),
         };
         let stars = "*".repeat(c_type.is_const.len() - 1);
@@ -130,7 +140,7 @@ impl TypeContext<'_> {
 
         let meaning = self.typedefs.get(base.as_str()).filter(|_| Scalar::named(&base).is_none());
         let Some(meaning) = meaning.filter(|meaning| meaning.trim() != base) else {
-            return CType { base, is_const: is_const.collect() };
+            return CType { base: stable_name(base), is_const: is_const.collect() };
         };
         let mut inner = self.resolve(meaning);
         if let Some((outermost, own)) = inner.is_const.last_mut().zip(is_const.next()) {
@@ -142,34 +152,42 @@ impl TypeContext<'_> {
 
     /// `size` is not known behind a pointer.
     fn value_type(&self, base: &str, size: Option<u32>) -> ValueType {
-        let name = base
-            .trim_start_matches("struct ")
-            .trim_start_matches("union ")
-            .trim_start_matches("enum ");
+        let name = SymbolName::of(without_keyword(base)).bare();
         let Some(scalar) = Scalar::named(base) else {
-            let is_description = ["arrays", "a function pointer"].contains(&base);
-            let readable = SymbolName::of(name);
-            // The compiler numbers a type that has no name, and the number is not stable.
-            let is_unnamed = readable.bare().starts_with("__C");
-            return ValueType::Unmapped(match (is_description, is_unnamed) {
-                (true, _) => base.to_owned(),
-                (_, true) => "a type with no name".to_owned(),
-                _ => format!("`{}`", readable.bare()),
+            let is_in_words = [ARRAYS, FUNCTION_POINTER, UNNAMED].contains(&base);
+            return ValueType::Unmapped(if is_in_words {
+                base.into()
+            } else {
+                format!("`{name}`")
             });
         };
-        let may_be_wider = self.may_have_int128 && base.ends_with("long long");
         match (size, scalar.dependency()) {
             (Some(size), _) if size != scalar.size => {
                 ValueType::Unmapped("a wide number".to_owned())
             }
-            (None, _) if may_be_wider => {
-                ValueType::Unmapped("integers of 64 or 128 bits".to_owned())
-            }
             (_, Some(missing)) if !self.dependencies.contains(missing) => ValueType::Unmapped(
-                format!("`{name}` (add the crate `{missing}` to have it typed)"),
+                format!("`{name}` (to have it typed, add the crate `{missing}`, not as optional)"),
             ),
             _ => ValueType::Scalar(scalar),
         }
+    }
+}
+
+fn without_keyword(base: &str) -> &str {
+    base.trim_start_matches("struct ").trim_start_matches("union ").trim_start_matches("enum ")
+}
+
+/// The type without what differs between toolkits and folders: the number that the compiler gives
+/// a type with no name, and the hash in the name of one with no linkage.
+fn stable_name(base: String) -> String {
+    let name = SymbolName::of(without_keyword(&base)).bare();
+    let is_numbered = name.strip_prefix("__C").is_some_and(|rest| rest.parse::<u32>().is_ok());
+    if is_numbered || has_no_linkage(name) {
+        UNNAMED.to_owned()
+    } else if has_no_linkage(&base) {
+        format!("struct {name}")
+    } else {
+        base
     }
 }
 
@@ -193,7 +211,7 @@ fn source_name(name: &str, position: usize) -> String {
 mod tests {
     use super::*;
 
-    fn read(declaration: &str, size: u32) -> String {
+    fn parameter(declaration: &str, size: u32) -> Parameter {
         let typedefs = [
             ("real", "float "),
             ("size_t", "unsigned long "),
@@ -201,13 +219,18 @@ mod tests {
             ("half", "struct __half "),
             ("Out", "real *"),
             ("Anon", "struct Anon "),
+            ("u128", "unsigned long long "),
         ];
         let context = TypeContext {
             typedefs: &typedefs.into(),
             dependencies: &["half".to_owned()].into(),
-            may_have_int128: true,
+            may_have_int128: declaration.contains("big"),
         };
-        let Parameter { name, passing, value, .. } = context.parameter(declaration, size, 2);
+        context.parameter(declaration, size, 2)
+    }
+
+    fn read(declaration: &str, size: u32) -> String {
+        let Parameter { name, passing, value, .. } = parameter(declaration, size);
         match value {
             ValueType::Scalar(scalar) => format!("{name}: {passing:?} {}", scalar.rust),
             ValueType::Unmapped(words) => format!("{name}: {passing:?} ? {words}"),
@@ -222,6 +245,7 @@ mod tests {
             ("unsigned long long n", 8, "n: ByValue(8) u64"),
             ("half h", 2, "h: ByValue(2) half::f16"),
             ("const real *__restrict__ x", 8, "x: ConstPointer f32"),
+            ("long long *count", 8, "count: MutPointer i64"),
             ("float *const y", 8, "y: MutPointer f32"),
             ("const Out y", 8, "y: MutPointer f32"),
             ("const float *const *rows", 8, "rows: ConstPointer u64"),
@@ -244,9 +268,23 @@ mod tests {
             ("void (*f)(int)", 8, "f: ByValue(8) ? a function pointer"),
             ("unsigned long long big", 16, "big: ByValue(16) ? a wide number"),
             ("long long *big", 8, "big: MutPointer ? integers of 64 or 128 bits"),
+            ("u128 *keys", 8, "keys: MutPointer ? integers of 64 or 128 bits"),
         ] {
             assert_eq!(read(declaration, size), expected);
         }
         assert!(read("struct __nv_fp8_e4m3 *q", 8).contains("add the crate `float8`"));
+    }
+
+    #[test]
+    fn a_parameter_is_the_same_in_every_folder_and_toolkit() {
+        for (declaration, expected) in [
+            ("struct _ZN36_GLOBAL__N__ddecbe3d_4_b_cu_3b36b60f1PE p", "`P`"),
+            ("struct _ZN34_INTERNAL_ddecbe3d_4_b_cu_3b36b60fUt4_E *p", UNNAMED),
+            ("struct __C3 p", UNNAMED),
+        ] {
+            let elsewhere = declaration.replace("ddecbe3d", "0123abcd").replace("C3", "C7");
+            assert_eq!(parameter(declaration, 8), parameter(&elsewhere, 8));
+            assert_eq!(parameter(declaration, 8).value, ValueType::Unmapped(expected.to_owned()));
+        }
     }
 }

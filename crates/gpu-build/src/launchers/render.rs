@@ -5,10 +5,10 @@ use gpu_core::{config::Output, join, symbol::SymbolName};
 use super::parameter::{Parameter, Passing, ValueType};
 
 /// Rust's keywords, and the names that a launcher uses itself.
-const TAKEN: &str = "_ abstract as async await become box break const continue crate do dyn else enum \
+const TAKEN: &str = "abstract as async await become box break const continue crate do dyn else enum \
     extern false final fn for gen if impl in let loop macro match mod move mut override priv pub ref \
     return self Self static struct super trait true try type typeof unsafe unsized use virtual where \
-    while yield Ok Err Some None DeviceAddress DriverError config kernel load stream";
+    while yield Ok Err Some None DeviceAddress DriverError config kernel load size_of stream";
 
 /// A module as the manifest has it, whether or not it is built.
 pub(super) struct LauncherType {
@@ -25,6 +25,10 @@ pub(super) fn identifier(name: &str, is_taken: impl Fn(&str) -> bool) -> String 
     let mut identifier = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if !identifier.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
         identifier.insert(0, '_');
+    }
+    // Clippy refuses a name with no letter.
+    if !identifier.contains(|c: char| c.is_ascii_alphabetic()) {
+        identifier.insert_str(0, "parameter");
     }
     while TAKEN.split(' ').any(|word| word == identifier) || is_taken(&identifier) {
         identifier.push('_');
@@ -140,8 +144,8 @@ mod tests {
     fn any_name_becomes_an_identifier_that_is_free() {
         let free = |name| identifier(name, |name| name == "type_");
         assert_eq!(
-            ["x", "in", "stream", "type", "a$b", "3d"].map(free),
-            ["x", "in_", "stream_", "type__", "a_b", "_3d"]
+            ["x", "in", "stream", "type", "a$b", "3d", "size_of", "_0"].map(free),
+            ["x", "in_", "stream_", "type__", "a_b", "_3d", "size_of_", "parameter_0"]
         );
     }
 }

@@ -1,7 +1,8 @@
 //! The text of the launchers' file, given its old text and what this build has compiled.
 //!
 //! One file serves all builds, and each sees only the kernels of its own archs and features. So a
-//! launcher stays until a build that would have had its kernel finds none.
+//! launcher stays until a build that would have had its kernel finds none, or the sources show that
+//! the kernel is gone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -61,9 +62,17 @@ pub(super) fn updated(
 
 fn update_module(blocks: &mut ModuleBlocks, module: &DeclaredModule) {
     let is_unbuilt = |arch: Arch| !module.archs.contains(&arch);
+    // A C++ kernel's symbol changes with its parameters, and the old launcher must not outlive that.
+    let name =
+        |symbol: &str| (SymbolName::of(symbol).qualified(), SymbolName::of(symbol).instance());
+    let added = module.kernels.keys().filter(|symbol| !blocks.contains_key(*symbol));
+    let replaced = BTreeSet::from_iter(added.map(|symbol| name(symbol)));
     blocks.retain(|symbol, block| {
         module.kernels.contains_key(symbol)
-            || module.may_depend_on_arch && block.seen_for.is_some_and(is_unbuilt)
+            || module.may_depend_on_arch
+                && block.seen_for.is_some_and(is_unbuilt)
+                && module.may_name(symbol)
+                && !replaced.contains(&name(symbol))
     });
     let functions = function_names(blocks.keys().chain(module.kernels.keys()).collect());
     for (symbol, kernel) in &module.kernels {
@@ -168,7 +177,7 @@ mod tests {
 
     use super::{LauncherChange::*, *};
 
-    const GATED: &str = "#if __CUDA_ARCH__ >= 890";
+    const GATED: &str = "#if __CUDA_ARCH__ >= 890 \n fp8() scale()";
 
     /// The file after a build for this arch has found kernels that each take one `int`.
     fn after(old: &str, own_text: &str, built: Option<(u32, &str)>) -> String {
@@ -205,6 +214,17 @@ mod tests {
         let plain = after("", "", Some((89, "copy fp8")));
         assert_eq!(changes(&plain, &after(&plain, "", Some((80, "copy")))), gone);
         assert_eq!(plain, after("", "", Some((80, "copy fp8"))));
+    }
+
+    #[test]
+    fn a_build_for_another_arch_sees_a_kernel_deleted_or_given_other_parameters() {
+        let old = after("", GATED, Some((89, "_Z5scalef copy fp8")));
+        let deleted = after(&old, &GATED.replace("fp8", "fp8x"), Some((80, "_Z5scalef copy")));
+        assert_eq!(changes(&old, &deleted), [("fp8".to_owned(), Removed)]);
+        assert_eq!(after(&old, "ARCH fp##8", Some((80, "_Z5scalef copy"))), old);
+
+        let wider = after(&old, GATED, Some((80, "_Z5scaled copy")));
+        assert!(wider.contains("fn scale(") && !wider.contains("_Z5scalef"), "{wider}");
     }
 
     #[test]
