@@ -40,6 +40,7 @@ const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
 #[command(
     after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G\n  cargo gpu cache --export kernels.pack --arch 80,90"
 )]
+#[expect(clippy::duplicated_attributes, reason = "one function serves both groups")]
 pub(crate) struct CacheArgs {
     /// Remove the kernels, toolkits and libraries that were not used for this long
     #[arg(long, value_name = "AGE")]
