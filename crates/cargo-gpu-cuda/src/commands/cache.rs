@@ -38,7 +38,9 @@ const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
 /// Show the store, prune it, or move compiled kernels to another machine
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G\n  cargo gpu cache --export kernels.pack --arch 80,90"
+    after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G\n  cargo gpu cache --export kernels.pack --arch 80,90",
+    mut_group("ToolkitFlags", only_for_export),
+    mut_group("BuildFlags", only_for_export)
 )]
 #[expect(clippy::duplicated_attributes, reason = "one function serves both groups")]
 pub(crate) struct CacheArgs {
@@ -52,7 +54,7 @@ pub(crate) struct CacheArgs {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["max_age", "max_size", "import", "quick"])]
     export: Option<PathBuf>,
     /// Add the kernels of a pack to the cache
-    #[arg(long, value_name = "FILE_OR_URL", conflicts_with_all = ["max_age", "max_size", "ToolkitFlags", "BuildFlags"])]
+    #[arg(long, value_name = "FILE_OR_URL", conflicts_with_all = ["max_age", "max_size"])]
     import: Option<String>,
     /// The checksum that the pack must have, which a URL needs
     #[arg(long, value_name = "HEX", requires = "import")]
@@ -63,6 +65,11 @@ pub(crate) struct CacheArgs {
     build: BuildFlags,
     #[command(flatten)]
     workspace: WorkspaceFlags,
+}
+
+/// With `--max-size`, an `--arch` would seem to limit what is removed.
+fn only_for_export(flags: clap::ArgGroup) -> clap::ArgGroup {
+    flags.requires("export").conflicts_with_all(["max_age", "max_size", "import"])
 }
 
 #[derive(Serialize)]
@@ -192,4 +199,25 @@ fn is_old(prefix: &Prefix, most: Option<Duration>) -> bool {
     let age =
         prefix.unused_for().or_else(|| prefix.0.metadata().ok()?.modified().ok()?.elapsed().ok());
     most.is_some_and(|most| age > Some(most.max(LEAST_INSTALL_AGE)))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Args;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_of_a_build_go_only_with_export() {
+        let is_accepted = |line: &str| {
+            let command = CacheArgs::augment_args(clap::Command::new("cache").no_binary_name(true));
+            command.try_get_matches_from(line.split_whitespace()).is_ok()
+        };
+        for line in ["", "--max-size 0", "--import a --offline", "--export a --arch 80 --release"] {
+            assert!(is_accepted(line), "{line}");
+        }
+        for line in ["--arch 80", "--max-size 0 --arch 80", "--import a -r", "--export a --quick"] {
+            assert!(!is_accepted(line), "{line}");
+        }
+    }
 }
