@@ -97,6 +97,14 @@ impl KnownLibrary {
         owners.max_by_key(|library| longest_match(library))
     }
 
+    /// For a header whose name is like this library's: whether it could not be a user's own, as
+    /// `cublas_utils.h` could.
+    pub(crate) fn surely_has(&self, header: &str) -> bool {
+        let start = header.split('/').next().unwrap_or(header);
+        let is_folder = |prefix: &&str| prefix.trim_end_matches('/') == start;
+        start == self.main_header || self.prefixes.iter().any(is_folder)
+    }
+
     /// The hint for a build or a program that lacks this library.
     pub fn how_to_pin(&self) -> String {
         format!("add `libraries.{} = \"*\"` to [workspace.metadata.gpu]", self.name)

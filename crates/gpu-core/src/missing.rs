@@ -49,7 +49,19 @@ pub fn how_to_build_with(file: &str, locked: Option<&LockedToolkit>) -> Option<S
             library.name
         ));
     }
-    Some(if could_gain_it(library.included) { UPDATE.to_owned() } else { library.how_to_pin() })
+    let how =
+        if could_gain_it(library.included) { UPDATE.to_owned() } else { library.how_to_pin() };
+    if !is_header || library.surely_has(file) {
+        return Some(how);
+    }
+    let has_its_headers =
+        locked.is_some_and(|locked| lock::version_in(&locked.packages, library.package).is_some());
+    (!has_its_headers).then(|| {
+        format!(
+            "if the header is your own, add its folder to `include`; if it is {}'s, {how}",
+            library.name
+        )
+    })
 }
 
 /// How to get a library that a program needs at run time.
@@ -66,6 +78,7 @@ pub fn how_to_run_with(file: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{config::Platform, digest::Digest, version::Version};
 
     #[test]
     fn each_tools_complaint_gives_the_file() {
@@ -83,20 +96,36 @@ mod tests {
         assert_eq!(loaded_library_in(loader), Some("libcublas.so.12"));
     }
 
-    #[test]
-    fn a_header_that_a_pinned_library_lacks_does_not_ask_for_the_pin_again() {
-        use crate::{config::Platform, digest::Digest, version::Version};
-
-        let mut locked = LockedToolkit::empty(Version::DEFAULT_TOOLKIT, Platform::Linux64);
-        locked.libraries.push(lock::Package {
-            name: "cudnn".into(),
-            version: "9.10".into(),
+    fn package(name: &str, version: &str) -> lock::Package {
+        lock::Package {
+            name: name.into(),
+            version: version.into(),
             channel: String::new(),
             subdir: String::new(),
             file: String::new(),
             size: 0,
-            sha256: Digest::of("cudnn"),
-        });
+            sha256: Digest::of(name),
+        }
+    }
+
+    #[test]
+    fn a_header_that_only_starts_like_a_librarys_may_be_the_users_own() {
+        let mut locked = LockedToolkit::empty(Version::DEFAULT_TOOLKIT, Platform::Linux64);
+        locked.packages.push(package("libcublas-dev", "12.9"));
+        let hint = |file| how_to_build_with(file, Some(&locked));
+        assert_eq!(hint("cublas_utils.h"), None);
+        for file in ["cudnn_utils.h", "cutlass_extensions/gemm.h"] {
+            assert!(hint(file).unwrap().starts_with("if the header is your own"), "{file}");
+        }
+        for file in ["cudnn.h", "cutlass/gemm/gemm.h", "libcudnn.so"] {
+            assert!(hint(file).unwrap().starts_with("add `libraries."), "{file}");
+        }
+    }
+
+    #[test]
+    fn a_header_that_a_pinned_library_lacks_does_not_ask_for_the_pin_again() {
+        let mut locked = LockedToolkit::empty(Version::DEFAULT_TOOLKIT, Platform::Linux64);
+        locked.libraries.push(package("cudnn", "9.10"));
         let hint = |file| how_to_build_with(file, Some(&locked)).unwrap();
         assert!(hint("cudnn_ops_infer.h").starts_with("cudnn 9.10 is pinned already"));
         assert!(hint("libcudnn.so").starts_with("add `libraries.cudnn"));
