@@ -125,3 +125,12 @@ fn ptxas_gets_idle_cores_and_makes_the_same_bytes_on_any_number() {
         assert!(sass(&ours).contains("EXIT") && sass(&ours) == sass(&plain));
     }
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn quick_code_is_never_taken_for_that_of_a_crate_with_the_same_flag() {
+    let project = Project::new();
+    project.config("output = 'ptx'").gpu("build --quick").ok();
+    let jobs = project.config("output = 'ptx'\nflags = '-Ofc=mid'").gpu("build").jobs();
+    assert!(jobs.contains(&"src/store.cu to compute_80".to_owned()));
+}

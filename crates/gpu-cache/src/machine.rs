@@ -32,6 +32,8 @@ impl MachineInputs {
         let mut compiling = vec![Input::setting("the host compiler", behaviour.digest.as_str())];
         compiling.extend(vars::HOST_COMPILER_INPUTS.map(Input::variable));
         compiling.extend(launcher_input());
+        // A crate may ship with the flag that `--quick` adds, but never with its split compile.
+        compiling.push(Input::setting("`--quick`", setup.is_quick.to_string()));
         let mut preprocessing = vec![Input::setting("the environment", setup.environment.name())];
         preprocessing.extend(vars::INCLUDE_PATHS.map(Input::variable));
         Self {
@@ -67,7 +69,6 @@ fn planning_inputs(setup: &Setup) -> Vec<Input> {
         Input::setting("gpu.lock", join(&setup.lock, "")),
         Input::setting("the target list", join(&setup.selection.targets, " ")),
         Input::setting("the need for line numbers", setup.line_info.to_string()),
-        Input::setting("`--quick`", setup.is_quick.to_string()),
         Input::variable(vars::PREPEND_FLAGS),
         Input::variable(vars::APPEND_FLAGS),
     ];

@@ -57,7 +57,7 @@ impl Nvcc<'_> {
         let mut command = self.command(launcher, &folder);
         // It may start a server, which outlives this folder.
         command.env_remove("TMPDIR").arg(nvcc.get_program()).args(nvcc.get_args());
-        command.args(options).args(product_options(SourceCall { threads: 1, ..call }));
+        command.args(options).args(product_options(call));
         command.args([self.mode(call), "-x", "cu", &module.source]);
         match self.make(command, module, &folder) {
             // The fault may be the launcher's: sccache 0.11 has a race in a fatbin for several archs.

@@ -153,7 +153,9 @@ impl StepRunner<'_> {
                     }
                     None => past(step).unwrap_or_else(|| guess() * 2 * module.images.len() as u32),
                 };
-                let may_split = self.nvcc.is_quick && !module.flags.sets_threads();
+                let may_split = self.nvcc.is_quick
+                    && self.nvcc.compiler_launcher.is_none()
+                    && !module.flags.sets_threads();
                 Demand { estimate, most_threads: if may_split { MOST_THREADS } else { 1 } }
             }
             Step::Assemble(_, ptx) => {
