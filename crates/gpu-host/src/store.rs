@@ -80,7 +80,11 @@ impl Store {
     pub fn at(root: PathBuf) -> Self {
         let spelled = |path: &Path| path.join("").to_string_lossy().into_owned();
         let mut spellings = vec![spelled(&root)];
-        spellings.extend(root.canonicalize().as_deref().map(spelled));
+        // The first build names the store before it has made it.
+        let real = root.ancestors().find_map(|above| {
+            Some(above.canonicalize().ok()?.join(root.strip_prefix(above).ok()?))
+        });
+        spellings.extend(real.as_deref().map(spelled));
         Self { root, spellings }
     }
 
@@ -95,6 +99,11 @@ impl Store {
     pub fn local(&self, path: &str) -> String {
         path.strip_prefix(ANY_STORE)
             .map_or(path.to_owned(), |rest| self.spellings[0].clone() + rest)
+    }
+
+    /// The path from the store's folder on, if it lies there.
+    pub(crate) fn inner_path<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        self.spellings.iter().find_map(|folder| path.strip_prefix(folder).ok())
     }
 
     pub fn root(&self) -> &Path {
@@ -172,6 +181,15 @@ fn replace_folder(text: &str, folder: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_store_behind_a_link_knows_its_real_folder_before_it_is_made() {
+        let folder = tempfile::tempdir().unwrap();
+        let (link, real) = (folder.path().join("link"), folder.path().canonicalize().unwrap());
+        files::link(&link, &real).unwrap();
+        let header = real.join("store/a.h").display().to_string();
+        assert_eq!(Store::at(link.join("store")).portable(&header), format!("{ANY_STORE}a.h"));
+    }
 
     #[test]
     fn a_path_in_one_store_becomes_that_path_in_another() {

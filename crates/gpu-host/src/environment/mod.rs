@@ -44,7 +44,8 @@ impl Environment {
         if !prefix.is_complete() || !is_whole(&prefix.0) {
             // Several builds may do this at once. Each step gives the same result whoever is first.
             for (link, target) in &links {
-                files::link(&prefix.0.join(link), target)?;
+                let link = prefix.0.join(link);
+                files::link(&link, &movable_target(store, &link, target))?;
             }
             files::write_atomically(&prefix.0.join(ANCHOR), b"")?;
             files::back_date(&prefix.0.join(ANCHOR))?;
@@ -110,5 +111,41 @@ impl Environment {
     /// What the linker has to search.
     pub fn link_folders(&self) -> Vec<PathBuf> {
         [self.run_folders(), vec![self.stubs()]].concat()
+    }
+}
+
+/// A link from one part of the store to another is relative. The environment has the same name in
+/// every store, so it has to stay right when the store is moved, or mounted at another path.
+fn movable_target(store: &Store, link: &Path, target: &Path) -> PathBuf {
+    let relative = || {
+        let folders = store.inner_path(link)?.parent()?;
+        // `..` does not lead back through a link.
+        let has_link = |folder: &Path| {
+            !folder.as_os_str().is_empty() && store.root().join(folder).is_symlink()
+        };
+        let up = PathBuf::from_iter(folders.iter().map(|_| ".."));
+        (!folders.ancestors().any(has_link)).then_some(up.join(store.inner_path(target)?))
+    };
+    relative().unwrap_or_else(|| target.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_leads_into_its_own_store_wherever_that_is_moved() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::at(folder.path().to_owned());
+        let (link, nvcc) =
+            (store.root().join("environments/a/bin/nvcc"), store.root().join("toolkits/nvcc"));
+        assert_eq!(movable_target(&store, &link, &nvcc), Path::new("../../../toolkits/nvcc"));
+        for elsewhere in ["/usr/local/cuda/bin/nvcc", "lib64"].map(Path::new) {
+            assert_eq!(movable_target(&store, &link, elsewhere), elsewhere);
+        }
+        assert_eq!(movable_target(&store, Path::new("/target/bin/nvcc"), &nvcc), nvcc);
+
+        files::link(&store.root().join("environments"), Path::new("/another/disk")).unwrap();
+        assert_eq!(movable_target(&store, &link, &nvcc), nvcc);
     }
 }
