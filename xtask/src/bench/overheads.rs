@@ -74,8 +74,8 @@ pub(super) fn inspect(bench: &Benchmark<'_>) -> Result<()> {
     let prefix = cargo_gpu_cuda::install_tools("bench-library", &packages, &[])?;
     let library = prefix.join("lib/libcurand.so.10");
     // An optimised build of the reader alone takes far less time than one of the command.
-    cmd!(sh, "cargo build -q --release -p gpu-inspect --example tables").quiet().run()?;
-    let reader = bench.repository.join("target/release/examples/tables");
+    cmd!(sh, "cargo build -q --profile dist -p gpu-inspect --example tables").quiet().run()?;
+    let reader = bench.repository.join("target/dist/examples/tables");
     let rows = [("inspect", &reader), ("cuobjdump", &bench.toolkit.join("bin/cuobjdump"))];
     let title = format!("cuRAND, {} MB", library.metadata()?.len() / 1_000_000);
     let runs = bench.runs.saturating_mul(QUICK_RUNS_PER_RUN);

@@ -5,13 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use gpu_core::{arch::Arch, join};
+use gpu_core::{arch::Arch, join, symbol::SymbolName};
 
-/// The few lines of both that launchers need, which the cache keeps.
-pub(crate) fn excerpt(device_code: &str, ptx: &str) -> String {
+/// The little that launchers need of those, and of the host's stub. The cache keeps it.
+pub(crate) fn excerpt(device_code: &str, ptx: &str, stub: &str) -> String {
     let target = ptx.lines().find_map(|line| line.strip_prefix(".target ")).unwrap_or_default();
     let mut excerpt = format!("target {}\n", target.split(',').next().unwrap_or_default().trim());
 
+    if has_int128(stub) {
+        excerpt += "has int128\n";
+    }
     for line in device_code.lines().filter(|line| line.starts_with("typedef ")) {
         excerpt += &format!("{line}\n");
     }
@@ -30,6 +33,16 @@ pub(crate) fn excerpt(device_code: &str, ptx: &str) -> String {
         }
     }
     excerpt
+}
+
+/// The stub names a function after each kernel's mangled signature, even that of an `extern "C"` one.
+fn has_int128(stub: &str) -> bool {
+    let prototypes = stub.lines().filter(|line| line.ends_with(");"));
+    let mut symbols =
+        prototypes.filter_map(|line| line.split_once(" __device_stub_")?.1.split('(').next());
+    symbols.any(|symbol| {
+        SymbolName::of(symbol).overload().split('_').any(|word| word == "i128" || word == "u128")
+    })
 }
 
 /// The symbol and parameters in `void axpy(int n){`. `None` for a prototype, which has no body.
@@ -75,6 +88,8 @@ fn ptx_size(parameter: &str) -> u32 {
 #[derive(Debug)]
 pub(super) struct PassDeclarations<'a> {
     pub(super) arch: Arch,
+    /// Whether some kernel's parameters have a 128-bit integer.
+    pub(super) has_int128: bool,
     /// The type that each name stands for.
     pub(super) typedefs: BTreeMap<&'a str, &'a str>,
     /// By symbol, such as `const float *x`.
@@ -90,6 +105,7 @@ pub(super) fn parse(excerpts: &str) -> Vec<PassDeclarations<'_>> {
         if kind == "target" {
             passes.extend(rest.parse().map(|arch| PassDeclarations {
                 arch,
+                has_int128: false,
                 typedefs: BTreeMap::new(),
                 parameters: BTreeMap::new(),
                 sizes: BTreeMap::new(),
@@ -102,6 +118,7 @@ pub(super) fn parse(excerpts: &str) -> Vec<PassDeclarations<'_>> {
                 let (meaning, name) = split_name(rest.trim_end_matches(';'));
                 pass.typedefs.insert(name, meaning);
             }
+            "has" => pass.has_int128 = true,
             "kernel" => drop(pass.parameters.insert(symbol, split_parameters(list))),
             "sizes" => {
                 drop(pass.sizes.insert(symbol, list.split(' ').flat_map(str::parse).collect()))
@@ -154,8 +171,14 @@ __global__ __var_used__ void _Z4nonev(void){
 {";
 
     #[test]
+    fn only_the_stub_shows_a_128_bit_integer_behind_a_typedef() {
+        let stub = |symbol| format!("extern void __device_stub_{symbol}(key *, int);");
+        assert!(has_int128(&stub("_Z4sortPoi")) && !has_int128(&stub("_Z7avgPoolPyi")));
+    }
+
+    #[test]
     fn each_kernel_has_its_parameters_and_their_sizes() {
-        let excerpt = excerpt(DEVICE_CODE, PTX);
+        let excerpt = excerpt(DEVICE_CODE, PTX, "");
         let [pass] = parse(&excerpt).try_into().unwrap();
         assert_eq!(pass.arch.to_string(), "sm_90a");
         assert_eq!(pass.typedefs, [("real", "float ")].into());

@@ -43,9 +43,12 @@ impl DeclaredModule {
             own_text: own_text.to_owned(),
             kernels: BTreeMap::new(),
         };
-        let may_have_int128 = own_text.contains("int128");
         for pass in declarations::parse(excerpts) {
-            let context = TypeContext { typedefs: &pass.typedefs, dependencies, may_have_int128 };
+            let context = TypeContext {
+                typedefs: &pass.typedefs,
+                dependencies,
+                may_have_int128: pass.has_int128,
+            };
             module.archs.insert(pass.arch);
             for (symbol, sizes) in &pass.sizes {
                 let declared =

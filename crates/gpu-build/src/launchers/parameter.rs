@@ -114,10 +114,8 @@ impl TypeContext<'_> {
             }
             None => (self.resolve(split_name(declaration).0), split_name(declaration).1),
         };
-        // A header outside the package may have a typedef such as `u128`.
-        let may_be_int128 = self.may_have_int128 || split_name(declaration).0.contains("128");
         let (passing, value) = match c_type.is_const[..] {
-            [is_const, _] if may_be_int128 && c_type.base.ends_with("long long") => {
+            [is_const, _] if self.may_have_int128 && c_type.base.ends_with("long long") => {
                 (pointer(is_const), ValueType::Unmapped("integers of 64 or 128 bits".to_owned()))
             }
             [is_const, _] => (pointer(is_const), self.value_type(&c_type.base, None)),
@@ -219,7 +217,6 @@ mod tests {
             ("half", "struct __half "),
             ("Out", "real *"),
             ("Anon", "struct Anon "),
-            ("u128", "unsigned long long "),
         ];
         let context = TypeContext {
             typedefs: &typedefs.into(),
@@ -268,7 +265,6 @@ mod tests {
             ("void (*f)(int)", 8, "f: ByValue(8) ? a function pointer"),
             ("unsigned long long big", 16, "big: ByValue(16) ? a wide number"),
             ("long long *big", 8, "big: MutPointer ? integers of 64 or 128 bits"),
-            ("u128 *keys", 8, "keys: MutPointer ? integers of 64 or 128 bits"),
         ] {
             assert_eq!(read(declaration, size), expected);
         }

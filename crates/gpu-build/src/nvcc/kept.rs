@@ -30,7 +30,8 @@ pub(super) fn declarations(folder: &Path) -> Result<String> {
     let mut all = String::new();
     for file in with_ending(folder, DEVICE_CODE) {
         let ptx = file.with_extension("").with_extension("ptx");
-        all += &declarations::excerpt(&text(&file)?, &text(&ptx)?);
+        let stub = file.with_extension("stub.c");
+        all += &declarations::excerpt(&text(&file)?, &text(&ptx)?, &text(&stub)?);
     }
     Ok(all)
 }

@@ -34,6 +34,7 @@ impl fmt::Display for KernelGlob {
 
 /// `_ZN2ns4axpyIfEEvPT_` is `ns::axpy<float>`. A name that is not mangled stays as it is.
 pub fn readable(symbol: &str) -> String {
+    let symbol = symbol::without_file_prefix(symbol);
     let options = DemangleOptions::new().no_params().no_return_type();
     // The mangling of a bare type, such as `f` for float, would pass for a name.
     let mangled = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
