@@ -75,7 +75,7 @@ fn installed_from_git_it_takes_a_new_crate_to_smoke_and_a_workflow() {
         .never_says("warning");
     cargo("gpu matrix")
         .ok()
-        .says(&format!("--git {url} --rev"))
+        .never_says(&format!("--git {url}"))
         .says("which a runner will not have");
     cargo("gpu init").ok().says("is set up already");
     assert_eq!(fs::read_to_string(demo.join("Cargo.toml")).unwrap(), manifest);

@@ -34,8 +34,9 @@ fn an_unplanned_target_in_a_static_library_fails() {
     let project = Project::new();
     let adds = "[[ $* == *-gencode* ]] && set -- \"$@\" -gencode=arch=compute_75,code=sm_75";
     let toolkit = tools::wrapped_toolkit(&project.beside("toolkit"), "nvcc", adds);
-    project.config("output = \"static\"");
-    project.gpu("build").env(vars::TOOLKIT, toolkit).fails(1, "holds code that was not planned");
+    let build = |config| project.config(config).gpu("build").env(vars::TOOLKIT, &toolkit);
+    build("output = 'static'").fails(1, "made 2 .ptx files, and one was planned");
+    build("output = 'static'\nflags = '-g'").fails(1, "holds code that was not planned");
 }
 
 #[test]

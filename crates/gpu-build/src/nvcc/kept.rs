@@ -17,8 +17,11 @@ pub(super) fn with_ending(folder: &Path, ending: &str) -> Vec<PathBuf> {
 pub(super) fn read(folder: &Path, ending: &str) -> Result<Vec<u8>> {
     match &with_ending(folder, ending)[..] {
         [file] => Ok(fs_err::read(file)?),
-        _ => Err(Error::check(format!("nvcc did not keep one {ending} file"))
-            .hint("look for a flag, or a wrapper around nvcc, that changes the output")),
+        files => Err(Error::check(format!(
+            "nvcc made {} {ending} files, and one was planned",
+            files.len()
+        ))
+        .hint("look for a flag, or a wrapper around nvcc, that changes the output")),
     }
 }
 
