@@ -131,7 +131,7 @@ impl Contender<'_> {
             BuildTool::Cmake(_) => vec![self.outputs_folder().join("CMakeFiles/kernels.dir")],
             _ => self.run_folders(),
         };
-        let outputs = cmd!(sh, "find {folders...} -name {pattern}").read()?;
+        let outputs = cmd!(sh, "find {folders...} -name {pattern} -not -name marks.o").read()?;
         ensure!(outputs.lines().count() == self.workload.files.len(), "{tool} made:\n{outputs}");
         let mut has_marker = false;
         for file in outputs.lines() {
