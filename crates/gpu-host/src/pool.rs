@@ -49,6 +49,7 @@ enum PoolEvent<J, T> {
 
 pub struct Pool {
     jobserver: Client,
+    /// How many fit in the memory.
     most_jobs: usize,
 }
 
@@ -102,13 +103,15 @@ impl Pool {
                 {
                     // Each job that waits keeps one core.
                     let taken = busy_cores + queue.jobs.len();
+                    // Each thread needs memory as a job does.
+                    let most_threads =
+                        demand.most_threads.min(self.most_jobs.saturating_sub(taken)).max(1);
                     // A request that is still open shows that no core is idle.
-                    if demand.most_threads > 1 && requested == 0 {
-                        let wanted = (taken + demand.most_threads).saturating_sub(tokens.len() + 1);
+                    if most_threads > 1 && requested == 0 {
+                        let wanted = (taken + most_threads).saturating_sub(tokens.len() + 1);
                         tokens.extend(self.idle_tokens(wanted));
                     }
-                    let threads =
-                        (tokens.len() + 1).saturating_sub(taken).clamp(1, demand.most_threads);
+                    let threads = (tokens.len() + 1).saturating_sub(taken).clamp(1, most_threads);
                     let (sender, work) = (sender.clone(), &work);
                     scope.spawn(move || {
                         let result = panic::catch_unwind(AssertUnwindSafe(|| work(&job, threads)));
@@ -160,6 +163,8 @@ mod tests {
 
     use super::*;
 
+    const FIT_IN_MEMORY: usize = 10;
+
     /// The threads of each job, longest job first. All have to run at once.
     fn threads(cores: usize, most_threads: &[usize]) -> Vec<usize> {
         let mut queue = Queue::default();
@@ -169,7 +174,7 @@ mod tests {
         }
         let (together, mut given) = (Barrier::new(most_threads.len()), most_threads.to_vec());
         let work = |_: &usize, threads| Ok((together.wait(), threads).1);
-        let pool = Pool::with_cores(cores, usize::MAX).unwrap();
+        let pool = Pool::with_cores(cores, FIT_IN_MEMORY).unwrap();
         pool.run(queue, work, |index, threads, _| given[index] = threads).unwrap();
         given
     }
@@ -179,6 +184,7 @@ mod tests {
         assert_eq!(threads(1, &[8]), [1]);
         assert_eq!(threads(16, &[8]), [8]);
         assert_eq!(threads(6, &[8, 1, 1]), [4, 1, 1]);
+        assert_eq!(threads(16, &[8, 8]), [8, 2]);
         assert_eq!(threads(3, &[8, 8, 8]), [1, 1, 1]);
     }
 }
