@@ -21,7 +21,7 @@ enum Chore {
     Lint,
     /// Build and test candle-core, and a kernel of flash attention, which takes minutes
     Candle,
-    /// Time this tool beside its peers, which takes most of an hour
+    /// Time this tool beside its peers, which takes over an hour
     Bench(bench::BenchArgs),
     /// Make target/hardware.tar, whose run.sh tests this tool on a machine with a GPU
     Hardware {

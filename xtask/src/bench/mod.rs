@@ -34,6 +34,8 @@ enum BenchPart {
     Fatbin,
     TwoArchs,
     Static,
+    /// A static library whose code for one arch does not depend on the others
+    StaticPerArch,
     /// An edit, with and without --quick
     Quick,
     /// A first build after `cache --import`
@@ -82,6 +84,7 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::Fatbin => rebuilds::run(&bench, &workload::FATBIN),
             BenchPart::TwoArchs => rebuilds::run(&bench, &workload::TWO_ARCHS),
             BenchPart::Static => rebuilds::run(&bench, &workload::STATIC),
+            BenchPart::StaticPerArch => rebuilds::run(&bench, &workload::STATIC_PER_ARCH),
             BenchPart::Quick => rebuilds::run(&bench, &workload::QUICK),
             BenchPart::Import => import::run(&bench),
             BenchPart::ManyCores => many_cores::run(&bench),

@@ -153,6 +153,9 @@ pub(super) const STATIC: Workload = Workload {
     scenarios: &[Cold, EditInHostCode, OneArchAdded, ColdForBothArchs],
     ..PTX
 };
+/// Unlike most of candle's static library, these do not read `__CUDA_ARCH_LIST__`.
+pub(super) const STATIC_PER_ARCH: Workload =
+    Workload { files: &["mmvq_gguf", "moe/moe_gguf"], tools: &[BuildTool::Ours, CMAKE], ..STATIC };
 pub(super) const QUICK: Workload = Workload {
     files: &["quantized"],
     tools: &[BuildTool::Ours],
