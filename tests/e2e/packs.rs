@@ -135,4 +135,8 @@ fn a_pack_has_only_what_the_build_used_and_a_wrong_one_changes_nothing() {
     assert!(project.gpu("build").jobs().is_empty());
     project.assert_stores(1002);
     assert_eq!(project.edit("include/value.h", "1002", "1001").gpu("build").jobs().len(), 2);
+
+    project.config("flags = '-Xcompiler=-march=native'");
+    project.gpu("cache --export empty").fails(1, "the pack would be empty");
+    assert!(!project.root.join("empty").exists());
 }

@@ -39,9 +39,13 @@ impl CargoPackage {
 
     /// Whether cargo fetched it, so that whoever builds it cannot change it.
     pub(crate) fn is_fetched(&self) -> bool {
-        let path = files::with_slashes(&self.root);
-        let is_vendored = self.root.join(".cargo-checksum.json").exists();
-        is_vendored || path.contains("/registry/src/") || path.contains("/git/checkouts/")
+        // Cargo leaves `.cargo-ok` in what it unpacks or checks out, and a copy of that keeps the file.
+        let is_cargos = |folder: &Path| {
+            let home = folder.ancestors().nth(2).unwrap_or(folder);
+            let is_in_cache = home.ends_with("registry/src") || home.ends_with("git/checkouts");
+            is_in_cache && folder.join(".cargo-ok").exists()
+        };
+        self.root.join(".cargo-checksum.json").exists() || self.root.ancestors().any(is_cargos)
     }
 
     /// Has cargo run the script again when this file, or anything in this folder, changes.
@@ -87,4 +91,26 @@ pub(crate) fn fail(error: &Error) -> ! {
     }
     // `cargo::error` fails the build. A failing status would bury it under all else that we said.
     std::process::exit(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_host::scratch::Scratch;
+
+    use super::*;
+
+    #[test]
+    fn a_users_own_crate_is_never_taken_for_a_fetched_one() {
+        let is_fetched = |root: &str, marked: &str| {
+            let folder = Scratch::new(&std::env::temp_dir()).unwrap();
+            files::write_atomically(&folder.file(marked), b"").unwrap();
+            let (root, out_dir, out_dir_as_given) = (folder.file(root), "".into(), "".into());
+            CargoPackage { name: String::new(), root, out_dir, out_dir_as_given }.is_fetched()
+        };
+        assert!(is_fetched("registry/src/index/a-1", "registry/src/index/a-1/.cargo-ok"));
+        assert!(is_fetched("git/checkouts/repo/rev/a", "git/checkouts/repo/rev/.cargo-ok"));
+        assert!(is_fetched("vendor/a", "vendor/a/.cargo-checksum.json"));
+        assert!(!is_fetched("registry/src/gpu/a", "Cargo.toml"));
+        assert!(!is_fetched("copy", "copy/.cargo-ok"));
+    }
 }

@@ -42,6 +42,11 @@ pub(crate) fn export(
         let built = builder.run("build", flags, &CommandLine::default())?;
         let label = label(builder, &built);
         let excerpt = CacheExcerpt::of(cache, built.crates.iter().flat_map(|found| &found.results));
+        if excerpt.as_ref().is_some_and(|excerpt| excerpt.result_count() == 0) {
+            built.announce(ui)?;
+            let error = Error::check("the pack would be empty, since no source is cached");
+            return Err(error.hint("remove the flag that the build's warning names").into());
+        }
         let content = excerpt.map(|excerpt| file::write(&label, &excerpt, |blob| cache.blob(blob)));
         if let Some(content) = content.transpose()?.flatten() {
             built.announce(ui)?;
