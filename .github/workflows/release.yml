@@ -1,4 +1,4 @@
-# Makes a release of a tag such as v0.1.0. CONTRIBUTING.md has the steps around it.
+# Makes a release of a tag such as v0.2.0. CONTRIBUTING.md has the steps around it.
 name: Release
 
 on:
@@ -36,14 +36,14 @@ jobs:
       - name: Stamp the manifests
         run: .github/scripts/stamp.sh
       - name: Build
-        run: cargo build --locked --profile dist --package cargo-gpu-cuda
+        run: cargo build --locked --release --package cargo-gpu-cuda
       # cargo-binstall's metadata and the generated workflows rely on these names.
       - name: Pack
         run: |
-          target/dist/cargo-gpu --version
+          target/release/cargo-gpu --version
           archive="cargo-gpu-cuda-$(uname -m)-unknown-linux-gnu.tar.gz"
           mkdir "$RUNNER_TEMP/assets"
-          tar -czhf "$RUNNER_TEMP/assets/$archive" LICENSE-APACHE LICENSE-MIT -C target/dist cargo-gpu
+          tar -czhf "$RUNNER_TEMP/assets/$archive" LICENSE-APACHE LICENSE-MIT -C target/release cargo-gpu
           cd "$RUNNER_TEMP/assets"
           sha256sum "$archive" > "$archive.sha256"
       - uses: actions/upload-artifact@v7

@@ -16,6 +16,7 @@ struct Gpu {
     int sm = 0;
     char name[96] = "NVIDIA Test Double";
     std::uint64_t memory = std::uint64_t{16} << 30;
+    std::uint64_t used_by_others = 0;
     bool mig = false;
     bool exclusive = false;
     bool nvml_details = true;
@@ -60,10 +61,13 @@ inline Gpu parse_gpu(std::string_view fields, int position) {
             gpu.name[field.copy(gpu.name, sizeof gpu.name - 1, 5)] = '\0';
         } else if (field.starts_with("mem=") && number(field.substr(4)) >= 0) {
             gpu.memory = std::uint64_t(number(field.substr(4))) << 20;
+        } else if (field.starts_with("used=") && number(field.substr(5)) >= 0) {
+            gpu.used_by_others = std::uint64_t(number(field.substr(5))) << 20;
         } else {
             give_up("bad field in DOUBLE_GPUS", field);
         }
     }
+    if (gpu.used_by_others > gpu.memory) give_up("DOUBLE_GPUS", "`used` is more than `mem`");
     // NVML lists by bus, so falling numbers give it the reverse of CUDA's order.
     gpu.pci_bus = 0xc1 - position;
     gpu.uuid = make_uuid("GPU", position);

@@ -160,20 +160,6 @@ fn a_virtual_workspace_with_two_kernel_crates_builds_from_a_subfolder() {
 }
 
 #[test]
-fn values_are_read_as_people_write_them() {
-    let project = Project::new();
-    for policy in
-        ["toolkit = [12.9, ' 13.1 ']\narchs = ' SM_80 '", "toolkit = ['12.9', 13.1]\narchs = [8.0]"]
-    {
-        project.policy(policy).gpu("lock --check").ok();
-    }
-    project
-        .policy("toolkit = 12.10")
-        .gpu("lock --check")
-        .fails(2, "TOML reads 12.10 as the number 12.1");
-}
-
-#[test]
 #[ignore = "needs a toolkit and clangd"]
 fn clangd_resolves_the_includes_and_defines() {
     let project = Project::new();

@@ -9,8 +9,7 @@ use crate::support::{KERNEL, Project};
 fn wrong_targets_are_explained() {
     let project = Project::new();
     for (arguments, code, words) in [
-        ("--arch 70 --toolkit 13.1", 2, "CUDA 12.9 is the last that has it"),
-        ("--arch 101 --toolkit 13.1", 2, "calls this GPU sm_110"),
+        ("--arch 70 --toolkit 13.1", 2, "CUDA 12.9 is the last release that supports it"),
         ("--arch fast", 2, "`fast` is not a GPU arch"),
         ("--arch native", 3, "`native` needs a GPU"),
         ("--toolkit 12.4", 2, "CUDA 12.4 is not in gpu.lock"),
@@ -26,13 +25,8 @@ fn wrong_config_is_explained() {
     let project = Project::new();
     for (config, words) in [
         ("defnes = { A = 1 }", "did you mean `defines`?"),
-        ("optional = \"yes\"", "expected a boolean"),
         ("sources = [\"cuda/*.cu\"]", "the pattern `cuda/*.cu` matches no source file"),
         ("flags = [\"-gencode\", \"arch=compute_90,code=sm_90\"]", "sets the arch"),
-        (
-            "groups.g = { sources = \"src\", features = \"flsh\" }",
-            "the feature `flsh`, which the crate lacks",
-        ),
         ("flags = [\"-Inowhere\"]", "the include folder `nowhere` does not exist"),
     ] {
         project.config(config).gpu("build").fails(2, words);

@@ -37,6 +37,7 @@ fn a_bundle_runs_alone_and_only_while_it_is_whole() {
     project.clean();
     fs::remove_dir_all(&project.root).unwrap();
     unpack(&bundle, &folder);
+    write(&folder.join("logs/smoke.log"), "");
 
     let own = |line: &str| {
         let run = Run::new(folder.join("cargo-gpu")).line(line).in_folder(&folder).on_planted("90");
@@ -57,7 +58,7 @@ fn a_bundle_runs_alone_and_only_while_it_is_whole() {
     own("sync --bundle .").ok();
     own("smoke --bundle .").on_planted("75").fails(1, "has no code that runs on GPU 0");
 
-    let refused = |path: &Path, why| {
+    let refused = |path: &Path, why: &str| {
         Run::new(COMMAND)
             .line("smoke --bundle")
             .arg(path)
@@ -65,6 +66,11 @@ fn a_bundle_runs_alone_and_only_while_it_is_whole() {
             .fails(1, why)
             .never_says("loaded");
     };
+    for stray in ["lib/libgcc_s.so.1", "tests/9-of-another-bundle"] {
+        write(&folder.join(stray), "");
+        refused(&folder, &format!("has {stray}, which its manifest does not list"));
+        fs::remove_file(folder.join(stray)).unwrap();
+    }
     let test = files::children(&folder.join("tests"), "").pop().unwrap();
     fs::write(&test, [fs::read(&test).unwrap(), vec![0]].concat()).unwrap();
     refused(&folder, "is missing or was altered");

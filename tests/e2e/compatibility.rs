@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use gpu_core::vars;
+use gpu_core::{digest::Digest, vars};
 use serde_json::Value;
 
 use crate::{
@@ -89,7 +89,7 @@ fn the_json_documents_keep_their_shape() {
 }
 
 #[test]
-fn a_lock_of_format_1_is_current_and_stays_as_it_is() {
+fn a_lock_of_format_1_stays_as_it_is_until_it_changes() {
     let project = Project::new();
     let before = project.use_lock_of_format_1().read("gpu.lock");
     for line in ["lock --locked", "lock"] {
@@ -99,34 +99,36 @@ fn a_lock_of_format_1_is_current_and_stays_as_it_is() {
     assert_eq!(project.read("gpu.lock"), before);
 
     project.edit("Cargo.toml", "archs = 80", "archs = 86").gpu("lock").without_network().ok();
-    assert_eq!(project.read("gpu.lock"), before.replace("[\"80\"]", "[\"86\"]"));
+    assert_eq!(
+        project.read("gpu.lock"),
+        before.replace("[\"80\"]", "[\"86\"]").replace("version = 1\n", "version = 2\n")
+    );
 }
 
 #[test]
-#[ignore = "needs the first release, and the network"]
-fn a_lock_and_a_bundle_that_the_first_release_writes_open_whole() {
-    let (project, release) = (Project::planted(), tools::folder("GPU_TEST_RELEASE"));
-    let (ours, theirs) = (repository().join("crates"), release.join("crates"));
-    let [ours, theirs] = [&ours, &theirs].map(|folder| folder.to_str().unwrap());
-    project.use_lock_of_format_1().edit("Cargo.toml", ours, theirs);
-    project.edit("Cargo.toml", "archs = 80", "archs = 80\nlibraries.nvrtc = \"12\"");
-    fs::remove_file(project.root.join("gpu.lock")).unwrap();
-    project.run(release.join("bin/cargo-gpu")).line("build --bundle bundle.tgz").ok();
-    let lock = project.read("gpu.lock");
+#[ignore = "needs a toolkit"]
+fn a_bundle_of_format_1_runs_here_and_on_a_remote_without_its_own_command() {
+    let project = Project::planted();
+    project.gpu("build --bundle bundle.tgz").ok();
+    project.run("sh").args(["-c", "mkdir old && tar -xf bundle.tgz -C old"]).ok();
+    let mut manifest: Value = project.read("old/bundle.json").parse().unwrap();
+    let stored = repository().join("crates/gpu-bundle/tests/manifests/7b819fc.json");
+    let stored: Value = fs::read_to_string(stored).unwrap().parse().unwrap();
+    let keep_keys = |object: &mut Value, stored: &Value| {
+        object.as_object_mut().unwrap().retain(|key, _| stored.get(key).is_some());
+    };
+    keep_keys(&mut manifest, &stored);
+    for program in manifest["programs"].as_array_mut().unwrap() {
+        keep_keys(program, &stored["programs"][0]);
+    }
+    manifest["format"] = 1.into();
+    manifest["files"]["cargo-gpu"] = Digest::new("no program").to_string().into();
+    project.write("old/cargo-gpu", "no program").write("old/bundle.json", manifest.to_string());
+    let seal = format!("{}  bundle.json\n", Digest::new(manifest.to_string()));
+    project.write("old/bundle.sha256", seal).policy("hosts.here.command = \"env\"");
 
-    let smoke = |line| project.gpu(line).on_planted("86").env("PLANTED", "sound");
-    smoke("smoke --bundle bundle.tgz").ok().says("ok, needs a GPU");
-    // On a host, the release's own command writes the report that today's must read.
-    project.edit("Cargo.toml", "archs = 80", "archs = 80\nhosts.here.command = \"env\"");
-    smoke("smoke --bundle bundle.tgz --remote here").ok().says("ok, needs a GPU");
-    project.gpu("detect --check --bundle bundle.tgz").on_gpus("86").ok().says("NVRTC 12.9");
-
-    project.edit("Cargo.toml", theirs, ours).cargo("generate-lockfile --offline").ok();
-    smoke("smoke --locked").ok().says("ok, needs a GPU");
-    assert_eq!(project.read("gpu.lock"), lock);
-
-    project.write("src/planted.cu", "#include <curand_kernel.h>");
-    project.gpu("build").fails(4, "run `cargo gpu lock --update`");
-    project.gpu("lock --update").ok();
-    assert!(project.read("gpu.lock").contains("libcurand-dev"));
+    let run = |line| project.gpu(line).on_planted("86").env("PLANTED", "sound");
+    run("smoke --bundle old").ok().says("ok, needs a GPU");
+    run("smoke --bundle old --remote here").ok().says("ok, needs a GPU");
+    run("test --bundle old").ok().says("1 passed with a launch, 0 passed without");
 }

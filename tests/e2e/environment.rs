@@ -78,7 +78,7 @@ fn a_full_toolkit_on_the_machine_gives_the_same_result_as_the_store() {
     from_store().fails(4, "libraries.nccl");
 
     fs::remove_file(include.join("curand_kernel.h")).unwrap();
-    from_machine().fails(3, "it has no curand_kernel.h");
+    from_machine().fails(3, "it lacks curand_kernel.h, which gpu.lock requires");
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use gpu_core::vars;
+
 use crate::{
     running::CUBLAS,
-    support::{Project, tools, wait_until, write},
+    support::{COMMAND, Project, Run, tools, wait_until, write},
 };
 
 #[test]
@@ -38,6 +40,35 @@ fn the_command_gets_the_toolkit_the_targets_and_env() {
     let to_run: Vec<_> = variables["LD_LIBRARY_PATH"].split(':').map(Path::new).collect();
     let has = |name| to_run.iter().any(|folder| folder.join(name).exists());
     assert!(has("libcudart.so.13") && !has("libcuda.so") && !has("libstdc++.so.6"));
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn the_command_gets_archs_and_the_local_gpu() {
+    let project = Project::new();
+    let run = project.gpu("exec -- printenv CUDAARCHS TORCH_CUDA_ARCH_LIST").on_gpus("90").ok();
+    assert_eq!(run.stdout, "80-real;80-virtual;90-real\n8.0+PTX;9.0\n");
+}
+
+#[test]
+fn a_signal_reaches_the_children_of_a_watched_command() {
+    let folder = tempfile::tempdir().unwrap();
+    let child = "trap 'touch ended; exit' TERM; touch ready; while :; do sleep 0.1; done";
+    let run = Run::new(COMMAND).line("exec --offline --launches * -- sh -c").on_gpus("90");
+    let run = run.arg(format!("({child}) & wait")).in_folder(folder.path());
+    let running = run.env(vars::HOME, folder.path().join("store")).start();
+    wait_until("it runs", || folder.path().join("ready").exists());
+    running.signal(libc::SIGTERM);
+    wait_until("the child has ended", || folder.path().join("ended").exists());
+}
+
+#[test]
+fn outside_a_project_launches_are_watched_with_no_toolkit_and_no_lock() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = Run::new(COMMAND).line("exec --offline --launches * -- true").on_gpus("90");
+    let run = run.in_folder(folder.path()).env(vars::HOME, folder.path().join("store"));
+    run.fails(1, "launched no kernel that matches");
+    assert!(!folder.path().join("gpu.lock").exists());
 }
 
 #[test]

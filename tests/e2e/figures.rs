@@ -39,7 +39,7 @@ pub(crate) fn ptxas_figures(toolkit: &Path, arch: &str, ptx: &Path) -> BTreeMap<
         before.map(|number| number.parse::<u64>().unwrap()).sum()
     };
     let mut parts = said.split("Compiling entry function '");
-    let of_module = sum(parts.next().unwrap(), " bytes cmem");
+    let for_module = sum(parts.next().unwrap(), " bytes cmem");
     let figures = parts.map(|part| {
         let own_frame = sum(part.split("Used").next().unwrap(), " bytes stack frame");
         let figures = [
@@ -47,7 +47,7 @@ pub(crate) fn ptxas_figures(toolkit: &Path, arch: &str, ptx: &Path) -> BTreeMap<
             sum(part, " bytes spill stores"),
             own_frame.max(sum(part, " bytes cumulative stack")),
             sum(part, " bytes smem"),
-            sum(part, " bytes cmem") + of_module,
+            sum(part, " bytes cmem") + for_module,
         ];
         (part.split('\'').next().unwrap().to_owned(), figures)
     });
@@ -147,7 +147,7 @@ fn a_kernel_over_its_budget_fails_every_build_but_a_quick_one() {
         .says("not the code that you ship, and its budgets are not judged");
     project.cargo("build").exits(101).says(message);
     project.gpu("build --quick --release").exits(2);
-    project.gpu("build --quick --bundle b.tgz").fails(2, "a bundle cannot have");
+    project.gpu("build --quick --bundle b.tgz").fails(2, "a bundle cannot be built with");
 
     project
         .config("budgets.'tyle*' = { shared = '48K' }")
@@ -250,4 +250,12 @@ fn the_occupancy_is_that_of_nvidias_calculator() {
     project.write("src/store.cu", unbounded);
     let report = project.gpu("kernels --arch 75,80,86,89,90,120").report();
     assert_occupancy_is_nvidias(&project, &report);
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn an_old_lock_builds_and_is_told_how_to_get_the_header_that_clangd_needs() {
+    let project = Project::new();
+    project.use_lock_of_format_1().gpu("build").ok();
+    project.gpu("build --compile-commands").fails(3, "run `cargo gpu lock --update`");
 }

@@ -45,14 +45,19 @@ fn a_command_host_may_chatter_but_must_send_a_report() {
 
     // Like a container, it is outside the terminal's process group. It ends only when its stdin does.
     enter(
-        "env > seen; printf 'pulling'; echo 'error: no cache' >&2\n\
+        "{ env; echo \"arguments: $*\"; } > seen; printf 'pulling'; echo 'error: no cache' >&2\n\
          cat | setsid \"$@\"; echo bye; echo done >&2",
     );
-    let from_below = remote().in_folder(&project.root.join("src")).arg("--keep");
+    let from_below = remote()
+        .in_folder(&project.root.join("src"))
+        .line("--keep --env TOKEN")
+        .env("TOKEN", "hidden");
     let in_ci = from_below.env(vars::RUNPOD_KEY, "rpa_secret").env("GITHUB_ACTIONS", "true");
-    in_ci.without("GITHUB_STEP_SUMMARY").ok().says("ok, needs a GPU");
+    in_ci.env("GITHUB_STEP_SUMMARY", project.root.join("summary")).ok().says("ok, needs a GPU");
+    assert_eq!(project.read("summary").matches("### cargo gpu").count(), 1);
     let seen = project.read("seen");
-    assert!(!seen.contains("rpa_secret") && !seen.contains("GITHUB_ACTIONS"), "{seen}");
+    assert!(!seen.contains("rpa_secret"), "{seen}");
+    assert!(!seen.split_once("arguments: ").unwrap().1.contains("hidden"), "{seen}");
     interrupt_a_hanging_case(&project, remote());
 
     enter("\"$@\" < /dev/null");

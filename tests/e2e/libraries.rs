@@ -1,6 +1,11 @@
 //! Pinned libraries, and the snapshot that guards the others.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
 
 use gpu_core::vars;
 use gpu_host::files;
@@ -106,8 +111,24 @@ fn a_pinned_library_is_installed_for_compiling_linking_and_running() {
 
     files::remove(&store.join("libraries")).unwrap();
     gpu("smoke --load-only --bundle bundle.tgz").on_gpus("86").fails(3, "cargo gpu sync");
+    ctrl_c_ends_the_download(gpu("sync --bundle bundle.tgz"));
     gpu("sync --bundle bundle.tgz").ok();
     gpu("smoke --load-only --bundle bundle.tgz").on_gpus("86").ok();
+}
+
+/// The mirror sends the start of a package, and then nothing.
+fn ctrl_c_ends_the_download(run: Run) {
+    let mirror = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", mirror.local_addr().unwrap());
+    let running = run.env(vars::MIRROR, url).env("NO_PROXY", "127.0.0.1").start();
+    let (mut stream, _) = mirror.accept().unwrap();
+    BufReader::new(&stream).read_line(&mut String::new()).unwrap();
+    stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\nPK").unwrap();
+    std::thread::sleep(Duration::from_millis(500));
+    let start = Instant::now();
+    running.signal(libc::SIGINT);
+    running.exits(128 + libc::SIGINT);
+    assert!(start.elapsed() < Duration::from_secs(30), "{:?}", start.elapsed());
 }
 
 #[test]

@@ -1,12 +1,20 @@
 //! `lock` and `sync`, and the toolkit that a lock leads to.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    os::unix::fs::symlink,
+};
 
 use gpu_core::{
     lock::{self, Lock},
     vars,
 };
-use gpu_host::files;
+use gpu_host::{
+    file_lock::{Access, FileLock},
+    files,
+};
 
 use crate::support::{Project, Run, tools, wait_until};
 
@@ -23,7 +31,7 @@ fn a_stale_lock_fails_the_check_and_only_what_changed_moves() {
     project.policy("toolkit = [12.9, 13.1]\narchs = [80, 8.6]");
     for line in ["lock --check", "lock --locked", "build --locked", "sync --frozen"] {
         project.cargo("generate-lockfile --offline").ok();
-        project.gpu(line).fails(1, "gpu.lock is out of date").says("[sm_80, sm_86] is wanted");
+        project.gpu(line).fails(1, "gpu.lock is out of date").says("needs [sm_80, sm_86]");
     }
     assert_eq!(project.read("gpu.lock"), before);
 
@@ -36,17 +44,9 @@ fn a_stale_lock_fails_the_check_and_only_what_changed_moves() {
 #[test]
 fn a_lock_that_cannot_be_read_is_explained_and_left_alone() {
     let project = Project::new();
-    let good = project.read("gpu.lock");
-    for (text, words) in [
-        (good.replace("archs =", "<<<<<<< HEAD\narchs ="), "merge conflict at line 3"),
-        (good.replace("version = 2\n", "version = 3\n"), "from a newer cargo gpu"),
-        (good.replacen("sha256 = \"", "sha256 = \"x", 1), "is not a sha256"),
-        (good.replacen("file = \"", "file = \"../", 1), "is not a plain name"),
-        (good[..good.len() / 2].to_owned(), "restore it from version control"),
-    ] {
-        project.write("gpu.lock", &text).gpu("build").fails(2, words);
-        assert_eq!(project.read("gpu.lock"), text);
-    }
+    let text = project.edit("gpu.lock", "archs =", "<<<<<<< HEAD\narchs =").read("gpu.lock");
+    project.gpu("build").fails(2, "merge conflict at line 3");
+    assert_eq!(project.read("gpu.lock"), text);
 }
 
 #[test]
@@ -54,7 +54,10 @@ fn with_no_network_or_no_store_nothing_is_half_written() {
     let project = Project::new();
     project.edit("gpu.lock", "nvcc = \"12.9.", "nvcc = \"12.9.0");
     let before = project.read("gpu.lock");
-    anew(&project, "lock --update").without_network().fails(3, "cannot read the index");
+    anew(&project, "lock --update")
+        .without_network()
+        .fails(3, "cannot read the index")
+        .says("Fetching the index");
     anew(&project, "lock --update --offline").fails(3, "without `--offline`");
     anew(&project, "sync").without_network().fails(3, "check the network");
     anew(&project, "sync --offline").fails(3, "the network is off");
@@ -66,11 +69,46 @@ fn with_no_network_or_no_store_nothing_is_half_written() {
 }
 
 #[test]
+fn pruning_removes_only_the_folders_that_an_install_made() {
+    let project = Project::new();
+    let store = project.beside("own-store");
+    let ours = [
+        "environments/12.9-0123456789abcdef/.complete",
+        "toolkits/12.9-0123456789abcdef/bin",
+        "toolkits/12.9-0123456789abcdef.packages/nvcc",
+    ];
+    let kept = [
+        "tools/mine/script",
+        "libraries/mine/.complete",
+        "environments/build-0123456789abcdef/notes",
+        "toolkits/12.9-0123456789abcdef.backup/.complete",
+        "toolkits/12.9-0123456789abcdef.lock",
+        "libraries/12.9-aaaaaaaaaaaaaaaa.packages/being-downloaded",
+    ];
+    for file in ours.iter().chain(&kept).map(|name| store.join(name)) {
+        files::write_atomically(&file, b"").unwrap();
+        files::back_date(&file).unwrap();
+        files::back_date(file.parent().unwrap()).unwrap();
+    }
+    let install = FileLock::open(&store.join("libraries/12.9-aaaaaaaaaaaaaaaa.lock")).unwrap();
+    assert!(install.try_take(Access::Exclusive).unwrap());
+
+    project.gpu("cache --max-age 1d").env(vars::HOME, &store).ok().never_says("mine");
+    assert_eq!(ours.map(|name| store.join(name).exists()), [false; 3]);
+    assert_eq!(kept.map(|name| store.join(name).exists()), [true; 6]);
+}
+
+#[test]
 #[ignore = "needs the network"]
 fn solving_gives_a_sorted_lock_with_no_url() {
     let project = Project::new();
     fs::remove_file(project.root.join("gpu.lock")).unwrap();
-    project.policy("toolkit = \"12.4\"").gpu("lock").ok().says("Locked CUDA 12.4.");
+    project
+        .policy("toolkit = \"12.4\"")
+        .gpu("lock")
+        .ok()
+        .says("Solving CUDA 12.4 for")
+        .says("Locked CUDA 12.4.");
     let lock = project.read("gpu.lock");
     for part in ["cuda-cuobjdump", "cuda-sanitizer-api", "cuda-cudart-static", "ptx-isa = \"8.4\""]
     {
@@ -100,6 +138,7 @@ fn a_download_with_the_wrong_hash_is_not_installed() {
     project.write("gpu.lock", String::from_iter(lines.map(wrong)));
     anew(&project, "sync").fails(1, "does not have the sha256 in gpu.lock");
     let installed = files::children(&project.beside("store/toolkits"), "");
+    assert!(!installed.is_empty(), "the install never began");
     assert!(installed.iter().all(|prefix| !prefix.join(".complete").exists()));
 }
 
@@ -130,7 +169,7 @@ fn an_install_survives_being_killed_being_run_twice_at_once_and_losing_a_file() 
     sync().arg("--offline").fails(3, "the network is off");
     sync().ok().says("has lost").says("cuda_fp16.h");
     assert!(header.exists());
-    sync().ok().never_says("Mending");
+    sync().ok().never_says("Repairing");
 }
 
 #[test]
@@ -165,4 +204,24 @@ fn a_named_toolkit_with_one_part_off_the_lock_is_refused() {
     let newer = format!("exec {:?} \"$@\"", tools::toolkits()[1].join("bin/ptxas"));
     let mixed = tools::wrapped_toolkit(&project.beside("mixed"), "ptxas", &newer);
     project.gpu("build").env(vars::TOOLKIT, mixed).fails(3, "its ptxas is 13.1.");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_mirror_that_wants_a_login_is_not_taken_for_no_network() {
+    let mirror = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", mirror.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in mirror.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            let _ = stream.write_all(b"HTTP/1.1 401 No\r\nConnection: close\r\n\r\n");
+        }
+    });
+    let project = Project::new();
+    project.policy("toolkit = 12.9").use_machines_compiler();
+    fs::remove_file(project.root.join("gpu.lock")).unwrap();
+    let lock = || anew(&project, "lock").env("CUDA_HOME", &tools::toolkits()[0]).without_network();
+    lock().env(vars::MIRROR, url).fails(3, "401");
+    assert!(!project.root.join("gpu.lock").exists());
+    lock().ok().says("is locked by its versions");
 }

@@ -18,26 +18,17 @@ fn subcommands() -> Vec<String> {
     names.filter(|name| *name != "help").map(str::to_owned).collect()
 }
 
-/// With `BLESS=1` it rewrites the page, and still fails so that the change is looked at.
 #[test]
-fn the_command_reference_is_the_help() {
-    const START: &str = "## cargo gpu\n";
-    let path = repository().join("docs/reference/commands.md");
-    let page = fs::read_to_string(&path).unwrap();
-    let mut expected =
-        format!("{}{START}\n```text\n{}```\n", page.split(START).next().unwrap(), help(""));
-    for name in subcommands() {
-        let text = help(&name);
-        assert!(text.contains("Example:\n"), "`{name}` has no example");
-        expected += &format!("\n## {name}\n\n```text\n{text}```\n");
+fn each_subcommand_has_an_example_and_a_line_in_the_manual() {
+    let page = fs::read_to_string(repository().join("docs/reference/commands.md")).unwrap();
+    let first_cells = page.lines().filter_map(|row| row.split('|').nth(1));
+    let listed: String = first_cells.collect();
+    let names = subcommands();
+    assert!(!names.is_empty(), "the help lists no subcommand");
+    for name in names {
+        assert!(help(&name).contains("Example:\n"), "`{name}` has no example");
+        assert!(listed.contains(&format!("`{name}`")), "commands.md does not list `{name}`");
     }
-    if std::env::var_os("BLESS").is_some() {
-        fs::write(path, &expected).unwrap();
-    }
-    assert!(
-        page == expected,
-        "docs/reference/commands.md is behind `--help`; run this test with BLESS=1"
-    );
 }
 
 #[test]

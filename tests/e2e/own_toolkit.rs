@@ -36,7 +36,7 @@ fn with_no_network_it_is_locked_by_its_versions_and_gets_its_packages_later() {
     assert!(lock.contains("nvcc = \"12.4.") && !lock.contains("packages"), "{lock}");
     gpu("build --frozen").ok().never_says("Compiling");
     gpu("lock").without_network().ok().says("stays locked by its versions");
-    gpu("sync --locked").without("CUDA_HOME").fails(3, "the lock has no packages for it");
+    gpu("sync --locked").without("CUDA_HOME").fails(3, "gpu.lock names no packages");
 
     gpu("lock").ok();
     let nvcc = lock.lines().find(|line| line.starts_with("nvcc = ")).unwrap();

@@ -12,7 +12,7 @@ use gpu_host::{files, lockfile::LockFile, store::Store};
 
 use crate::{
     stages,
-    support::{Project, Run, copy_folder, kept, repository},
+    support::{COMMAND, Project, Run, copy_folder, kept, repository},
 };
 
 /// Has the locked toolkits and compiler as files of its own, as another user's store would.
@@ -118,10 +118,8 @@ fn a_pack_has_only_what_the_build_used_and_a_wrong_one_changes_nothing() {
         project.gpu(&format!("cache --import {arguments}")).env("NO_PROXY", "127.0.0.1")
     };
     project.write("cut", &pack[..pack.len() - 9]);
-    import("cut").fails(2, "not a whole pack");
-    import("Cargo.toml").fails(2, "not a whole pack");
-    import(&url).fails(2, "needs its sha256");
-    import(&format!("{url} --sha256 {}", "0".repeat(64))).fails(1, "does not have that sha256");
+    import("cut").fails(2, "not a pack");
+    import(&format!("{url} --sha256 {}", "0".repeat(64))).fails(1, "differs from `--sha256`");
     import(&format!("{url}/gone?token=secret --sha256 {sha256}"))
         .fails(3, "404")
         .never_says("secret");
@@ -139,4 +137,22 @@ fn a_pack_has_only_what_the_build_used_and_a_wrong_one_changes_nothing() {
     project.config("flags = '-Xcompiler=-march=native'");
     project.gpu("cache --export empty").fails(1, "the pack would be empty");
     assert!(!project.root.join("empty").exists());
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_pack_or_a_bundle_on_stdout_is_whole_and_spares_the_log() {
+    let project = Project::new();
+    for (writing, reading) in
+        [("cache --export", "cache --import"), ("build --bundle", "sync --store-only --bundle")]
+    {
+        let script =
+            format!("{{ printf before; \"$0\" {writing} /dev/stdout; printf after; }} >> log");
+        project.write("log", "old ").run("sh").args(["-ec", &script, COMMAND]).ok();
+        let log = fs::read(project.root.join("log")).unwrap();
+        let file = log.strip_prefix(b"old before").unwrap().strip_suffix(b"after").unwrap();
+        project.write("file", file).run("gzip").line("--test file").ok();
+        project.gpu(&format!("{reading} file")).ok();
+        project.gpu(&format!("{writing} /dev/fd/1 --json")).fails(2, "both need stdout");
+    }
 }

@@ -6,11 +6,25 @@ use gpu_core::vars;
 
 use crate::{
     sanitize::{log, scripted_toolkit},
-    support::{Project, doubles, has_ended, script, sshd::Sshd, wait_until},
+    support::{Project, Run, doubles, has_ended, script, sshd::Sshd, wait_until},
     watching::DISHONEST_CASES,
 };
 
 const AWKWARD: &str = "it's \"$HOME\" `id`\n\\!";
+
+fn process_file(id: &str, name: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{id}/{name}")).unwrap()).into_owned()
+}
+
+/// The command lines of a process and of its ancestors, up to this one.
+fn command_lines_above(id: &str) -> String {
+    if id == std::process::id().to_string() {
+        return String::new();
+    }
+    let status = process_file(id, "status");
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
+    process_file(id, "cmdline") + &command_lines_above(parent.trim())
+}
 
 #[test]
 #[ignore = "needs a toolkit and sshd"]
@@ -30,9 +44,13 @@ fn a_run_over_ssh_keeps_its_variables_reports_and_exit_code_and_leaves_nothing()
 
     sshd.reach(project.gpu("smoke --env PLANTED=variable"))
         .ok()
-        .says("Case variable")
+        .says("Ran variable")
         .says("ok, needs a GPU");
     assert!(sshd.is_tidy());
+
+    let by_name = || sshd.reach(project.gpu("smoke -v --env PLANTED"));
+    by_name().without("PLANTED").fails(2, "PLANTED is not set");
+    by_name().env("PLANTED", "variable").ok().says("Ran variable");
 
     let toolkit = scripted_toolkit(&project);
     project.gpu("build --with-sanitizer --bundle bundle.tgz").env(vars::TOOLKIT, toolkit).ok();
@@ -54,15 +72,21 @@ fn a_run_over_ssh_keeps_its_variables_reports_and_exit_code_and_leaves_nothing()
     assert!(brought_back.starts_with(project.root.join("logs").to_str().unwrap()));
     assert_eq!(fs::read(brought_back).unwrap(), fs::read(log("out-of-bounds")).unwrap());
 
+    let secret = format!("secret-{}", std::process::id());
     for is_ctrl_c in [true, false] {
-        let running = remote("smoke --env PLANTED=hang").start();
+        let running =
+            remote("smoke -v --env PLANTED=hang --env TOKEN").env("TOKEN", &secret).start();
         wait_until("the case runs", || child.metadata().is_ok_and(|it| it.len() > 0));
+        let case = fs::read_to_string(&child).unwrap();
+        assert!(process_file(case.trim(), "environ").contains(&format!("TOKEN={secret}")));
+        assert!(!command_lines_above(case.trim()).contains(&secret));
+        Run::new("grep").args(["-rqF", &secret]).arg(project.beside("sshd/tmp")).exits(1);
         if is_ctrl_c {
             running.signal(libc::SIGINT);
-            running.exits(130);
+            running.exits(130).never_says(&secret);
         } else {
             sshd.drop_connections();
-            running.exits(3).says("the connection to gpu-host failed");
+            running.exits(3).says("the connection to gpu-host failed").never_says(&secret);
         }
         wait_until("the host is tidy", || sshd.is_tidy() && has_ended(&child));
         fs::remove_file(&child).unwrap();

@@ -9,7 +9,7 @@ use gpu_core::vars;
 
 use crate::support::{
     Project, Run, Running, doubles,
-    runpod::{API_KEY, H100, MockRunPod, RentalFault},
+    runpod::{API_KEY, H100, MockRunPod, OTHER_ACCOUNTS_KEY, POD_KEY, POWERLESS_KEY, RentalFault},
     script, wait_until,
 };
 
@@ -77,6 +77,7 @@ fn a_pod_serves_a_run_or_several_and_is_released_whatever_their_result() {
     renting.smoke("").without(vars::RUNPOD_KEY).fails(2, "RUNPOD_API_KEY is not set");
     renting.gpu("hosts --release").without(vars::RUNPOD_KEY).ok();
     renting.smoke(&format!("--env=TOKEN={API_KEY}")).fails(2, "TOKEN would").never_says(API_KEY);
+    renting.smoke("--env RUNPOD_API_KEY").fails(2, "RUNPOD_API_KEY would").never_says(API_KEY);
     let unbuilt = runpod.reach(project.gpu("smoke --remote h100 --features absent"));
     unbuilt.exits(2);
     assert!(runpod.account().requests.is_empty());
@@ -91,7 +92,6 @@ fn a_pod_serves_a_run_or_several_and_is_released_whatever_their_result() {
     assert_eq!(asked, ["NVIDIA B200", H100, H100]);
     assert_eq!(requests[2]["gpu"]["minCudaVersion"], "12.9");
     assert!(!requests[2].to_string().contains(API_KEY));
-    ends_itself_at_its_deadline(project, &requests[2]);
 
     renting.smoke("--keep --expect 90").fails(3, "sm_90 was expected").says("Released pod pod2");
     let request = runpod.account().requests.last().unwrap().clone();
@@ -104,31 +104,52 @@ fn a_pod_serves_a_run_or_several_and_is_released_whatever_their_result() {
     renting.gpu("hosts --release").env("RUNNER_NAME", "second").ok().says("elsewhere");
     renting.gpu("hosts --release").env(vars::HOME, project.beside("clone")).ok().says("elsewhere");
     renting.gpu("hosts --release").without(vars::RUNPOD_KEY).fails(3, "pod3 could not be");
+    let other_account = renting.gpu("hosts --release").env(vars::RUNPOD_KEY, OTHER_ACCOUNTS_KEY);
+    other_account.fails(3, "pod3 could not be").says("rented with another API key");
     let test = renting.gpu("test --bundle bundle.tgz --remote h100 --env PLANTED=wrong_value");
     test.exits(1).says("Reusing pod pod3").says("Released pod pod3");
     assert_eq!(runpod.pod_ids(), NO_PODS);
     let records = gpu_host::files::children(&project.beside("a store 100%/rentals"), "");
     assert_eq!(gpu_host::files::children(&records[0], "cargo-gpu"), [] as [std::path::PathBuf; 0]);
+
+    ends_itself_in_time(&renting, &requests[2]);
 }
 
-/// Runs the pod's start command, with stand-ins for the clock and an older runpodctl.
-fn ends_itself_at_its_deadline(project: &Project, request: &serde_json::Value) {
+/// Runs the pod's start command against the mock, with a stand-in for the clock.
+fn ends_itself_in_time(renting: &RentingProject, request: &serde_json::Value) {
+    let RentingProject { runpod, project } = renting;
     let deadline: u64 =
         request["name"].as_str().unwrap().rsplit('-').next().unwrap().parse().unwrap();
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-    assert!((now + 15 * 60..=now + 20 * 60).contains(&deadline));
+    assert!((now + 10 * 60..=now + 20 * 60).contains(&deadline));
     let folder = project.beside("container");
     let stand_in = |name: &str, body: &str| script(&folder.join(name), body);
     let start = stand_in("start", "touch started");
     stand_in("date", "cat clock");
-    stand_in("sleep", "[ -e ended ] && kill $PPID; echo $(($(cat clock) + $1)) > clock");
-    stand_in("runpodctl", "[ \"$*\" = 'remove pod p1' ] && cp clock ended");
-    fs::write(folder.join("clock"), (deadline - 20).to_string()).unwrap();
+    // The longer pause follows the first try to end the pod.
+    stand_in("sleep", "[ $1 = 30 ] && exec kill $PPID; echo $(($(cat clock) + $1)) > clock");
+    stand_in("runpodctl", "exit 1");
     let command = request["args"].as_str().unwrap().replace("/start.sh", start.to_str().unwrap());
-    let container = Run::new("env").line(&command).env("RUNPOD_POD_ID", "p1");
-    container.in_folder(&folder).first_on_path(&folder).ok();
+    let command = command.replace("https://api.runpod.io", &runpod.url());
+    assert!(command.contains(&runpod.url()) && !command.contains("runpod.io"), "{command}");
+
+    let time_of_end = |start: u64| -> u64 {
+        fs::write(folder.join("clock"), start.to_string()).unwrap();
+        let id = runpod.account().add_pod("timed");
+        let container = runpod.reach(Run::new("env").line(&command)).env("RUNPOD_POD_ID", id);
+        container.env(vars::RUNPOD_KEY, POD_KEY).in_folder(&folder).first_on_path(&folder).ok();
+        fs::read_to_string(folder.join("clock")).unwrap().trim().parse().unwrap()
+    };
+    assert_eq!(time_of_end(deadline - 20), deadline);
     assert!(folder.join("started").exists());
-    assert_eq!(fs::read_to_string(folder.join("ended")).unwrap().trim(), deadline.to_string());
+    // The renter's clock is a day ahead.
+    let start = deadline - 24 * 60 * 60;
+    assert_eq!(time_of_end(start), start + 20 * 60);
+    assert_eq!(runpod.pod_ids(), NO_PODS);
+
+    runpod.account().failing_deletions = 1;
+    time_of_end(deadline);
+    assert_eq!(runpod.account().pods[0].status(), "EXITED");
 }
 
 #[test]
@@ -138,6 +159,10 @@ fn no_fault_of_runpod_leaves_a_pod() {
     let runpod = &renting.runpod;
     let wrong_key = renting.smoke("").env(vars::RUNPOD_KEY, "rpa_wrong");
     wrong_key.fails(3, "does not accept the API key").never_says("rpa_wrong");
+    let powerless = renting.smoke("").env(vars::RUNPOD_KEY, POWERLESS_KEY);
+    powerless.fails(3, "RunPod forbids the request").never_says("does not accept");
+    let read_only = renting.smoke("").env(vars::RUNPOD_KEY, OTHER_ACCOUNTS_KEY);
+    read_only.fails(3, "RunPod forbids renting a pod").never_says("try again later");
     renting.with_fault(RentalFault::Status(402)).fails(3, "balance is too low");
     let no_stock = renting.with_fault(RentalFault::Status(400)).fails(3, "RunPod has no pod for");
     no_stock.says("NVIDIA B200: 400 Bad Request: no machine has capacity");
@@ -149,7 +174,7 @@ fn no_fault_of_runpod_leaves_a_pod() {
 
     renting.with_fault(RentalFault::LostAnswerAndLatePod).fails(3, "may still appear");
     let late = runpod.account().pods[0].name.clone();
-    renting.gpu("hosts --release").ok().says(&format!("{late} got no answer"));
+    renting.gpu("hosts --release").ok().says(&format!("{late} got no clear answer"));
     runpod.account().pods[0].is_listed = true;
     renting.gpu("hosts --release").ok().says("Released pod pod4");
 
@@ -160,6 +185,23 @@ fn no_fault_of_runpod_leaves_a_pod() {
     runpod.account().failing_deletions = 2;
     assert_eq!(renting.gpu("hosts --release").report()["released"], serde_json::json!(["pod5"]));
     assert_eq!(runpod.pod_ids(), NO_PODS);
+}
+
+#[test]
+#[ignore = "needs a toolkit and sshd"]
+fn after_a_server_error_the_next_gpu_type_is_tried_and_no_pod_is_left() {
+    let renting = RentingProject::new();
+    let RentingProject { runpod, project } = &renting;
+    project.edit("Cargo.toml", "NVIDIA B200", H100);
+    // The run's own pods are not on the first page of the list.
+    let spared = [runpod.account().add_pod("training")];
+
+    renting.with_fault(RentalFault::FailureAndPod).ok().says("Released pod pod2");
+    assert_eq!(runpod.account().requests.len(), 1);
+    let late = renting.with_fault(RentalFault::FailureAndLatePod).ok().says("Rented pod pod4");
+    late.says("Released pod pod4").says("Released pod pod3");
+    renting.with_fault(RentalFault::Status(503)).ok().says("Released pod pod5");
+    assert_eq!(runpod.pod_ids(), spared);
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn bench_verifies_and_then_runs_with_the_programs_own_status() {
     let bench = "fn main() { print!(\"{:?}\", Vec::from_iter(std::env::args().skip(1))); }";
     project.write("benches/speed.rs", bench);
     let run = project
-        .gpu("bench --profile dev --bench speed axpy -- --quick")
+        .gpu("bench --no-watch --profile dev --bench speed axpy -- --quick")
         .ok()
         .says("Verified 1 kernel");
     assert_eq!(run.stdout, "[\"axpy\", \"--quick\", \"--bench\"]");

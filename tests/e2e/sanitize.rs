@@ -66,7 +66,7 @@ fn a_test_is_clean_only_by_its_own_status_and_its_log() {
     let clean = scripted(&project, "passes", "clean")
         .ok()
         .says("1 clean, 0 failed, 0 no CUDA, 0 no launch, 1 ignored");
-    clean.says("doctests are left out").says("logs: 100%");
+    clean.says("logs: 100%");
     scripted(&project, "--test all -- --include-ignored --exact passes passes_later", "clean")
         .ok()
         .says("2 clean")
@@ -85,6 +85,7 @@ fn a_test_is_clean_only_by_its_own_status_and_its_log() {
         ("passes", "no-cuda", 1, "1 no CUDA"),
         ("nothing", "clean", 1, "no test"),
         ("passes", "unsupported-device", 3, "cannot check this GPU"),
+        ("passes", "sanitizer-off", 3, "CUDA was initialized before the sanitizer"),
         ("passes --tool memchek", "clean", 2, "did you mean `memcheck`?"),
     ] {
         scripted(&project, line, log).fails(code, words);
@@ -97,12 +98,12 @@ fn a_test_is_clean_only_by_its_own_status_and_its_log() {
 fn a_suppression_is_counted_and_an_idle_one_is_warned_of() {
     let project = plain();
     scripted_toolkit(&project);
-    scripted(&project, "passes", "nccl-probes").fails(1, "error[api-error]");
-    let suppression =
-        "[[workspace.metadata.gpu.suppressions]]\nlibrary = \"libnccl.so*\"\nreason = \"probes\"";
+    scripted(&project, "passes", "nccl-probes").ok().says("3 errors: NCCL's probes");
+    scripted(&project, "passes", "leak").fails(1, "error[leak]");
+    let suppression = "[[workspace.metadata.gpu.suppressions]]\nkind = \"leak\"\nreason = \"kept\"";
     project.write("Cargo.toml", project.read("Cargo.toml") + suppression);
-    scripted(&project, "passes", "nccl-probes").ok().says("errors: probes");
-    scripted(&project, "passes", "clean").ok().says("a suppression matched nothing: probes");
+    scripted(&project, "passes", "leak").ok().says(": kept").never_says("matched nothing");
+    scripted(&project, "passes", "clean").ok().says("a suppression matched nothing: kept");
 }
 
 #[test]
@@ -237,14 +238,14 @@ fn a_program_that_is_replaced_while_the_suite_runs_fails_it() {
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn only_a_test_that_launches_is_clean_and_gets_every_tool() {
+fn only_a_test_that_launches_is_clean() {
     let project = Project::planted();
     let toolkit = scripted_toolkit(&project);
     let sanitize = |cases| {
         let run = project.gpu("sanitize --test smoke --tool memcheck,initcheck").on_planted("86");
         run.env(vars::TOOLKIT, &toolkit).env("LOG", log("clean")).env("PLANTED", cases)
     };
-    sanitize("sound,loads_only").ok().says("2 clean, 0 failed, 0 no CUDA, 1 no launch");
+    sanitize("sound,loads_only").ok().says("2 clean, 0 failed, 0 no CUDA, 2 no launch");
     sanitize("loads_only").fails(1, "launched a kernel");
     sanitize("sound").env("LOG", log("no-cuda")).fails(1, "unreadable log");
 }
@@ -257,6 +258,7 @@ fn the_checks_that_are_off_by_default_are_on_and_a_full_log_stops_its_test() {
     // A test that fails shows its output, which starts with the scripted sanitizer's arguments.
     scripted(&project, "fails --tool memcheck,racecheck", "clean")
         .fails(1, "--padding 256 --track-stream-ordered-races all")
+        .says("--ignore-getprocaddress-notfound")
         .says("--racecheck-report hazard");
 
     let own_limit = "sanitizer-args.memcheck = ['--print-limit', '1']";

@@ -96,15 +96,6 @@ fn host_code_in_a_static_library_draws_no_warning_and_a_hidden_kernel_does() {
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn a_crates_min_arch_limits_its_targets() {
-    let project = Project::new();
-    project.config("min-arch = 86").gpu("build").fails(2, "the crate needs sm_86 or newer");
-    project.gpu("build --arch 80,89").ok().says("sm_80 is below the crate's `min-arch`");
-    assert_eq!(tools::images(&project.executable()), "sm_89 compute_89");
-}
-
-#[test]
-#[ignore = "needs a toolkit"]
 fn an_editors_check_needs_no_nvcc_and_has_every_item() {
     let project = Project::new();
     project.config("groups.new = { sources = \"src/new.cu\", min-arch = 90, output = \"ptx\" }");

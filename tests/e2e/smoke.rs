@@ -102,18 +102,18 @@ const MEETING_CASES: &str = r#"
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn cases_run_side_by_side_and_only_one_that_lacked_memory_runs_again() {
+fn cases_run_side_by_side_when_asked_and_no_failure_runs_again() {
     let project = Project::planted();
     project.edit("tests/smoke.rs", "match name {", &format!("match name {{{MEETING_CASES}"));
     let meeting = project.beside("meeting");
     fs::create_dir(&meeting).unwrap();
     let smoke = project.gpu("smoke --test-jobs 2 --timeout 20 --json").on_planted("86");
     let outcome = smoke.env("PLANTED", "crowded,flaky").env("MEETING", meeting).exits(1);
-    let outcome = outcome.says("crowded ran out of memory beside others").says("the length is 0");
+    let outcome = outcome.says("the GPU is out of memory").says("the length is 0");
     assert_eq!(
         runs(&outcome.json()["report"]),
         [
-            "crowded 0 sass passed",
+            "crowded 0 sass failed",
             "crowded 0 jit passed",
             "crowded null control passed",
             "flaky 0 sass failed",
@@ -211,7 +211,7 @@ fn a_crate_with_no_kernels_or_no_smoke_test_fails() {
         .on_gpus("86")
         .ok()
         .says("loaded 1 kernel");
-    project.gpu("smoke").on_gpus("86").env("DOCS_RS", "1").fails(1, "it was built without them");
+    project.gpu("smoke").on_gpus("86").env("DOCS_RS", "1").fails(1, "built without kernels");
 }
 
 #[test]

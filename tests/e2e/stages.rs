@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::support::{Project, Run, tools};
+use crate::support::{Project, Run, script, tools};
 
 pub(crate) const LAUNCHED: &str = r#"
 #include <assert.h>
@@ -133,4 +133,48 @@ fn quick_code_is_never_taken_for_that_of_a_crate_with_the_same_flag() {
     project.config("output = 'ptx'").gpu("build --quick").ok();
     let jobs = project.config("output = 'ptx'\nflags = '-Ofc=mid'").gpu("build").jobs();
     assert!(jobs.contains(&"src/store.cu to compute_80".to_owned()));
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn verbose_shows_the_command_lines_of_a_build_script() {
+    let project = Project::new();
+    project.gpu("build").ok().never_says("-ccbin");
+    project.edit("include/value.h", "1001", "1002");
+    let stderr = project.gpu("build -v").ok().stderr;
+    let running = Vec::from_iter(stderr.lines().filter(|line| line.contains("Running ")));
+    for [program, argument] in
+        [["/nvcc ", "src/store.cu"], ["/nvcc ", "-cubin"], ["/cuobjdump ", ".fatbin"]]
+    {
+        let is_shown = |line: &&str| line.contains(program) && line.contains(argument);
+        assert!(running.iter().any(is_shown), "{program}{argument}:\n{stderr}");
+    }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_static_library_is_made_again_with_another_version_of_binutils() {
+    let project = Project::new();
+    project.config("output = 'static'").write("src/main.rs", MAIN).write("src/store.cu", LAUNCHED);
+    let (bin, log) = (project.beside("bin"), project.beside("log"));
+    let install = |name: &str, version: u32| {
+        let real = gpu_host::env::programs(name).next().unwrap();
+        let body = format!(
+            "[[ $1 == --version ]] && echo {version} && exit\necho {name} >> {log:?}\nexec {real:?} \"$@\""
+        );
+        script(&bin.join(name), &body);
+    };
+    let programs_run = || {
+        fs::write(&log, "").unwrap();
+        project.gpu("build").first_on_path(&bin).ok();
+        fs::read_to_string(&log).unwrap()
+    };
+    let names = ["objcopy", "nm", "ar"];
+    names.into_iter().for_each(|name| install(name, 1));
+    programs_run();
+    assert_eq!(programs_run(), "");
+    for name in names {
+        install(name, 2);
+        assert_eq!(programs_run(), "objcopy\nnm\nar\nar\n", "{name}");
+    }
 }

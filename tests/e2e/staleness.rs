@@ -214,3 +214,49 @@ fn run_verifies_the_build_that_its_env_gives() {
         .gpu("run")
         .fails(1, "since DOCS_RS is set");
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn plain_cargo_sees_a_new_header_or_source_beside_the_target_folder() {
+    let project = Project::new();
+    let target = project.root.join("target");
+    // A copy keeps the dependencies that are built already.
+    project.cargo("build").ok();
+    project.write("target/CACHEDIR.TAG", "");
+    project.run("cp").arg("-a").arg(project.target.join("debug")).arg(&target).ok();
+    let cargo = || project.cargo("build").env("CARGO_TARGET_DIR", &target);
+    let gpu = || project.gpu("build").env("CARGO_TARGET_DIR", &target);
+    let stores = |value: u32| {
+        cargo().ok();
+        let dump = tools::cuobjdump("-ptx", &target.join("debug/fixture"));
+        assert!(dump.contains(&format!(", {value};")), "{value} is not in\n{dump}");
+    };
+    project.run("mv").line("src/store.cu .").ok();
+    project.config("sources = 'store.cu'\nflags = '-I.'");
+    project.edit("store.cu", "extern", "#include <iso646.h>\nextern");
+    stores(1001);
+    cargo().ok().never_says("Compiling");
+    project.write("value.h", "#define VALUE 1002");
+    stores(1002);
+    project.write("iso646.h", "#undef VALUE\n#define VALUE 1003");
+    stores(1003);
+
+    project.config("sources = '*.cu'");
+    gpu().ok();
+    gpu().ok().never_says("Compiling");
+    cargo().ok();
+    project.write("new.cu", "#error the new source");
+    cargo().exits(101).says("the new source");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn plain_cargo_sees_a_file_that_was_asked_for_and_missing() {
+    let project = Project::new();
+    let header =
+        "#if __has_include(\"../tuning.h\")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif";
+    project.write("include/value.h", header).cargo("build").ok();
+    project.cargo("build").ok().never_says("Compiling");
+    project.write("tuning.h", "").cargo("build").ok();
+    project.assert_stores(2);
+}

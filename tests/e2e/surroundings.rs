@@ -92,7 +92,12 @@ fn a_bundle_carries_the_libraries_that_were_built_and_the_listed_files() {
     pack("tests/absent/**").fails(2, "`tests/absent/**` in `test-files` matches no file");
     let personal = "[env]\nPERSONAL = 'a secret'\nOWN_PLAIN = 'a secret'";
     crate::support::write(&project.beside(".cargo/config.toml"), personal);
-    pack("tests/data/**").ok();
+    project.write(".cargo/config.toml", format!("include = ['local.toml']\n{CONFIG}"));
+    project
+        .write(".cargo/local.toml", "env.IGNORED = 'a secret'")
+        .write(".gitignore", "local.toml");
+    project.run("git").arg("init").ok();
+    pack("tests/data/**").ok().says("leaves out IGNORED, PERSONAL of").never_says("a secret");
     project.clean();
     fs::remove_dir_all(&project.root).unwrap();
     fs::create_dir(&folder).unwrap();
@@ -126,10 +131,29 @@ fn a_bundle_carries_the_libraries_that_were_built_and_the_listed_files() {
     let sshd = Sshd::start(&project.beside("sshd"), &on_host);
     sshd.reach(smoke()).ok().says("ok, needs a GPU");
 
+    crate::support::write(&folder.join("files/tests/data/older.txt"), "");
+    let data = recorded(&project, smoke()).remove("OWN_DATA").unwrap();
+    assert!(!Path::new(&data).starts_with(&folder), "{data}");
+
     for file in ["lib/libinner.so", "files/tests/data/deep/input.txt"] {
         let whole = fs::read(folder.join(file)).unwrap();
         fs::write(folder.join(file), "other").unwrap();
         smoke().on_planted("86").fails(1, &format!("{file} is missing or was altered"));
         fs::write(folder.join(file), whole).unwrap();
     }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_bundle_has_a_build_scripts_libraries_in_cargos_new_layout() {
+    let project = Project::new();
+    let test = "#[link(name = \"outer\")]\nunsafe extern \"C\" { safe fn outer() -> i32; }\n\
+        #[test] fn links() { assert_eq!(outer(), 42); }";
+    project.write("build.rs", BUILD_SCRIPT).write("tests/links.rs", test);
+    let run = project.gpu("build --bundle ../bundle.tgz").env("RUSTC_BOOTSTRAP", "1");
+    run.env("CARGO_UNSTABLE_BUILD_DIR_NEW_LAYOUT", "true")
+        .env("CARGO_BUILD_BUILD_DIR", crate::support::kept("new-layout"))
+        .ok();
+    let listing = project.run("tar").line("-tf ../bundle.tgz").ok();
+    listing.says("lib/libouter.so").says("lib/libinner.so");
 }

@@ -2,7 +2,7 @@
 
 use gpu_core::vars;
 
-use crate::support::{Project, script, tools};
+use crate::support::{Project, Run, script, tools};
 
 #[test]
 #[ignore = "needs a toolkit"]
@@ -50,11 +50,35 @@ fn every_visible_gpu_is_a_target_and_a_new_gpu_is_noticed() {
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn a_release_build_for_the_local_gpu_says_what_it_leaves_out() {
+fn a_release_build_is_for_archs_and_the_local_gpu_under_either_command() {
     let project = Project::new();
-    // The warning comes before cargo starts, which spares this test a second set of dependencies.
-    let run = project.gpu("build --release --package none").on_gpus("90");
-    run.exits(2).says("leaves out sm_80 of `archs`");
+    // Unoptimised, the second set of dependencies is quicker to build.
+    project.other_tables("[profile.release]\nopt-level = 0");
+    let images = || tools::images(&project.target.join("release/fixture"));
+    project.cargo("build --release").on_gpus("120").ok();
+    assert_eq!(images(), "sm_80 compute_80 sm_120");
+    let build = || project.gpu("build --release");
+    build().on_gpus("120").ok().says("sm_120-real for the visible GPUs").never_says("Compiling");
+    build().on_gpus("90").ok().never_says("warning");
+    assert_eq!(images(), "sm_80 compute_80 sm_90");
+    project.gpu("bench --no-run").on_gpus("90").ok().says("sm_80 sm_90-real").never_says("Stale");
+    build().line("--arch native").on_gpus("90").ok().says("leaves out sm_80 of `archs`");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn ptx_that_the_driver_is_too_old_for_is_reported_by_a_build_and_not_run() {
+    let project = Project::new();
+    let old = |run: Run| run.on_gpus("90").env("DOUBLE_DRIVER", "12020");
+    let words = "the driver is too old to run `store` on GPU 0";
+    project.gpu("build").ok().never_says(words);
+    old(project.gpu("build --arch 80")).ok().says(words);
+    old(project.gpu("run --arch 80")).fails(3, words).says("--arch native");
+    old(project.gpu("run --arch native")).ok().never_says(words);
+
+    project.config("output = 'ptx'");
+    old(project.cargo("build")).ok().says(words).says("`output = \"fatbin\"`");
+    old(project.gpu("run")).fails(3, words).never_says("--arch native");
 }
 
 #[test]
@@ -84,7 +108,7 @@ fn cargos_env_table_is_obeyed_in_one_build() {
     );
     let config =
         "[env]\nCUDA_COMPUTE_CAP = \"86\"\nNVCC_CCBIN = { value = \"g++\", relative = true }";
-    project.write(".cargo/config.toml", config);
+    project.write(".cargo/config.toml", "include = ['env.toml']").write(".cargo/env.toml", config);
     project.gpu("build").ok().says("sm_86 (from CUDA_COMPUTE_CAP)").never_says("Stale");
     assert_eq!(tools::images(&project.executable()), "sm_86 compute_86");
     project.assert_stores(7);

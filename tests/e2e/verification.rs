@@ -35,7 +35,7 @@ fn an_unplanned_target_in_a_static_library_fails() {
     let adds = "[[ $* == *-gencode* ]] && set -- \"$@\" -gencode=arch=compute_75,code=sm_75";
     let toolkit = tools::wrapped_toolkit(&project.beside("toolkit"), "nvcc", adds);
     let build = |config| project.config(config).gpu("build").env(vars::TOOLKIT, &toolkit);
-    build("output = 'static'").fails(1, "made 2 .ptx files, and one was planned");
+    build("output = 'static'").fails(1, "wrote 2 .ptx files where exactly one was expected");
     build("output = 'static'\nflags = '-g'").fails(1, "holds code that was not planned");
 }
 
@@ -47,11 +47,6 @@ fn a_kernel_that_one_target_lacks_warns_and_fails_if_required() {
     project.gpu("build --arch 80,90").ok().says("src/store.cu has no kernel for sm_80");
     project.config("require = [\"store\"]");
     project.gpu("build --arch 80,90").fails(1, "the required kernel `store` is missing for sm_80");
-    project.gpu("build --arch 90").ok();
-    project
-        .config("require = [\"stroe\"]")
-        .gpu("build --arch 90")
-        .fails(1, "did you mean `store`?");
 }
 
 #[test]

@@ -34,7 +34,7 @@ def load(name):
     return get("cuModuleGetFunction", get("cuModuleLoadData", PTX), name)
 
 
-def seven_from_the_gpu(launch=cuda.cuLaunchKernel):
+def seven_from_the_gpu(launch=lambda *arguments: cuda.cuLaunchKernel(*arguments)):
     function, term = load(b"add"), c_int(7)
     total = get("cuMemAlloc_v2", c_size_t(4))
     call("cuMemsetD32_v2", total, 0, c_size_t(1))
@@ -96,11 +96,14 @@ def in_a_child():
 
 
 def in_a_graph():
-    function, stream, graph = load(b"cargo_gpu_empty"), get("cuStreamCreate", 1), c_void_p()
-    call("cuStreamBeginCapture_v2", stream, 0)
-    call("cuLaunchKernel", function, *ONE_THREAD, stream, None, None)
-    call("cuStreamEndCapture", stream, byref(graph))
-    call("cuGraphLaunch", get("cuGraphInstantiateWithFlags", graph, c_uint64(0)), stream)
+    def launch(function, *rest):
+        stream, graph = get("cuStreamCreate", 0), c_void_p()
+        call("cuStreamBeginCapture_v2", stream, 0)
+        call("cuLaunchKernel", function, *ONE_THREAD, stream, *rest[-2:])
+        call("cuStreamEndCapture", stream, byref(graph))
+        return cuda.cuGraphLaunch(get("cuGraphInstantiateWithFlags", graph, c_uint64(0)), stream)
+
+    assert seven_from_the_gpu(launch) == 7
 
 
 def makes_a_folder():
@@ -123,4 +126,5 @@ def fails():
     sys.exit(42)
 
 
-globals()[sys.argv[1]]()
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

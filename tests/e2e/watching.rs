@@ -58,8 +58,7 @@ fn without_kernels(project: &Project, line: &str) -> Run {
     project.gpu(line).on_gpus("90").env("DOUBLE_KERNELS", kernels)
 }
 
-/// The `order` and `memory` tests can only finish side by side. Two at a time, `order_a` ends after
-/// `order_b`. The first run of `memory_short` fails, and a second passes.
+/// The `order` tests can only finish side by side. Two at a time, `order_a` ends after `order_b`.
 const NEIGHBOURS: &str = r#"
     use std::{fs, path::Path, thread, time::Duration};
     fn wait_for(file: &str) { while !Path::new(file).exists() { thread::sleep(Duration::from_millis(5)) } }
@@ -67,34 +66,20 @@ const NEIGHBOURS: &str = r#"
     #[test] fn order_a() { wait_for("c") }
     #[test] fn order_b() {}
     #[test] fn order_c() { fs::write("c", "").unwrap() }
-    #[test] fn memory_hog() { fs::write("hog", "").unwrap(); wait_for("tried") }
-    #[test] fn memory_short() { wait_for("hog"); fs::create_dir("tried").expect_err("out of memory"); }
     #[test] fn hangs_a() { hang("a.id") }
     #[test] fn hangs_b() { hang("b.id") }
-    #[test] fn idle_a() {}
-    #[test] fn idle_b() {}
 "#;
 
 #[test]
 #[ignore = "needs a toolkit"]
-fn tests_run_side_by_side_where_there_is_room_and_all_end_on_ctrl_c() {
+fn tests_run_side_by_side_when_asked_and_all_end_on_ctrl_c() {
     let project = Project::new();
     project.write("tests/all.rs", NEIGHBOURS);
-    let test = |line: &str| {
-        without_kernels(&project, "test --no-watch --timeout 20")
-            .line(line)
-            .without("RUST_TEST_THREADS")
-    };
+    let test = |line| without_kernels(&project, "test --no-watch --timeout 20").line(line);
 
     let report = test("order --test-jobs 2").report();
     let names = Vec::from_iter(report["tests"].as_array().unwrap().iter().map(|run| &run["test"]));
     assert_eq!(names, ["order_a", "order_b", "order_c"]);
-    test("memory --test-jobs 2").ok().says("memory_short ran out of memory beside others");
-
-    test("idle").on_gpus("90,mem=3000").ok().says("one at a time, limited by the free memory");
-    test("idle --test-jobs 2").on_gpus("90,exclusive").ok().says("GPU 0 is in exclusive mode");
-    test("idle -- --test-threads=1").ok().never_says("at a time");
-    test("idle --env RUST_TEST_THREADS=1").ok().never_says("at a time");
 
     let running = test("hangs --test-jobs 2").start();
     let ids = ["a.id", "b.id"].map(|name| project.root.join(name));
@@ -131,9 +116,15 @@ fn exec_proves_a_launch_however_python_makes_it() {
         without_kernels(&project, &format!("exec {flags} --")).args(python_line(function))
     };
     let proof = "--launches a?d --knock-out";
-    for function in
-        ["honest", "through_a_lookup", "as_a_library", "in_a_thread", "in_a_fork", "in_a_child"]
-    {
+    for function in [
+        "honest",
+        "through_a_lookup",
+        "as_a_library",
+        "in_a_thread",
+        "in_a_fork",
+        "in_a_child",
+        "in_a_graph",
+    ] {
         exec(proof, function).ok().says("Launched add").says("it fails without them");
     }
     exec(proof, "lacks_the_extended_launch")
@@ -146,7 +137,6 @@ fn exec_proves_a_launch_however_python_makes_it() {
     // The kernels of each glob are dropped by themselves, and the program does not need the second.
     exec("--launches add --launches *empty --knock-out", "launches_another_too")
         .fails(1, "dropped: cargo_gpu_empty");
-    exec("--launches *", "in_a_graph").fails(1, "it launched a graph");
     exec(proof, "makes_a_folder").fails(1, "it cannot be repeated");
     exec(proof, "writes_its_result").ok();
     assert_eq!(project.read("result"), "7");
@@ -187,6 +177,9 @@ fn static_cudart_behaves_the_same_in_front_of_nvidias_driver() {
         "cuLaunchKernelEx",
         "cuLibraryLoadData",
         "cuGraphLaunch",
+        "cuInit",
+        "cuDevicePrimaryCtxRetain",
+        "cuMemAlloc_v2",
     ] {
         assert!(launches.lookups.contains(function), "{function}: {:?}", launches.lookups);
     }

@@ -126,7 +126,7 @@ fn kernels_behind_a_feature_are_built_and_tested_with_their_coverage_in_the_summ
 
 #[test]
 #[ignore = "needs a toolkit and sshd"]
-fn a_host_jobs_suites_share_one_pod_which_is_released_after_a_failure_too() {
+fn a_remote_jobs_suites_share_one_pod_which_is_released_after_a_failure_too() {
     let project = Project::planted();
     let matrix = format!(
         "hosts.rented.runpod = '{H100}'
@@ -164,7 +164,7 @@ fn a_host_jobs_suites_share_one_pod_which_is_released_after_a_failure_too() {
 #[test]
 fn only_its_own_file_is_replaced_and_a_stale_one_fails_the_check() {
     let project = Project::new();
-    project.gpu("matrix --check").fails(1, "gpu.yml");
+    project.gpu("matrix --check").fails(1, "gpu.yml does not exist");
     project
         .write(FILE, "name: Mine")
         .gpu("matrix --output")
@@ -182,7 +182,7 @@ fn only_its_own_file_is_replaced_and_a_stale_one_fails_the_check() {
         .in_folder(&project.root.join("src"))
         .ok();
     project.policy("toolkit = [12.9, 13.1]\narchs = 86").gpu("lock").ok();
-    project.gpu("matrix --check").fails(1, "+").says("gpu-sm86");
+    project.gpu("matrix --check").fails(1, "gpu.yml is out of date").says("gpu-sm86");
     assert_eq!(project.gpu("matrix").report()["jobs"].as_array().unwrap().len(), 2);
 }
 

@@ -90,7 +90,6 @@ pub(crate) fn others(sh: &Shell) -> Result<()> {
     // Stands for a toolkit that a machine has: it is not locked, and has a library of its own.
     let own = ["cuda-version 12.4.*", "cuda-nvcc-impl", "cuda-cuobjdump", "libnvjpeg-dev"];
     sh.set_var("GPU_TEST_OWN_TOOLKIT", install_tools("test-toolkit", &own, &[])?);
-    sh.set_var("GPU_TEST_RELEASE", release(sh)?);
     if sh.read_file("/etc/os-release").is_ok_and(|text| text.contains("CODENAME=bookworm")) {
         sh.set_var("GPU_TEST_SLURM", slurm(sh)?);
     } else {
@@ -122,27 +121,4 @@ fn slurm(sh: &Shell) -> Result<PathBuf> {
         std::fs::rename(folder.join("partial"), &root)?;
     }
     Ok(root)
-}
-
-/// The sources of the release that wrote the first formats, with its command in `bin`.
-fn release(sh: &Shell) -> Result<PathBuf> {
-    const COMMIT: &str = "7b819fc22ce68d8c95d4ff5b81db44945f9b67fc";
-    let target = target_folder(sh)?;
-    let folder = target.join(format!("release-{COMMIT:.7}"));
-    if !folder.join("bin/cargo-gpu").exists() {
-        // A shallow clone does not have it, and cargo finds only a commit that a ref leads to.
-        if cmd!(sh, "git cat-file -e {COMMIT}").quiet().ignore_stderr().run().is_err() {
-            cmd!(sh, "git fetch --depth 1 origin {COMMIT}:refs/tags/first-formats").run()?;
-        }
-        let tar = sh.create_dir(&folder)?.join("sources.tar");
-        cmd!(sh, "git archive --output {tar} {COMMIT}").run()?;
-        cmd!(sh, "tar -xf {tar} -C {folder}").run()?;
-        // In the same target folder and profile, most of its dependencies are compiled already.
-        // From a path, cargo would take its crates for today's, which have the same relative paths.
-        let url = format!("file://{}", sh.current_dir().canonicalize()?.display());
-        let install =
-            cmd!(sh, "cargo install --debug --locked cargo-gpu-cuda --git {url} --rev {COMMIT}");
-        install.arg("--root").arg(&folder).arg("--target-dir").arg(target).run()?;
-    }
-    Ok(folder)
 }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use gpu_core::Error;
+use gpu_process::Supervisor;
 use gpu_runner::child;
 
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
         sanitize, smoke, sync, test,
     },
     flags::OutputFlags,
+    suites::from_bundle::serve_remote,
     ui::Ui,
 };
 
@@ -51,6 +53,8 @@ pub(crate) enum GpuCommand {
     Child {
         arguments: Vec<OsString>,
     },
+    #[command(name = gpu_remote::protocol::COMMAND, hide = true)]
+    OnRemote,
 }
 
 impl GpuCommand {
@@ -79,6 +83,7 @@ impl GpuCommand {
             Self::Cache(args) => cache::run(args, ui),
             Self::Completions(args) => completions::run(args, &Cli::command(), ui),
             Self::Child { arguments } => child::serve(arguments),
+            Self::OnRemote => serve_remote(&Supervisor::new(ui.cancel.clone())),
         }
     }
 }

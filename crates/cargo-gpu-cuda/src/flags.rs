@@ -4,18 +4,19 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, ColorChoice};
 use gpu_host::{env, setup::Overrides};
-use gpu_runner::command_line::CommandLine;
+
+use crate::cargo::CommandLine;
 
 #[derive(Debug, Default, Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputFlags {
-    /// Say why each job runs, and what is started
+    /// Show why each kernel is compiled, and each command line; twice also makes cargo verbose
     #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
     pub(crate) verbose: u8,
     /// Print only results, warnings and errors
     #[arg(short, long, global = true)]
     pub(crate) quiet: bool,
-    /// When to use colour
+    /// When to colour the output [default: auto]
     #[arg(long, global = true, value_name = "WHEN")]
     pub(crate) color: Option<ColorChoice>,
     /// Print one JSON document on stdout, on failure too
@@ -26,7 +27,7 @@ pub(crate) struct OutputFlags {
 #[derive(Debug, Clone, Default, Args)]
 #[command(next_help_heading = "Workspace")]
 pub(crate) struct WorkspaceFlags {
-    /// Path to Cargo.toml
+    /// Path to Cargo.toml [default: the nearest one above the current folder]
     #[arg(long, value_name = "PATH")]
     pub(crate) manifest_path: Option<PathBuf>,
     /// Fail if Cargo.lock or gpu.lock would change
@@ -61,10 +62,11 @@ impl WorkspaceFlags {
 #[derive(Debug, Clone, Default, Args)]
 #[command(next_help_heading = "Toolkit and targets")]
 pub(crate) struct ToolkitFlags {
-    /// The locked toolkit to use, such as 13.1 [default: the first]
+    /// The CUDA release to use, of those in gpu.lock, such as 13.1 [default: the first]
     #[arg(long, value_name = "VERSION")]
     pub(crate) toolkit: Option<String>,
-    /// The targets, such as 86, "8.0;9.0+PTX", native or locked
+    /// The GPU archs to compile for, such as 86 or "8.0;9.0+PTX"; native means the visible GPUs,
+    /// and locked means the archs in gpu.lock
     #[arg(long, value_name = "LIST")]
     pub(crate) arch: Vec<String>,
 }
@@ -93,7 +95,7 @@ pub(crate) struct BuildFlags {
     /// With --workspace, leave this package out
     #[arg(long, value_name = "SPEC", requires = "workspace")]
     exclude: Vec<String>,
-    /// The features to turn on
+    /// The cargo features to turn on, separated by commas or spaces
     #[arg(short = 'F', long)]
     features: Vec<String>,
     /// Turn on every feature
@@ -108,20 +110,20 @@ pub(crate) struct BuildFlags {
     /// Compile the kernels several times faster, to slower code that is not for shipping
     #[arg(long, conflicts_with = "release")]
     quick: bool,
-    /// Build with this profile
+    /// Build with this cargo profile
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
-    /// The folder for all that is built
+    /// Build into this folder, in place of cargo's target folder
     #[arg(long, value_name = "FOLDER")]
     pub(crate) target_dir: Option<PathBuf>,
-    /// How many jobs run at once
+    /// How many compilers run at once [default: the number of CPUs]
     #[arg(short, long, value_name = "N", allow_hyphen_values = true)]
     jobs: Option<String>,
 }
 
 impl BuildFlags {
-    pub(crate) fn is_release(&self) -> bool {
-        self.release || self.profile.as_deref().is_some_and(|name| !["dev", "test"].contains(&name))
+    pub(crate) fn profile(&self) -> Option<&str> {
+        self.profile.as_deref().or(self.release.then_some("release"))
     }
 
     pub(crate) fn for_cargo(&self) -> CommandLine {
@@ -144,27 +146,31 @@ impl BuildFlags {
 #[derive(Debug, Clone, Default, Args)]
 #[command(next_help_heading = "Cargo targets")]
 pub(crate) struct TargetFlags {
-    /// The library
+    /// Build only the library
     #[arg(long)]
     lib: bool,
-    /// This binary
+    /// Build only this binary
     #[arg(long, value_name = "NAME")]
     bin: Vec<String>,
-    /// This example
+    /// Build only this example
     #[arg(long, value_name = "NAME")]
     example: Vec<String>,
-    /// This integration test
+    /// Build only this integration test
     #[arg(long, value_name = "NAME")]
     test: Vec<String>,
-    /// Every target that has tests
+    /// Build every cargo target that has tests
     #[arg(long)]
     tests: bool,
-    /// Every target
+    /// Build the library and every binary, example, test and benchmark
     #[arg(long)]
     all_targets: bool,
 }
 
 impl TargetFlags {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.for_cargo().0.is_empty()
+    }
+
     pub(crate) fn for_cargo(&self) -> CommandLine {
         let mut arguments = CommandLine::default();
         arguments.switch("--lib", self.lib);

@@ -15,7 +15,7 @@ mod feature_gate;
 mod flags;
 mod init;
 mod kernels;
-mod origin;
+mod lock_source;
 mod project;
 mod provenance;
 mod provision;
@@ -26,27 +26,35 @@ mod workspace;
 
 use std::process::ExitCode;
 
-pub use gpu_runner::host::variables::is_set_by_cargo_run;
+use gpu_process::Cancel;
+pub use gpu_runner::machine::variables::is_set_by_cargo_run;
 pub use tools::install_tools;
 
 use crate::ui::Ui;
 
 pub fn main() -> ExitCode {
+    gpu_process::guard::serve_if_asked();
+    if let Some(file) = gpu_host::env::path(build::doctests::CALLS_VARIABLE) {
+        return ExitCode::from(u8::from(build::doctests::record_call(&file).is_err()));
+    }
     // SAFETY: no other thread has started yet.
     unsafe { cargo::adopt_configured_variables() };
+    let cancel = Cancel::on_signals();
     let (ui, result) = match cli::parse() {
         Ok(cli) => {
             if !cli.command.starts_users_program() {
                 // SAFETY: no other thread has started yet.
                 unsafe { gpu_runpod::withdraw_key() };
             }
-            let ui = Ui::new(&cli.output);
-            let result = cli.command.run(&ui);
+            let ui = Ui::install(&cli.output, &cancel);
+            let result = cli.command.run(ui);
             (ui, result)
         }
-        Err(cli::UsageError { output, error }) => (Ui::new(&output), Err(error.into())),
+        Err(cli::UsageError { output, error }) => {
+            (Ui::install(&output, &cancel), Err(error.into()))
+        }
     };
-    gpu_runner::interrupt::resume();
+    cancel.resume();
     let error = result.err().map(failure::classify);
     let code = error.as_ref().map_or(0, |error| error.kind.exit_code());
     ui.finish(code, error.as_ref());

@@ -1,18 +1,17 @@
-//! What has a policy and a lock: a cargo workspace, or any other folder.
+//! A project whose policy has been read: a cargo workspace, or any other folder.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpu_core::{config::Policy, lock};
-use gpu_host::lockfile::{self, LockFile};
-use gpu_runner::bundle::manifest::MANIFEST;
+use gpu_host::{
+    lockfile::{self, LockFile},
+    project::POLICY_FILE,
+};
 
 use crate::flags::WorkspaceFlags;
 
-/// Holds the policy of a project that has no Cargo.toml.
-pub(crate) const POLICY_FILE: &str = "gpu.toml";
-
-pub(crate) struct GpuProject {
+pub(crate) struct LoadedProject {
     pub(crate) root: PathBuf,
     /// Where files may be written that the user does not keep.
     pub(crate) output_folder: PathBuf,
@@ -20,13 +19,7 @@ pub(crate) struct GpuProject {
     pub(crate) flags: WorkspaceFlags,
 }
 
-impl GpuProject {
-    /// Whether this folder is the root of a project without cargo. An unpacked bundle is not.
-    pub(crate) fn is_at(folder: &Path) -> bool {
-        folder.join(POLICY_FILE).is_file()
-            || folder.join(lock::FILE_NAME).is_file() && !folder.join(MANIFEST).exists()
-    }
-
+impl LoadedProject {
     /// Its policy is that of gpu.toml; else what its lock was written for; else the default.
     pub(crate) fn without_cargo(root: &Path, flags: &WorkspaceFlags) -> Result<Self> {
         let file = root.join(POLICY_FILE);
@@ -47,5 +40,26 @@ impl GpuProject {
     /// The lock as it is, current or not.
     pub(crate) fn lock(&self) -> Result<Option<LockFile>> {
         Ok(LockFile::read(&self.lock_path())?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_write_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let read = |text: &str| {
+            fs_err::write(folder.path().join(POLICY_FILE), text).unwrap();
+            let project = LoadedProject::without_cargo(folder.path(), &WorkspaceFlags::default());
+            project.map(|project| (project.policy.toolkits().to_vec(), project.policy.archs()))
+        };
+        let plain = read("toolkit = ['12.9', '13.1']\narchs = ['80']").unwrap();
+        assert_eq!((plain.0.len(), plain.1.len()), (2, 1));
+        assert_eq!(read("toolkit = [12.9, ' 13.1 ']\narchs = ' SM_80 '").unwrap(), plain);
+        assert_eq!(read("toolkit = ['12.9', 13.1]\narchs = [8.0]").unwrap(), plain);
+        let error = read("toolkit = 12.10").unwrap_err().to_string();
+        assert!(error.starts_with("TOML reads 12.10 as the number 12.1"), "{error}");
     }
 }

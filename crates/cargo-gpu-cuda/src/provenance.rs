@@ -26,7 +26,7 @@ pub(crate) enum Provenance {
 }
 
 impl Provenance {
-    pub(crate) fn of_this_program() -> Self {
+    pub(crate) fn detect() -> Self {
         // `cargo install` keeps its record beside the `bin` folder.
         let record = std::env::current_exe().ok().and_then(|program| {
             std::fs::read_to_string(program.ancestors().nth(2)?.join(".crates.toml")).ok()
@@ -64,7 +64,7 @@ impl Provenance {
     /// Where a CI runner should take the tool from. If it could not reach this source, it may well
     /// reach the one in the workspace's Cargo.lock, which every build needs anyway.
     pub(crate) fn for_runners(self, cargo_lock: &str) -> Self {
-        let is_public = |source: &Self| source.obstacle().is_none();
+        let is_public = |source: &Self| source.why_unreachable().is_none();
         if is_public(&self) {
             return self;
         }
@@ -72,7 +72,7 @@ impl Provenance {
     }
 
     /// Why a stranger's machine cannot install from there, as far as the address shows that.
-    pub(crate) fn obstacle(&self) -> Option<String> {
+    pub(crate) fn why_unreachable(&self) -> Option<String> {
         match self {
             Self::Checkout(folder) => {
                 Some(format!("{}, which a runner will not have", folder.display()))
@@ -171,7 +171,7 @@ mod tests {
             let source = git(typed);
             assert_eq!(source.tool_source().install[1], kept);
             assert_eq!(source.dependency("gpu-build")[0].1, kept);
-            assert!(source.obstacle().unwrap().starts_with(kept));
+            assert!(source.why_unreachable().unwrap().starts_with(kept));
         }
     }
 

@@ -1,8 +1,9 @@
 //! Brings the lock in line with the policy, and the store in line with the lock.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use gpu_bundle::Bundle;
 use gpu_core::{
     Error,
     config::{ByteSize, Platform},
@@ -13,13 +14,13 @@ use gpu_core::{
 use gpu_host::{
     env, files,
     lockfile::LockFile,
-    setup::{self, Fixed, Overrides, Setup},
+    setup::{self, Overrides, ProjectPins, Setup},
     store::{Prefix, Store},
     toolkit::{Toolkit, ToolkitRequest, ToolkitSearch},
 };
-use gpu_install::{DownloadProgress, Installer, NewLock, Refresh};
+use gpu_install::{DownloadProgress, InstallListener, Installer, NewLock, Refresh};
 
-use crate::{project::GpuProject, ui::Ui};
+use crate::{project::LoadedProject, ui::Ui};
 
 pub(crate) struct Provisioner<'a> {
     ui: &'a Ui,
@@ -31,12 +32,12 @@ pub(crate) struct Provisioner<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Strictness {
     Warn,
-    /// Names what does not allow it.
+    /// Holds what requires the locked ones, for the error: "a bundle", say.
     Refuse(&'static str),
 }
 
 impl Strictness {
-    pub(crate) fn of(project: &GpuProject) -> Self {
+    pub(crate) fn for_project(project: &LoadedProject) -> Self {
         if project.flags.is_locked() { Self::Refuse("`--locked`") } else { Self::Warn }
     }
 }
@@ -49,7 +50,7 @@ impl<'a> Provisioner<'a> {
     /// Locks and installs what a build needs, and chooses its targets.
     pub(crate) fn prepare(
         &self,
-        project: &GpuProject,
+        project: &LoadedProject,
         overrides: &Overrides,
         strictness: Strictness,
     ) -> Result<(LockFile, Setup)> {
@@ -58,10 +59,10 @@ impl<'a> Provisioner<'a> {
         if let Some((name, list)) = overrides.named_targets() {
             target::parse_words(&list).map_err(|error| error.note(format!("in {name}")))?;
         }
-        if let Strictness::Refuse(refuser) = strictness
+        if let Strictness::Refuse(required_by) = strictness
             && setup::is_unlocked()
         {
-            let error = Error::input(format!("{refuser} does not allow {}", vars::UNLOCKED));
+            let error = Error::input(format!("{required_by} does not allow {}", vars::UNLOCKED));
             return Err(error.hint("unset it, so that the locked toolkit is used").into());
         }
 
@@ -74,15 +75,21 @@ impl<'a> Provisioner<'a> {
         }
         self.libraries(request.entry(&lock.lock, &self.store)?)?;
 
-        let setup =
-            Setup::resolve(&self.store, Fixed::Lock(&lock), overrides, &project.output_folder)?;
-        if let Strictness::Refuse(refuser) = strictness
+        let setup = Setup::resolve(
+            &self.store,
+            ProjectPins::Lock(&lock),
+            overrides,
+            &project.output_folder,
+        )?;
+        if let Strictness::Refuse(required_by) = strictness
             && !setup.off_lock.is_empty()
         {
-            return Err(Error::input(format!("{refuser} allows only the locked host compiler"))
-                .notes(&setup.off_lock)
-                .hint("unset NVCC_CCBIN and CUDAHOSTCXX, and take `-ccbin` out of nvcc's variables")
-                .into());
+            return Err(Error::input(format!(
+                "{required_by} allows only the locked host compiler"
+            ))
+            .notes(&setup.off_lock)
+            .hint("unset NVCC_CCBIN and CUDAHOSTCXX, and take `-ccbin` out of NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS")
+            .into());
         }
         if let Some(line) = &setup.passed_over {
             self.ui.note(line);
@@ -94,7 +101,7 @@ impl<'a> Provisioner<'a> {
     /// installed on this one.
     pub(crate) fn with_installable_toolkit(
         &self,
-        project: &GpuProject,
+        project: &LoadedProject,
         lock: LockFile,
         request: &ToolkitRequest,
     ) -> Result<LockFile> {
@@ -107,14 +114,14 @@ impl<'a> Provisioner<'a> {
     }
 
     /// The current lock, which is written first if need be and the flags allow it.
-    pub(crate) fn lock(&self, project: &GpuProject, refresh: Refresh) -> Result<LockFile> {
+    pub(crate) fn lock(&self, project: &LoadedProject, refresh: Refresh) -> Result<LockFile> {
         let (path, old) = (project.lock_path(), project.lock()?);
-        let has_gap =
+        let lacks_packages =
             |file: &LockFile| file.lock.toolkits.iter().any(|entry| entry.versions.is_some());
         let needs_solving = match refresh {
             Refresh::Nothing => false,
             Refresh::MissingPackages => {
-                old.as_ref().is_some_and(has_gap) && !project.flags.is_locked()
+                old.as_ref().is_some_and(lacks_packages) && !project.flags.is_locked()
             }
             Refresh::Everything => true,
         };
@@ -163,7 +170,7 @@ impl<'a> Provisioner<'a> {
         match search.find() {
             Err(error) if locked.packages.is_empty() => {
                 let hint = format!(
-                    "the lock has no packages for it: run `cargo gpu lock` with a network, or set {}=1",
+                    "gpu.lock names no packages to install it from: run `cargo gpu lock` with a network, or set {}=1",
                     vars::UNLOCKED
                 );
                 return Err(error.hint(hint).into());
@@ -183,8 +190,8 @@ impl<'a> Provisioner<'a> {
     /// The store's own copy, which unlike others is sure to have every locked program.
     fn toolkit_in_store(&self, locked: &LockedToolkit) -> Result<Prefix> {
         let prefix = self.store.toolkit(locked);
-        let is_sound = || Toolkit::open(&prefix.0, &self.store).is_ok();
-        self.install(&format!("CUDA {}", locked.nvcc), &prefix, &locked.packages, is_sound)?;
+        let is_intact = || Toolkit::open(&prefix.0, &self.store).is_ok();
+        self.install(&format!("CUDA {}", locked.nvcc), &prefix, &locked.packages, is_intact)?;
         Ok(prefix)
     }
 
@@ -209,8 +216,10 @@ impl<'a> Provisioner<'a> {
         let root = match root.filter(is_usable) {
             Some(root) => root,
             None if locked.packages.is_empty() => {
-                let error =
-                    Error::machine(format!("CUDA {} has no compute-sanitizer here", locked.nvcc));
+                let error = Error::machine(format!(
+                    "CUDA {} has no compute-sanitizer on this machine",
+                    locked.nvcc
+                ));
                 return Err(error
                     .hint("run `cargo gpu lock` with a network, which adds one")
                     .into());
@@ -230,20 +239,27 @@ impl<'a> Provisioner<'a> {
 
     pub(crate) fn host_compiler(&self, locked: &LockedToolkit) -> Result<()> {
         let Some(prefix) = self.store.host_compiler(locked) else { return Ok(()) };
-        let is_sound = || env::is_program(&prefix.compiler_program("g++"));
-        self.install("the host compiler", &prefix, &locked.host_compiler, is_sound)
+        let is_intact = || env::is_program(&prefix.compiler_program("g++"));
+        self.install("the host compiler", &prefix, &locked.host_compiler, is_intact)
     }
 
     pub(crate) fn libraries(&self, locked: &LockedToolkit) -> Result<()> {
         let Some(prefix) = self.store.libraries(locked) else { return Ok(()) };
-        let is_sound =
+        let is_intact =
             || files::children(&prefix.library_folder(), "").iter().all(|link| link.exists());
         let what = format!("the pinned library set of CUDA {}", locked.release);
-        self.install(&what, &prefix, &locked.libraries, is_sound)
+        self.install(&what, &prefix, &locked.libraries, is_intact)
+    }
+
+    /// Installs the pinned libraries that a bundle's tests need.
+    pub(crate) fn sync_bundle(&self, bundle: &Bundle) -> Result<()> {
+        let locked = bundle.lock_in_use()?.toolkit;
+        self.repair(&locked)?;
+        self.libraries(&locked)
     }
 
     /// Installs again whatever has lost a file since it was installed.
-    pub(crate) fn mend(&self, locked: &LockedToolkit) -> Result<()> {
+    pub(crate) fn repair(&self, locked: &LockedToolkit) -> Result<()> {
         let installs = [
             (Some(self.store.toolkit(locked)), &locked.packages),
             (self.store.host_compiler(locked), &locked.host_compiler),
@@ -253,9 +269,10 @@ impl<'a> Provisioner<'a> {
             let Some(prefix) = prefix.filter(Prefix::is_complete) else { continue };
             let lost = || gpu_install::lost_file(&prefix, packages);
             if let Some(file) = lost() {
-                self.ui.status("Mending", format!("the store, which has lost {}", file.display()));
+                self.ui
+                    .status("Repairing", format!("the store, which has lost {}", file.display()));
                 let name = prefix.0.file_name().unwrap_or_default().to_string_lossy();
-                self.install(&format!("a whole copy of {name}"), &prefix, packages, || {
+                self.install(&format!("a fresh copy of {name}"), &prefix, packages, || {
                     lost().is_none()
                 })?;
             }
@@ -268,9 +285,9 @@ impl<'a> Provisioner<'a> {
         what: &str,
         prefix: &Prefix,
         packages: &[Package],
-        is_sound: impl Fn() -> bool,
+        is_intact: impl Fn() -> bool,
     ) -> Result<()> {
-        if prefix.is_complete() && is_sound() {
+        if prefix.is_complete() && is_intact() {
             return Ok(());
         }
         let size = packages.iter().fold(0u64, |sum, package| sum.saturating_add(package.size));
@@ -278,11 +295,11 @@ impl<'a> Provisioner<'a> {
             self.ui.status("Installing", format!("{what} ({})", ByteSize(size)));
         }
         let progress = Arc::new(DownloadBar(self.ui.download(what, size)));
-        Ok(self.installer()?.install(what, (prefix, packages), is_sound, progress)?)
+        Ok(self.installer()?.install(what, (prefix, packages), is_intact, progress)?)
     }
 
-    pub(crate) fn installer(&self) -> Result<Installer> {
-        Ok(Installer::new(&self.store, self.is_offline)?)
+    pub(crate) fn installer(&self) -> Result<Installer<'a>> {
+        Ok(Installer::new(&self.store, self.is_offline, self.ui)?)
     }
 }
 
@@ -296,15 +313,35 @@ pub(crate) fn refuse_kernels_off() -> Result<(), Error> {
 }
 
 /// The error that says how the lock is behind the policy. `None` if it is current.
-pub(crate) fn staleness(project: &GpuProject, lock: Option<&LockFile>) -> Result<Option<Error>> {
+pub(crate) fn staleness(project: &LoadedProject, lock: Option<&LockFile>) -> Result<Option<Error>> {
     let error = match lock {
         None => Error::check(format!("{} does not exist", project.lock_path().display())),
-        Some(file) => match file.lock.differences(&project.policy, Platform::host()?) {
+        Some(file) => match file.lock.differences(&project.policy, Platform::detect()?) {
             differences if differences.is_empty() => return Ok(None),
             differences => Error::check("gpu.lock is out of date").notes(differences),
         },
     };
     Ok(Some(error.hint("run `cargo gpu lock`, and commit the file")))
+}
+
+impl InstallListener for Ui {
+    fn starting(&self, verb: &str, what: &str) {
+        self.status(verb, what);
+    }
+
+    fn still_waiting(&self, what: &str, elapsed: Duration) {
+        if !self.has_bars() {
+            self.status("Waiting", format!("for {what}, {} s so far", elapsed.as_secs()));
+        }
+    }
+
+    fn warning(&self, text: &str) {
+        self.warn(text);
+    }
+
+    fn check_interrupt(&self) -> Result<(), Error> {
+        self.cancel.check()
+    }
 }
 
 struct DownloadBar(indicatif::ProgressBar);

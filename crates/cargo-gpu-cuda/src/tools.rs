@@ -5,21 +5,23 @@ use std::path::PathBuf;
 use anyhow::Result;
 use gpu_core::{config::Platform, digest::Digest};
 use gpu_host::store::Prefix;
+use gpu_process::Cancel;
 
 use crate::{flags::OutputFlags, provision::Provisioner, ui::Ui};
 
 /// Installs conda `specs` in the store, and gives their prefix.
 /// Of what they need, it leaves out the packages whose names start with one of `without`.
 pub fn install_tools(label: &str, specs: &[&str], without: &[&str]) -> Result<PathBuf> {
-    let ui = Ui::new(&OutputFlags::default());
+    let ui = Ui::new(&OutputFlags::default(), &Cancel::default());
     let provisioner = Provisioner::new(&ui, false)?;
-    let name = format!("{label}-{}", Digest::of_all(specs).short());
+    let name = format!("{label}-{}", Digest::from_parts(specs).short());
     let prefix = Prefix(provisioner.store.root().join("tools").join(name));
     if !prefix.is_complete() {
         let specs: Vec<_> = specs.iter().map(ToString::to_string).collect();
-        let mut packages = provisioner.installer()?.solve(&specs, Platform::host()?, &[])?;
+        let mut packages = provisioner.installer()?.solve(&specs, Platform::detect()?, &[])?;
         packages.retain(|package| !without.iter().any(|start| package.name.starts_with(start)));
         provisioner.install(label, &prefix, &packages, || true)?;
     }
+    prefix.mark_used();
     Ok(prefix.0)
 }

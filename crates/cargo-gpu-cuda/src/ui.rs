@@ -3,13 +3,19 @@
 use std::{
     fmt::Display,
     io::{IsTerminal, Write},
-    sync::{Mutex, PoisonError},
+    path::Path,
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use gpu_core::Error;
+use gpu_host::command::LOG_TARGET;
+use gpu_process::Cancel;
 use gpu_runner::listener::{Activity, RunEvent, RunListener};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -26,16 +32,19 @@ const BAD: Style = AnsiColor::Red.on_default().bold();
 const NOTE: Style = AnsiColor::Cyan.on_default().bold();
 
 pub(crate) struct Ui {
+    /// Whether the user has pressed Ctrl-C.
+    pub(crate) cancel: Cancel,
     pub(crate) verbosity: u8,
     pub(crate) is_quiet: bool,
     pub(crate) is_json: bool,
+    is_stdout_taken: AtomicBool,
     bars: MultiProgress,
     report: Mutex<Value>,
     warnings: Mutex<Vec<String>>,
 }
 
 impl Ui {
-    pub(crate) fn new(flags: &OutputFlags) -> Self {
+    pub(crate) fn new(flags: &OutputFlags, cancel: &Cancel) -> Self {
         let from_cargo = gpu_host::env::text("CARGO_TERM_COLOR").and_then(|when| when.parse().ok());
         match flags.color.or(from_cargo) {
             Some(clap::ColorChoice::Always) => ColorChoice::Always.write_global(),
@@ -46,13 +55,24 @@ impl Ui {
         let target =
             if shows_bars { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
         Self {
+            cancel: cancel.clone(),
             verbosity: flags.verbose,
             is_quiet: flags.quiet,
             is_json: flags.json,
+            is_stdout_taken: AtomicBool::new(false),
             bars: MultiProgress::with_draw_target(target),
             report: Mutex::default(),
             warnings: Mutex::default(),
         }
+    }
+
+    /// The process's own, which also gets the log.
+    pub(crate) fn install(flags: &OutputFlags, cancel: &Cancel) -> &'static Self {
+        let ui = &*Box::leak(Box::new(Self::new(flags, cancel)));
+        if flags.verbose > 0 && log::set_logger(ui).is_ok() {
+            log::set_max_level(log::LevelFilter::Debug);
+        }
+        ui
     }
 
     pub(crate) fn has_colour(&self) -> bool {
@@ -63,9 +83,24 @@ impl Ui {
         !self.bars.is_hidden()
     }
 
+    /// If the command is to write `file` to stdout, results go to stderr, so that they do not spoil it.
+    pub(crate) fn reserve_stdout_for(&self, file: &Path) -> Result<(), Error> {
+        if !gpu_host::files::is_stdout(file) {
+            return Ok(());
+        }
+        if self.is_json {
+            let error = Error::input(format!("`--json` and {} both need stdout", file.display()));
+            return Err(error.hint("name a file, or leave out `--json`"));
+        }
+        self.is_stdout_taken.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
     /// A result, for people. With `--json` the report stands in its place.
     pub(crate) fn result(&self, text: impl Display) {
-        if !self.is_json {
+        if self.is_stdout_taken.load(Ordering::Relaxed) {
+            self.relay(text);
+        } else if !self.is_json {
             self.write(anstream::stdout(), text);
         }
     }
@@ -114,6 +149,10 @@ impl Ui {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).extend(warnings);
     }
 
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// Another program's line, as it is.
     pub(crate) fn relay(&self, text: impl Display) {
         self.write(anstream::stderr(), text);
@@ -128,7 +167,7 @@ impl Ui {
                 "format": JSON_FORMAT,
                 "exit-code": exit_code,
                 "error": error,
-                "warnings": *self.warnings.lock().unwrap_or_else(PoisonError::into_inner),
+                "warnings": self.warnings(),
                 "report": *self.report.lock().unwrap_or_else(PoisonError::into_inner),
             });
             self.write(std::io::stdout(), format_args!("{document:#}"));
@@ -173,10 +212,9 @@ impl Ui {
 impl RunListener for Ui {
     fn tell(&self, event: RunEvent) {
         match event {
-            RunEvent::TestEnded { .. } if self.has_bars() => {}
-            RunEvent::Status { verb, text } | RunEvent::TestEnded { verb, text } => {
-                self.status(verb, text)
-            }
+            RunEvent::TestEnded(_) if self.has_bars() => {}
+            RunEvent::TestEnded(text) => self.status("Ran", text),
+            RunEvent::Status { verb, text } => self.status(verb, text),
             RunEvent::Note(text) => self.note(text),
             RunEvent::Warning(text) => self.warn(text),
             RunEvent::RemoteLine(line) => self.relay(line),
@@ -195,8 +233,22 @@ impl RunListener for Ui {
 struct ActivityBar(ProgressBar);
 
 impl Activity for ActivityBar {
-    fn advance(&self, steps_done: usize, next_step: String) {
-        self.0.set_position(steps_done as u64);
-        self.0.set_message(next_step);
+    fn advance(&self) {
+        self.0.inc(1);
     }
+}
+
+/// Shows the command lines that are logged, under `-v`.
+impl log::Log for Ui {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target() == LOG_TARGET
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            self.detail("Running", record.args());
+        }
+    }
+
+    fn flush(&self) {}
 }

@@ -13,11 +13,11 @@ use gpu_host::lockfile;
 use crate::{
     cargo,
     flags::{BuildFlags, WorkspaceFlags},
-    project::GpuProject,
+    project::LoadedProject,
 };
 
 pub(crate) struct Workspace {
-    pub(crate) project: GpuProject,
+    pub(crate) project: LoadedProject,
     /// Of the members alone.
     pub(crate) metadata: Metadata,
 }
@@ -25,7 +25,7 @@ pub(crate) struct Workspace {
 impl Workspace {
     pub(crate) fn open(flags: &WorkspaceFlags) -> Result<Self> {
         let metadata = cargo::metadata(flags, &["--no-deps"])?;
-        let project = GpuProject {
+        let project = LoadedProject {
             root: metadata.workspace_root.clone().into(),
             output_folder: metadata.target_directory.clone().into(),
             policy: Policy::default(),

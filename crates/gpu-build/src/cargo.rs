@@ -5,9 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpu_cache::listing;
 use gpu_core::{Error, Result, build_event::BuildEvent};
-use gpu_host::{env, files};
+use gpu_host::env;
 
 use crate::events;
 
@@ -47,21 +46,6 @@ impl CargoPackage {
         };
         self.root.join(".cargo-checksum.json").exists() || self.root.ancestors().any(is_cargos)
     }
-
-    /// Has cargo run the script again when this file, or anything in this folder, changes.
-    pub(crate) fn watch(&self, path: impl AsRef<Path>) {
-        let path = self.root.join(path);
-        // Cargo would rerun the script every time for a missing path, or one that a build writes.
-        let Ok(real) = path.canonicalize() else { return };
-        if self.out_dir.starts_with(&real) {
-            let children = files::children(&path, "").into_iter();
-            children
-                .filter(|child| listing::is_searched(child))
-                .for_each(|child| self.watch(child));
-        } else if !real.starts_with(&self.out_dir) {
-            tell("rerun-if-changed", path.display());
-        }
-    }
 }
 
 /// Gives cargo one instruction for each line of `value`, so that no text can pose as another.
@@ -73,6 +57,11 @@ pub(crate) fn tell(key: &str, value: impl Display) {
 
 pub(crate) fn watch_variables<'a>(names: impl IntoIterator<Item = &'a str>) {
     names.into_iter().for_each(|name| tell("rerun-if-env-changed", name));
+}
+
+/// Whether the profile is `release`, or inherits from it.
+pub(crate) fn is_release() -> bool {
+    env::text("PROFILE").as_deref() == Some("release")
 }
 
 pub(crate) fn has_feature(name: &str) -> bool {
@@ -95,7 +84,7 @@ pub(crate) fn fail(error: &Error) -> ! {
 
 #[cfg(test)]
 mod tests {
-    use gpu_host::scratch::Scratch;
+    use gpu_host::{files, scratch::Scratch};
 
     use super::*;
 

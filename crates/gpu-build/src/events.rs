@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write};
 
 use gpu_core::{build_event::BuildEvent, vars};
-use gpu_host::env;
+use gpu_host::{command, env};
 
 /// Whether anyone listens. Under plain cargo nobody does.
 pub(crate) fn send(event: &BuildEvent) -> bool {
@@ -13,4 +13,9 @@ pub(crate) fn send(event: &BuildEvent) -> bool {
         file.write_all((serde_json::to_string(event).ok()? + "\n").as_bytes()).ok()
     };
     append().is_some()
+}
+
+/// Sends the command line of each program that this process starts, which `-v` shows.
+pub(crate) fn forward_command_lines() {
+    command::set_listener(|line| _ = send(&BuildEvent::Running { command: line.to_owned() }));
 }

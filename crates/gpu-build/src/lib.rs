@@ -16,18 +16,16 @@
 //! does those.
 #![warn(missing_docs)]
 
-// A source passes these in order: plan, nvcc (run by schedule), verify, emit.
-mod binutils;
+// A source passes these in order: plan, gpu-nvcc, verify, emit.
 mod cargo;
+mod context;
 mod emit;
 mod events;
 mod launchers;
-mod nvcc;
 mod plan;
-mod schedule;
 mod script;
-mod situation;
 mod verify;
+mod watch;
 
 use std::{
     path::Path,
@@ -35,14 +33,9 @@ use std::{
 };
 
 use gpu_core::{Error, Result};
+use gpu_nvcc::flags::{self, Flags};
 
-use crate::{
-    plan::{
-        flags::{self, Flags},
-        modules,
-    },
-    situation::Situation,
-};
+use crate::{context::BuildContext, plan::modules};
 
 /// Builds the kernels as the manifest describes them.
 ///
@@ -65,7 +58,7 @@ pub fn build() {
 /// ```
 #[derive(Debug)]
 pub struct Build {
-    situation: Situation,
+    context: BuildContext,
     /// From `flag`, and not read yet, since a flag's value may come in the next call.
     waiting_flags: Vec<String>,
 }
@@ -76,15 +69,16 @@ impl Build {
     /// Like every method here, it reports a failure as [`build`] does.
     #[expect(clippy::new_without_default, reason = "it reads the machine, and may end the process")]
     pub fn new() -> Self {
-        Self { situation: or_fail(Situation::read()), waiting_flags: Vec::new() }
+        events::forward_command_lines();
+        Self { context: or_fail(BuildContext::read()), waiting_flags: Vec::new() }
     }
 
     /// The compute capabilities that are built for, oldest first: 8.6 is 86, and `90a` is 90.
     ///
     /// Empty in a build without kernels.
     pub fn archs(&self) -> Vec<u32> {
-        let Some(setup) = self.situation.setup() else { return Vec::new() };
-        let targets = or_fail(modules::targets_of_crate(&self.situation.config, &setup.selection));
+        let Some(setup) = self.context.setup() else { return Vec::new() };
+        let targets = or_fail(modules::crate_targets(&self.context.config, &setup.selection));
         let mut archs: Vec<_> = targets.iter().map(|target| target.arch.sm.0).collect();
         archs.dedup();
         archs
@@ -94,7 +88,7 @@ impl Build {
     ///
     /// `None` in a build without kernels.
     pub fn toolkit(&self) -> Option<(u32, u32)> {
-        let release = self.situation.setup()?.toolkit.release();
+        let release = self.context.setup()?.toolkit.release();
         Some((release.major, release.minor))
     }
 
@@ -103,15 +97,15 @@ impl Build {
     /// It is for a source that the script generates, and may be in `OUT_DIR`. A relative path
     /// starts at the package's folder.
     pub fn source(&mut self, file: impl AsRef<Path>) -> &mut Self {
-        let (file, root) = (file.as_ref(), &self.situation.package.root);
+        let (file, root) = (file.as_ref(), &self.context.package.root);
         let spelled = file.strip_prefix(root).or_else(|_| file.strip_prefix(".")).unwrap_or(file);
-        self.situation.added_sources.push(gpu_host::files::with_slashes(spelled));
+        self.context.added_sources.push(gpu_host::files::with_slashes(spelled));
         self
     }
 
     /// Leaves out the sources that match, as the manifest's `exclude` does.
     pub fn exclude(&mut self, pattern: &str) -> &mut Self {
-        self.situation.config.exclude.0.push(pattern.to_owned());
+        self.context.config.exclude.0.push(pattern.to_owned());
         self
     }
 
@@ -144,7 +138,7 @@ impl Build {
                     .hint("name a file with no folder, such as \"ptx.rs\""),
             );
         }
-        file_name.clone_into(&mut self.situation.bindings_file);
+        file_name.clone_into(&mut self.context.bindings_file);
         self
     }
 
@@ -155,19 +149,19 @@ impl Build {
             cargo::fail(&Error::input("build.rs builds the kernels twice, and the second would replace the first")
                 .hint("build once, and give the sources that differ a group in [package.metadata.gpu.groups]"));
         }
-        or_fail(script::run(&self.situation, &self.read_waiting_flags()));
+        or_fail(script::run(&self.context, &self.read_waiting_flags()));
     }
 
     /// All flags so far, so that the next one comes after them.
     fn flags(&mut self) -> &mut Flags {
         let waiting = self.read_waiting_flags();
         self.waiting_flags.clear();
-        self.situation.added_flags.extend(&waiting);
-        &mut self.situation.added_flags
+        self.context.added_flags.extend(&waiting);
+        &mut self.context.added_flags
     }
 
     fn read_waiting_flags(&self) -> Flags {
-        or_fail(Flags::of_crate(self.waiting_flags.iter().map(String::as_str)))
+        or_fail(Flags::from_manifest(self.waiting_flags.iter().map(String::as_str)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpu_cache::{
-    input::{Input, Subject, Watch},
+    input::{Input, Subject},
     listing::{self, Listing},
     machine::MachineInputs,
     observer::Observer,
@@ -14,31 +14,34 @@ use gpu_core::{
     Error, ErrorKind, Result,
     built::{BuildOutcome, BuiltKernels, BuiltModule, QUICK_WARNING},
     config::Output,
-    vars,
+    old_driver, vars,
     version::Version,
 };
 use gpu_host::{
-    env, files,
+    driver, env, files,
     setup::{self, Setup},
     trial::{self, VersionCheck},
 };
+use gpu_nvcc::{
+    NvccCall, Session,
+    flags::{Effect, Flags},
+};
+use itertools::Itertools;
 
 use crate::{
     cargo,
+    context::{BuildContext, BuildMode},
     emit::{
         archive, artifacts,
         bindings::{self, Binding},
         cfgs, link,
     },
-    launchers,
+    events, launchers,
     plan::{
-        flags::{Effect, Flags},
-        modules::{self, BuildPlan, PlanInputs, PlannedModule},
+        modules::{self, BuildPlan, PlanInputs},
         names::{item_name, stem},
         sources::{self, SourceFiles},
     },
-    schedule::session::Session,
-    situation::{BuildMode, Situation},
     verify::{budgets::Budgets, contents},
 };
 
@@ -49,9 +52,9 @@ const WAIVER: &str = "allow-unsupported-compiler";
 const QUICK_FLAG: &str = "-Ofc=mid";
 const QUICK_RELEASE: Version = Version::new(12, 9);
 
-/// `last_flags` come after the situation's own.
-pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
-    let Situation { package, config, .. } = situation;
+/// `last_flags` come after the context's own.
+pub(crate) fn run(context: &BuildContext, last_flags: &Flags) -> Result<()> {
+    let BuildContext { package, config, .. } = context;
     Receipt::remove(&package.out_dir)?;
 
     // Each input is looked at before it is used, so that a change in between shows later.
@@ -66,13 +69,28 @@ pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
     }
 
     let mut results = Vec::new();
-    let outcome = match &situation.mode {
+    let outcome = match &context.mode {
         BuildMode::Compile(setup) => {
-            let machine = MachineInputs::of(setup);
+            let machine = MachineInputs::new(setup);
             inputs.extend(machine.all().cloned());
-            let plan = plan(situation, setup, &found, last_flags)?;
-            let session = Session { situation, setup, machine: &machine, observer: &observer };
+            let plan = plan(context, setup, &found, last_flags)?;
+            let scratch_parent = package.out_dir.join(".scratch");
+            // A build that was killed leaves its folder behind, and perhaps a compiler still in it.
+            let _ = files::remove(&scratch_parent);
+            let session = Session {
+                name: &package.name,
+                setup,
+                machine: &machine,
+                observer: &observer,
+                scratch_parent: &scratch_parent,
+                generated_sources: Some(&package.out_dir_as_given),
+                // All the scripts of one profile have this folder above their `OUT_DIR`.
+                shared_folder: package.out_dir.ancestors().nth(3).unwrap_or(&package.out_dir),
+                job_memory: config.job_memory.map(|size| size.0),
+                on_event: &|event| _ = events::send(&event),
+            };
             BuildOutcome::Built(Box::new(build(
+                context,
                 &session,
                 plan,
                 &found.files,
@@ -81,18 +99,13 @@ pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
             )?))
         }
         BuildMode::NoKernels { reason } => {
-            write_empty_bindings(situation, &found.files)?;
+            write_empty_bindings(context, &found.files)?;
             BuildOutcome::NoKernels(reason.clone())
         }
     };
     cfgs::announce(config, &outcome);
 
-    for watch in inputs.iter().filter_map(Input::watch) {
-        match watch {
-            Watch::Path(path) => package.watch(path),
-            Watch::Variable(name) => cargo::watch_variables([name]),
-        }
-    }
+    package.watch_inputs(&inputs);
     cargo::tell("rerun-if-changed", receipt::stamp_path(&package.out_dir).display());
     Receipt::new(package.root.clone(), inputs.into_iter().collect(), outcome, results)
         .write(&package.out_dir)
@@ -100,16 +113,16 @@ pub(crate) fn run(situation: &Situation, last_flags: &Flags) -> Result<()> {
 
 /// The plan, once it is known that this machine can carry it out.
 fn plan(
-    situation: &Situation,
+    context: &BuildContext,
     setup: &Setup,
     found: &Listing,
     last_flags: &Flags,
 ) -> Result<BuildPlan> {
     let in_variable = |name| {
-        Flags::of_variable(&setup::nvcc_flags_in(name)?)
+        Flags::from_variable(&setup::nvcc_flags_in(name)?)
             .map_err(|error| error.note(format!("in {name}")))
     };
-    let mut append = situation.added_flags.clone();
+    let mut append = context.added_flags.clone();
     append.extend(last_flags);
     append.extend(&in_variable(vars::APPEND_FLAGS)?);
     if setup.is_quick {
@@ -121,8 +134,8 @@ fn plan(
         append.preprocess("-isystem", &setup.environment.include().to_string_lossy())?;
     }
     let inputs = PlanInputs {
-        package: &situation.package.name,
-        files: SourceFiles { found: &found.files, added: &situation.added_sources },
+        package: &context.package.name,
+        files: SourceFiles { found: &found.files, added: &context.added_sources },
         selection: &setup.selection,
         support: &setup.toolkit.facts.support,
         has_feature: &cargo::has_feature,
@@ -130,9 +143,9 @@ fn plan(
         append: &append,
         line_info: &setup.line_info,
     };
-    let mut plan = BuildPlan::new(&situation.config, &inputs)?;
-    for module in plan.compiled_modules() {
-        check_can_compile(module, situation, setup)?;
+    let mut plan = BuildPlan::new(&context.config, &inputs)?;
+    for call in plan.source_calls() {
+        check_can_compile(call, context, setup)?;
     }
     let unreadable = found.unreadable.iter();
     plan.warnings.extend(
@@ -142,9 +155,11 @@ fn plan(
 }
 
 fn check_can_be_quick(setup: &Setup) -> Result<()> {
-    if env::text("PROFILE").as_deref() == Some("release") {
-        return Err(Error::input("a release build cannot have the code of `--quick`")
-            .hint("leave out `--quick`, or use the dev profile"));
+    if cargo::is_release() {
+        return Err(Error::input(
+            "`--quick` makes slower kernels, so a release build cannot use it",
+        )
+        .hint("leave out `--quick`, or use the dev profile"));
     }
     if setup.toolkit.release() < QUICK_RELEASE {
         return Err(Error::input(format!("`--quick` needs CUDA {QUICK_RELEASE} or newer"))
@@ -153,26 +168,25 @@ fn check_can_be_quick(setup: &Setup) -> Result<()> {
     Ok(())
 }
 
-fn check_can_compile(module: &PlannedModule, situation: &Situation, setup: &Setup) -> Result<()> {
-    let root = &situation.package.root;
-    if !root.join(&module.source).is_file() {
-        let target = std::fs::read_link(root.join(&module.source)).ok();
+fn check_can_compile(call: &NvccCall, context: &BuildContext, setup: &Setup) -> Result<()> {
+    let root = &context.package.root;
+    if !root.join(&call.source).is_file() {
+        let target = std::fs::read_link(root.join(&call.source)).ok();
         return Err(Error::input(format!(
             "the source {} is not a file that can be read",
-            module.source
+            call.source
         ))
         .notes(target.map(|target| format!("it is a link to {}", target.display())))
         .hint("restore it, or remove or exclude it"));
     }
-    if !module.flags.has(WAIVER) {
+    if !call.flags.has(WAIVER) {
         setup.host_compiler.check(&setup.toolkit)?;
     }
-    if let Some(folder) = module.flags.search_path.iter().find(|folder| !root.join(folder).is_dir())
-    {
+    if let Some(folder) = call.flags.search_path.iter().find(|folder| !root.join(folder).is_dir()) {
         return Err(Error::input(format!("the include folder `{folder}` does not exist"))
             .hint("`include` is relative to the package's folder"));
     }
-    if module.output == Output::Static && env::text("TARGET") != env::text("HOST") {
+    if call.output == Output::Static && env::text("TARGET") != env::text("HOST") {
         return Err(Error::input("a static library cannot be cross-compiled")
             .hint("build on the target's platform, or use `output = \"fatbin\"`"));
     }
@@ -180,25 +194,26 @@ fn check_can_compile(module: &PlannedModule, situation: &Situation, setup: &Setu
 }
 
 fn build(
+    context: &BuildContext,
     session: &Session<'_>,
     plan: BuildPlan,
     found: &[String],
     inputs: &mut BTreeSet<Input>,
     results: &mut Vec<ResultName>,
 ) -> Result<BuiltKernels> {
-    let Session { situation, setup, .. } = *session;
-    let package = &situation.package;
+    let (package, setup) = (&context.package, session.setup);
     let libraries = link::find_libraries(&plan.link, setup)?;
-    let budgets = Budgets::of(&situation.config)?;
-    let compiled = session.compile(&plan).map_err(|error| explain(error, &plan, setup))?;
+    let budgets = Budgets::new(&context.config)?;
+    let calls = Vec::from_iter(plan.modules.iter().map(|module| &module.call));
+    let compiled = session.compile(&calls).map_err(|error| explain(error, &plan, setup))?;
     inputs.extend(compiled.inputs);
     results.extend(compiled.results);
 
     let mut warnings = [&plan.warnings[..], &setup.off_lock, &compiled.warnings].concat();
     warnings.extend(libraries.iter().filter_map(|library| library.warning.clone()));
     let mut modules = Vec::new();
-    for (planned, compiled) in plan.modules.iter().zip(&compiled.modules) {
-        contents::images(&planned.name, &planned.images, &compiled.images)?;
+    for (planned, compiled) in plan.modules.iter().zip(&compiled.outputs) {
+        contents::images(&planned.call.name, &planned.call.images, &compiled.images)?;
         let module = artifacts::write(package, setup.toolkit.release(), planned, compiled)?;
         warnings.extend_from_slice(&compiled.diagnostics);
         inputs.insert(Input::new(
@@ -209,9 +224,10 @@ fn build(
     }
     plan.required.iter().try_for_each(|required| contents::required(required, &modules))?;
     let for_kernels: Vec<_> =
-        modules.iter().filter(|module| !is_host_code(module, situation)).collect();
+        modules.iter().filter(|module| !is_host_code(module, context)).collect();
     contents::some_kernel(&for_kernels)?;
     warnings.extend(for_kernels.into_iter().filter_map(contents::empty_targets));
+    warnings.extend(old_driver_warnings(context, setup, &modules));
     let mut advice = Vec::from_iter(modules.iter().flat_map(contents::missing_kernels));
     if setup.is_quick {
         let unjudged = if budgets.is_empty() { "" } else { ", and its budgets are not judged" };
@@ -228,12 +244,7 @@ fn build(
             warnings.push(error.message);
         }
     }
-    inputs.extend(launchers::file::keep_current(
-        situation,
-        found,
-        &plan.modules,
-        &compiled.modules,
-    )?);
+    inputs.extend(launchers::file::keep_current(context, found, &plan.modules, &compiled.outputs)?);
 
     let archive = archive::make(package, &setup.host_compiler, &modules)?;
     link::instruct_cargo(package, setup, &plan, archive.as_ref(), &libraries)?;
@@ -241,20 +252,36 @@ fn build(
         module: &module.name,
         output: module.output,
         size: Some(module.size),
-        aliases: planned.parts.iter().map(|part| part.name.as_str()).collect(),
+        aliases: planned.call.parts.iter().map(|part| part.name.as_str()).collect(),
     });
-    write_bindings(situation, &bindings.collect::<Vec<_>>())?;
+    write_bindings(context, &bindings.collect::<Vec<_>>())?;
 
-    let mut said = BTreeSet::new();
-    warnings.retain(|warning| said.insert(warning.clone()));
+    let warnings = warnings.into_iter().unique().collect();
     Ok(BuiltKernels { modules, skipped: plan.skipped, warnings, advice })
+}
+
+/// They are no error, since the build may be for another machine.
+fn old_driver_warnings(
+    context: &BuildContext,
+    setup: &Setup,
+    modules: &[BuiltModule],
+) -> Vec<String> {
+    let Some(driver) = driver::probe_if_older_than(setup.toolkit.release()) else {
+        return Vec::new();
+    };
+    let warnings = old_driver::warnings(modules, driver);
+    // Cargo repeats them until the script runs again, and an update replaces this file.
+    if let Some(library) = driver.library.as_ref().filter(|_| !warnings.is_empty()) {
+        context.package.watch(library);
+    }
+    warnings
 }
 
 fn explain(error: Error, plan: &BuildPlan, setup: &Setup) -> Error {
     if error.kind != ErrorKind::Compile {
         return error;
     }
-    let is_waived = plan.modules.iter().any(|module| module.flags.has(WAIVER));
+    let is_waived = plan.modules.iter().any(|module| module.call.flags.has(WAIVER));
     trial::explain(
         error,
         setup,
@@ -263,9 +290,9 @@ fn explain(error: Error, plan: &BuildPlan, setup: &Setup) -> Error {
 }
 
 /// Whether it is an object that was never meant to have a kernel.
-fn is_host_code(module: &BuiltModule, situation: &Situation) -> bool {
+fn is_host_code(module: &BuiltModule, context: &BuildContext) -> bool {
     let mentions_kernel = |source: &String| {
-        let text = std::fs::read(situation.package.root.join(source)).unwrap_or_default();
+        let text = std::fs::read(context.package.root.join(source)).unwrap_or_default();
         String::from_utf8_lossy(&text).contains("__global__")
     };
     module.output == Output::Static
@@ -274,11 +301,11 @@ fn is_host_code(module: &BuiltModule, situation: &Situation) -> bool {
 }
 
 /// Without kernels, every item that any build could have is there, and is empty.
-fn write_empty_bindings(situation: &Situation, found: &[String]) -> Result<()> {
-    let Situation { package, config, added_sources, .. } = situation;
+fn write_empty_bindings(context: &BuildContext, found: &[String]) -> Result<()> {
+    let BuildContext { package, config, added_sources, .. } = context;
     let mut bindings = Vec::new();
     for set in sources::assign(config, &SourceFiles { found, added: added_sources })? {
-        let output = modules::output_of(&set, config);
+        let output = modules::output_kind(&set, config);
         let names = set.sources.iter().map(|source| stem(source));
         let names = names.chain(modules::linked_name(&set, config, &package.name));
         bindings.extend(names.map(|module| Binding {
@@ -288,14 +315,12 @@ fn write_empty_bindings(situation: &Situation, found: &[String]) -> Result<()> {
             aliases: Vec::new(),
         }));
     }
-    let mut seen = BTreeSet::new();
-    bindings.retain(|binding| {
-        binding.output != Output::Static && seen.insert(item_name(binding.module))
-    });
-    write_bindings(situation, &bindings)
+    bindings.retain(|binding| binding.output != Output::Static);
+    let distinct = bindings.into_iter().unique_by(|binding| item_name(binding.module));
+    write_bindings(context, &distinct.collect_vec())
 }
 
-fn write_bindings(situation: &Situation, bindings: &[Binding<'_>]) -> Result<()> {
-    let file = situation.package.out_dir.join(&situation.bindings_file);
+fn write_bindings(context: &BuildContext, bindings: &[Binding<'_>]) -> Result<()> {
+    let file = context.package.out_dir.join(&context.bindings_file);
     Ok(files::write_if_changed(&file, bindings::render(bindings).as_bytes())?)
 }

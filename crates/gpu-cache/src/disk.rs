@@ -4,8 +4,6 @@
 //! a miss. So builds can share the cache.
 
 use std::{
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -68,7 +66,9 @@ impl Cache {
 
     /// Whether the blob is there, without reading it.
     pub(crate) fn has_blob(&self, digest: &Digest) -> bool {
-        open(&self.path(BLOBS, digest)).is_some()
+        let path = self.path(BLOBS, digest);
+        mark_used(&path);
+        path.is_file()
     }
 
     pub fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {
@@ -88,6 +88,14 @@ impl Cache {
         if is_whole { serde_json::from_str(json).ok() } else { None }
     }
 
+    /// Whether it is a blob, an entry, or what was left of writing one.
+    pub(crate) fn has_written(&self, file: &Path) -> bool {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let is_in_place =
+            |digest| [BLOBS, ENTRIES].iter().any(|kind| self.path(kind, &digest) == file);
+        name.starts_with(files::PARTIAL_PREFIX) || name.parse().is_ok_and(is_in_place)
+    }
+
     pub(crate) fn path(&self, kind: &str, name: &Digest) -> PathBuf {
         self.root.join(kind).join(&name.as_str()[..2]).join(name.as_str())
     }
@@ -100,15 +108,12 @@ pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
     })
 }
 
-/// Marks the file as used, which is what pruning goes by.
-fn open(path: &Path) -> Option<File> {
-    let file = File::open(path).ok()?;
-    let _ = file.set_modified(SystemTime::now());
-    Some(file)
+/// Pruning goes by this. A cache that cannot be written cannot be pruned either.
+fn mark_used(path: &Path) {
+    let _ = files::set_modified(path, SystemTime::now());
 }
 
 fn read(path: &Path) -> Option<Vec<u8>> {
-    let mut content = Vec::new();
-    open(path)?.read_to_end(&mut content).ok()?;
-    Some(content)
+    mark_used(path);
+    std::fs::read(path).ok()
 }

@@ -1,10 +1,10 @@
-//! One thing that a result depends on, as it was when the result was made.
+//! The things that a result depends on, as they were when it was made, and the cache key they give.
 
 use gpu_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
 /// Goes up whenever a stored result would mean something else to this code.
-pub(crate) const CACHE_FORMAT: &str = "3";
+pub(crate) const CACHE_FORMAT: &str = "4";
 
 /// A relative path starts at the package's folder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub enum Subject {
     Setting(String),
     /// An environment variable that the compilers read.
     Variable(String),
+    /// The version of the program of this name on `PATH`.
+    Program(String),
     /// A file's content, or its absence.
     File(String),
     /// The names of the headers under a folder. A new one can shadow an old one.
@@ -31,7 +33,9 @@ pub enum Subject {
 impl Subject {
     pub(crate) fn path_mut(&mut self) -> Option<&mut String> {
         match self {
-            Self::Setting(_) | Self::Variable(_) | Self::WatchedVariable(_) => None,
+            Self::Setting(_) | Self::Variable(_) | Self::Program(_) | Self::WatchedVariable(_) => {
+                None
+            }
             Self::File(path)
             | Self::HeadersUnder(path)
             | Self::SourcesUnder(path)
@@ -39,13 +43,6 @@ impl Subject {
             | Self::WatchedPath(path) => Some(path),
         }
     }
-}
-
-/// What cargo has to watch for an input.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Watch<'a> {
-    Path(&'a str),
-    Variable(&'a str),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,28 +60,21 @@ impl Input {
     }
 
     pub fn setting(name: &str, value: impl AsRef<[u8]>) -> Self {
-        Self::new(Subject::Setting(name.to_owned()), Digest::of(value))
+        Self::new(Subject::Setting(name.to_owned()), Digest::new(value))
+    }
+
+    /// A setting that is a list of values.
+    pub fn settings(name: &str, values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self::new(Subject::Setting(name.to_owned()), Digest::from_parts(values))
     }
 
     pub fn variable(name: &str) -> Self {
         let value = gpu_host::env::text(name).unwrap_or_default();
-        Self::new(Subject::Variable(name.to_owned()), Digest::of(value))
+        Self::new(Subject::Variable(name.to_owned()), Digest::new(value))
     }
 
     pub fn watched(subject: Subject) -> Self {
-        Self::new(subject, Digest::of(""))
-    }
-
-    /// `None` where cargo cannot help. It would read all of a system folder at every build.
-    pub fn watch(&self) -> Option<Watch<'_>> {
-        match &self.subject {
-            Subject::Setting(_) | Subject::NamesIn(_) => None,
-            Subject::Variable(name) | Subject::WatchedVariable(name) => Some(Watch::Variable(name)),
-            Subject::File(path)
-            | Subject::HeadersUnder(path)
-            | Subject::SourcesUnder(path)
-            | Subject::WatchedPath(path) => Some(Watch::Path(path)),
-        }
+        Self::new(subject, Digest::new(""))
     }
 
     /// What to tell people when it is no longer as it was.
@@ -95,6 +85,7 @@ impl Input {
                 format!("a header came or went under {}", folder(path))
             }
             Subject::SourcesUnder(path) => format!("a source came or went under {}", folder(path)),
+            Subject::Program(name) => format!("the version of {name} changed"),
             Subject::Setting(name)
             | Subject::Variable(name)
             | Subject::File(name)
@@ -106,8 +97,9 @@ impl Input {
 
 /// The name under which the cache keeps the result of these inputs.
 pub fn key(inputs: &[Input]) -> Digest {
-    let parts = inputs.iter().map(|input| format!("{:?} {:?}", input.subject, input.digest));
-    Digest::of_all(parts.chain([CACHE_FORMAT, env!("CARGO_PKG_VERSION")].map(str::to_owned)))
+    let parts = Vec::from_iter(inputs.iter().map(|input| (&input.subject, &input.digest)));
+    let json = serde_json::to_string(&parts).expect("JSON can hold any text");
+    Digest::from_parts([&json, CACHE_FORMAT, env!("CARGO_PKG_VERSION")])
 }
 
 #[cfg(test)]
@@ -120,6 +112,8 @@ mod tests {
         let key_of = |input: &Input| key(std::slice::from_ref(input));
         assert_ne!(key_of(&toolkit), key_of(&Input::setting("the toolkit", "13.1")));
         assert_ne!(key_of(&toolkit), key_of(&Input::setting("a flag", "12.9")));
+        let as_file = Input { subject: Subject::File("the toolkit".into()), ..toolkit.clone() };
+        assert_ne!(key_of(&toolkit), key_of(&as_file));
         assert_eq!(key_of(&toolkit), key_of(&Input { stamp: Some("1".into()), ..toolkit.clone() }));
     }
 }

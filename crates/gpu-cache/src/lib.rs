@@ -7,6 +7,7 @@
 //! nothing to others.
 #![doc(hidden)]
 
+mod change_detector;
 pub mod disk;
 pub mod hashing;
 pub mod history;
@@ -20,6 +21,5 @@ pub mod prune;
 pub mod receipt;
 pub mod record;
 pub mod shadowing;
-mod stillness;
 pub mod storage;
 pub mod transfer;

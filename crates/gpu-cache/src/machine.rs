@@ -27,8 +27,8 @@ pub struct MachineInputs {
 }
 
 impl MachineInputs {
-    pub fn of(setup: &Setup) -> Self {
-        let behaviour = CompilerBehaviour::of(&setup.host_compiler, &setup.store);
+    pub fn new(setup: &Setup) -> Self {
+        let behaviour = CompilerBehaviour::detect(&setup.host_compiler, &setup.store);
         let mut compiling = vec![Input::setting("the host compiler", behaviour.digest.as_str())];
         compiling.extend(vars::HOST_COMPILER_INPUTS.map(Input::variable));
         compiling.extend(launcher_input());
@@ -61,7 +61,7 @@ fn launcher_input() -> Option<Input> {
 
 fn launcher() -> Option<PathBuf> {
     let named = env::path(vars::LAUNCHER)?;
-    named.to_str().and_then(|name| env::programs(name).next()).or(Some(named))
+    Some(env::find_program(&named).unwrap_or(named))
 }
 
 fn planning_inputs(setup: &Setup) -> Vec<Input> {

@@ -12,13 +12,13 @@ use gpu_core::{Result, digest::Digest};
 use gpu_host::store::Store;
 
 use crate::{
+    change_detector::ChangeDetector,
     disk,
     input::{self, Input, Subject},
     observer::Observer,
     preprocessed::Preprocessed,
     record::{Attempt, MOST_ATTEMPTS, Product, ResultName},
-    shadowing::{self, SearchPath},
-    stillness::Stillness,
+    shadowing::{self, IncludeFolders},
     storage::Storage,
 };
 
@@ -29,7 +29,7 @@ pub struct SourceJob {
     pub inputs: Vec<Input>,
     /// The inputs that reach the result only through the preprocessed text.
     pub preprocessing: Vec<Input>,
-    pub search_path: SearchPath,
+    pub include_folders: IncludeFolders,
     /// Whether two texts with the same [`Preprocessed::code`] give the same result.
     pub depends_on_text_only: bool,
     /// Whether the text that a compile gives back is the very one that it compiled. A compiler launcher
@@ -128,25 +128,25 @@ impl<'a> Memo<'a> {
     /// Makes a new attempt. It stops after the preprocessor if an earlier one had the same code.
     pub fn compile(&self, job: &SourceJob, compiler: &impl SourceCompiler) -> Result<Attempt> {
         let attempts = self.attempts(job);
-        let folders = job.search_path.named.iter().map(String::as_str).chain([""]);
+        let folders = job.include_folders.named.iter().map(String::as_str).chain([""]);
         let likely: Vec<_> = folders.map(|folder| self.observer.root().join(folder)).collect();
-        let stillness = Stillness::from_now(&likely);
+        let changes = ChangeDetector::start(&likely);
         let may_stop_early = job.depends_on_text_only && !attempts.is_empty();
         let preview = if may_stop_early { Some(compiler.preprocess()?) } else { None };
         if let Some(preview) = &preview
             && let Some(same) = attempts.iter().find(|attempt| self.has_same_code(attempt, preview))
         {
-            let inputs = self.inputs_of_text(job, &preview.text, compiler, stillness);
+            let inputs = self.inputs_of_text(job, &preview.text, compiler, changes);
             return self.record(job, &preview.text, same.product.clone(), inputs);
         }
         let why = attempts.first().and_then(|latest| self.why_stale(job, latest));
         let (product, text) = compiler.compile(preview, why)?;
-        let inputs = self.inputs_of_text(job, &text, compiler, stillness);
+        let inputs = self.inputs_of_text(job, &text, compiler, changes);
         self.record(job, &text, product, inputs)
     }
 
     /// Every input of these attempts, for the receipt. `None` if the cache has lost some.
-    pub fn inputs_of(&self, attempts: &[Attempt]) -> Option<Vec<Input>> {
+    pub fn current_inputs(&self, attempts: &[Attempt]) -> Option<Vec<Input>> {
         let lists: BTreeSet<_> = attempts.iter().map(|attempt| &attempt.outside_inputs).collect();
         let lists: Vec<_> =
             lists.into_iter().map(|list| self.outside_list(list)).collect::<Option<_>>()?;
@@ -194,15 +194,16 @@ impl<'a> Memo<'a> {
         job: &SourceJob,
         text: &Preprocessed,
         compiler: &impl SourceCompiler,
-        mut stillness: Stillness,
+        mut changes: ChangeDetector,
     ) -> Vec<Input> {
         let subjects = || {
-            let mut subjects = shadowing::subjects(self.observer.root(), text, &job.search_path);
+            let mut subjects =
+                shadowing::subjects(self.observer.root(), text, &job.include_folders);
             subjects.extend(text.files.keys().cloned().map(Subject::File));
             subjects.into_iter()
         };
         let inputs: Vec<_> = subjects()
-            .map(|subject| self.observer.observe_after_use(subject, &mut stillness))
+            .map(|subject| self.observer.observe_after_use(subject, &mut changes))
             .collect();
         if are_certain(&inputs) || !job.shows_its_text {
             return inputs;

@@ -8,13 +8,13 @@ use std::{
 };
 
 use gpu_core::digest::Digest;
-use gpu_host::files;
+use gpu_host::{cmd, command::Cmd, files};
 
 use crate::{
+    change_detector::ChangeDetector,
     hashing,
     input::{Input, Subject},
     listing,
-    stillness::Stillness,
 };
 
 /// A file can change again within one tick of the file system's clock, and keep its stamp.
@@ -63,7 +63,7 @@ impl Observer {
                 files.push(file);
             }
         }
-        for (input, digest) in unread.into_iter().zip(hashing::of_many_files(&files)) {
+        for (input, digest) in unread.into_iter().zip(hashing::digest_files(&files)) {
             let now = Input { digest: Some(digest), ..input };
             self.seen().entry(now.subject.clone()).or_insert(now);
         }
@@ -83,19 +83,23 @@ impl Observer {
     }
 
     /// The input as a compiler that has just ended saw it. It has no digest if that is not certain.
-    pub(crate) fn observe_after_use(&self, subject: Subject, stillness: &mut Stillness) -> Input {
+    pub(crate) fn observe_after_use(
+        &self,
+        subject: Subject,
+        changes: &mut ChangeDetector,
+    ) -> Input {
         let mut input = self.observe_again(subject);
-        let is_still = match &input.subject {
-            Subject::File(path) => stillness.of_content(&self.root.join(path)),
+        let is_unchanged = match &input.subject {
+            Subject::File(path) => changes.is_content_unchanged(&self.root.join(path)),
             Subject::HeadersUnder(folder) => {
                 let mut paths =
                     listing::headers(&self.root, folder).into_iter().chain([folder.clone()]);
-                paths.all(|path| stillness.of_name(&self.root.join(path)))
+                paths.all(|path| changes.is_name_unchanged(&self.root.join(path)))
             }
-            Subject::NamesIn(folder) => stillness.of_content(&self.root.join(folder)),
+            Subject::NamesIn(folder) => changes.is_content_unchanged(&self.root.join(folder)),
             _ => true,
         };
-        input.digest = input.digest.filter(|_| is_still);
+        input.digest = input.digest.filter(|_| is_unchanged);
         input
     }
 
@@ -113,23 +117,27 @@ impl Observer {
         match &earlier.subject {
             Subject::Setting(_) => Input { subject, digest: None, stamp: None },
             Subject::Variable(name) => Input::variable(name),
+            Subject::Program(name) => {
+                let output = cmd!("{name} --version").and_then(|mut command| command.capture());
+                Input::new(subject, Digest::from_parts(output.map(|output| output.stdout)))
+            }
             Subject::WatchedVariable(_) | Subject::WatchedPath(_) => Input::watched(subject),
             Subject::HeadersUnder(folder) => {
                 let paths = listing::headers(&self.root, folder);
                 let names = paths.iter().map(|path| path.strip_prefix(folder).unwrap_or(path));
-                Input::new(subject, Digest::of_all(names))
+                Input::new(subject, Digest::from_parts(names))
             }
             Subject::SourcesUnder(folder) => {
-                Input::new(subject, Digest::of_all(listing::sources(&self.root, folder).files))
+                Input::new(subject, Digest::from_parts(listing::sources(&self.root, folder).files))
             }
             Subject::File(path) => look_unless_stamped(&self.root.join(path), earlier, |file| {
                 std::fs::read(file)
-                    .map_or(Digest::of_all(["absent"]), |bytes| hashing::digest(&bytes))
+                    .map_or(Digest::from_parts(["absent"]), |bytes| hashing::digest(&bytes))
             }),
             Subject::NamesIn(path) => {
                 look_unless_stamped(&self.root.join(path), earlier, |folder| {
                     let entries = files::children(folder, "");
-                    Digest::of_all(
+                    Digest::from_parts(
                         entries
                             .iter()
                             .filter_map(|entry| Some(entry.file_name()?.as_encoded_bytes())),
@@ -177,6 +185,64 @@ mod tests {
         assert!(Observer::new(folder.path()).is_current(&input));
         write("2");
         assert!(!Observer::new(folder.path()).is_current(&input));
+    }
+
+    #[test]
+    fn only_an_equal_stamp_of_a_settled_file_spares_reading_it() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("new.h"), "").unwrap();
+        let observe = |path: &str| Observer::new(folder.path()).observe(Subject::File(path.into()));
+        assert_eq!(observe("new.h").stamp, None);
+
+        let is_current = |input: &Input| Observer::new(folder.path()).is_current(input);
+        let trusted = Input { digest: Some(Digest::new("other")), ..observe("/etc/passwd") };
+        assert!(is_current(&trusted));
+        for stamp in [None, Some("other".to_owned())] {
+            assert!(!is_current(&Input { stamp, ..trusted.clone() }));
+        }
+    }
+
+    #[test]
+    fn files_that_are_read_in_one_go_get_their_own_digests() {
+        let subjects =
+            (0..20).map(|dots| Subject::File(format!("/etc/{}passwd", "./".repeat(dots))));
+        let earlier =
+            Vec::from_iter(subjects.map(|subject| Input::new(subject, Digest::new("other"))));
+        let observer = Observer::new("/".as_ref());
+        observer.look_at_all(&earlier);
+        assert_eq!(observer.seen().len(), earlier.len());
+        for Input { subject, .. } in earlier {
+            assert_eq!(
+                observer.observe(subject.clone()),
+                Observer::new("/".as_ref()).observe(subject)
+            );
+        }
+    }
+
+    #[test]
+    fn a_header_that_appears_during_a_compile_leaves_its_file_and_folder_uncertain() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("inc")).unwrap();
+        let mut changes = ChangeDetector::start(&[]);
+        std::fs::write(folder.path().join("inc/new.h"), "").unwrap();
+        let observer = Observer::new(folder.path());
+        for subject in [
+            Subject::File("inc/new.h".into()),
+            Subject::HeadersUnder("inc".into()),
+            Subject::NamesIn("inc".into()),
+        ] {
+            let input = observer.observe_after_use(subject, &mut changes);
+            assert_eq!(input.digest, None, "{input:?}");
+        }
+    }
+
+    #[test]
+    fn restamping_never_makes_a_changed_input_current() {
+        let observer = Observer::new("/".as_ref());
+        let now = observer.observe(Subject::File("/etc/passwd".into()));
+        assert_eq!(observer.restamped(&Input { stamp: None, ..now.clone() }), now);
+        let changed = Input::new(now.subject, Digest::new("other"));
+        assert_eq!(observer.restamped(&changed), changed);
     }
 
     #[test]

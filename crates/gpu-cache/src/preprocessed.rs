@@ -40,7 +40,7 @@ impl Preprocessed {
             code.match_indices('.').any(|(at, _)| code[at..].starts_with(".incbin"))
         });
         let codes: Vec<_> = codes.iter().map(|code| hashing::digest(code)).collect();
-        let code = Digest::of_all(codes.iter().map(Digest::as_str));
+        let code = Digest::from_parts(codes.iter().map(Digest::as_str));
         Self { files, has_incbin, code, layout: hashing::digest(&layout) }
     }
 }

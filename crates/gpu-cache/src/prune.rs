@@ -28,7 +28,7 @@ pub struct CacheLimits {
 
 impl CacheLimits {
     /// What builds keep the cache under.
-    pub fn of_user() -> Result<Self> {
+    pub fn from_env() -> Result<Self> {
         let size = env::text(vars::CACHE_SIZE).map_or(Ok(DEFAULT_SIZE), |text| text.parse());
         Ok(Self {
             size: Some(size.map_err(|error| error.note(format!("in {}", vars::CACHE_SIZE)))?),
@@ -45,7 +45,7 @@ pub struct DiskUsage {
 
 impl DiskUsage {
     /// A file with several names counts once.
-    pub fn of(folder: &Path) -> Self {
+    pub fn measure(folder: &Path) -> Self {
         let mut seen = HashSet::new();
         let distinct = files_under(folder).filter(|(_, file)| seen.insert(files::stamp(file)));
         distinct.fold(Self::default(), |sum, (_, file)| sum.with(&file))
@@ -86,8 +86,8 @@ impl Cache {
     }
 
     fn remove_oldest(&self, limits: &CacheLimits) -> Result<DiskUsage> {
-        let mut found: Vec<_> =
-            [BLOBS, ENTRIES].iter().flat_map(|kind| files_under(&self.root().join(kind))).collect();
+        let found = [BLOBS, ENTRIES].iter().flat_map(|kind| files_under(&self.root().join(kind)));
+        let mut found: Vec<_> = found.filter(|(path, _)| self.has_written(path)).collect();
         found.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
         let (mut total, mut removed) = (0, DiskUsage::default());
         for (path, metadata) in found {
@@ -143,5 +143,21 @@ mod tests {
             drop(build);
         };
         assert_eq!(cache.prune(&nothing, end_the_build).unwrap().files, 1);
+    }
+
+    #[test]
+    fn a_file_that_the_cache_did_not_write_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::at(folder.path());
+        let blob = cache.put_blob(b"code").unwrap();
+        let cut_short = cache.path(BLOBS, &blob).with_file_name(".partial-0123456789abcdef");
+        let foreign = ["blobs/notes", "entries/ab/notes", &format!("blobs/mine/{blob}")]
+            .map(|name| cache.root().join(name));
+        for file in foreign.iter().chain([&cut_short]) {
+            files::write_atomically(file, b"text").unwrap();
+        }
+        let nothing = CacheLimits { size: Some(ByteSize(0)), age: None };
+        assert_eq!(cache.prune(&nothing, || ()).unwrap().files, 2);
+        assert!(foreign.iter().all(|file| file.exists()));
     }
 }

@@ -48,7 +48,7 @@ impl Attempt {
     /// Tells it from the other attempts of its source.
     pub(crate) fn identity(&self) -> Digest {
         let parts = [&self.preprocessing, &input::key(&self.package_inputs), &self.outside_inputs];
-        Digest::of_all(parts.map(Digest::as_str))
+        Digest::from_parts(parts.map(Digest::as_str))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
 
 /// Where the preprocessor looks for a header, besides the folder of the file that includes it.
 #[derive(Debug, Clone, Default)]
-pub struct SearchPath {
+pub struct IncludeFolders {
     /// Those that flags and variables name.
     pub named: Vec<String>,
     /// Those that the host compiler searches by itself.
@@ -21,7 +21,11 @@ pub struct SearchPath {
 ///
 /// One listing stands for all the headers under a folder of the user's. For what a listing does
 /// not cover, each path that could be found is a subject by itself.
-pub(crate) fn subjects(root: &Path, text: &Preprocessed, search: &SearchPath) -> BTreeSet<Subject> {
+pub(crate) fn subjects(
+    root: &Path,
+    text: &Preprocessed,
+    search: &IncludeFolders,
+) -> BTreeSet<Subject> {
     let spelled = |path: &Path| path.to_string_lossy().into_owned();
     let named: Vec<_> = search.named.iter().map(Path::new).collect();
     let compilers_own: Vec<_> = search.compilers_own.iter().map(Path::new).collect();
@@ -93,15 +97,38 @@ mod tests {
             ("/usr/include/sys/types.h", HeaderKind::System),
         ];
         let files = files.into_iter().map(|(file, kind)| (file.to_owned(), kind)).collect();
-        let text =
-            Preprocessed { files, has_incbin: false, code: Digest::of(""), layout: Digest::of("") };
+        let text = Preprocessed {
+            files,
+            has_incbin: false,
+            code: Digest::new(""),
+            layout: Digest::new(""),
+        };
         let compilers_own = vec!["/usr/local/include".into(), "/usr/include".into()];
-        let search = SearchPath { named: vec!["inc".into()], compilers_own };
+        let search = IncludeFolders { named: vec!["inc".into()], compilers_own };
 
         let found = subjects("/nowhere".as_ref(), &text, &search);
         assert!(found.contains(&Subject::HeadersUnder("src".into())));
         assert!(found.contains(&Subject::File("src/table.txt".into())));
         assert!(!found.contains(&Subject::File("src/v.h".into())));
         assert!(found.contains(&Subject::NamesIn("/usr/local/include/sys".into())));
+    }
+
+    #[test]
+    fn a_header_outside_the_listed_folders_or_only_asked_about_is_tracked_by_name() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("a.cu"), "#if __has_include(<probed.h>)").unwrap();
+        let mut text = Preprocessed::read(&[]);
+        let files = ["a.cu", "/named/v.h", "/unnamed/w.h"];
+        text.files = files.map(|file| (file.to_owned(), HeaderKind::User)).into();
+        let search =
+            IncludeFolders { named: vec!["/named".into()], compilers_own: vec!["/own".into()] };
+
+        let found = subjects(root.path(), &text, &search);
+        for folder in ["", "/named"] {
+            assert!(found.contains(&Subject::HeadersUnder(folder.into())), "{folder}");
+        }
+        for file in ["/unnamed/v.h", "probed.h", "/named/probed.h", "/own/probed.h"] {
+            assert!(found.contains(&Subject::File(file.into())), "{file}");
+        }
     }
 }

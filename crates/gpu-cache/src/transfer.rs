@@ -25,7 +25,10 @@ impl CacheExcerpt {
     }
 
     /// `None` if the cache has lost one of them.
-    pub fn of<'a>(cache: &Cache, names: impl IntoIterator<Item = &'a ResultName>) -> Option<Self> {
+    pub fn collect<'a>(
+        cache: &Cache,
+        names: impl IntoIterator<Item = &'a ResultName>,
+    ) -> Option<Self> {
         let mut excerpt = Self::default();
         for ResultName { key, attempt } in names {
             let Some(identity) = attempt else {
@@ -83,10 +86,10 @@ mod tests {
     fn attempt(cache: &Cache, code: &str) -> Attempt {
         let content = Some(cache.put_blob(code.as_bytes()).unwrap());
         Attempt {
-            preprocessing: Digest::of(code),
+            preprocessing: Digest::new(code),
             package_inputs: Vec::new(),
-            outside_inputs: Digest::of("[]"),
-            code: Digest::of(code),
+            outside_inputs: Digest::new("[]"),
+            code: Digest::new(code),
             product: Product { content, ..Product::default() },
         }
     }
@@ -95,19 +98,19 @@ mod tests {
     fn only_the_used_attempt_moves_and_it_joins_those_that_are_there() {
         let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let [from, to] = folders.each_ref().map(|folder| Cache::at(folder.path()));
-        let (key, used) = (Digest::of("a.cu"), attempt(&from, "main"));
+        let (key, used) = (Digest::new("a.cu"), attempt(&from, "main"));
         from.put_entry(&key, &[attempt(&from, "secret branch"), used.clone()]).unwrap();
         to.put_entry(&key, &[attempt(&to, "own")]).unwrap();
 
         let name = ResultName { key: key.clone(), attempt: Some(used.identity()) };
-        let excerpt = CacheExcerpt::of(&from, [&name]).unwrap();
-        assert_eq!(excerpt.blobs(), [&Digest::of("main"), &Digest::of("[]")].into());
+        let excerpt = CacheExcerpt::collect(&from, [&name]).unwrap();
+        assert_eq!(excerpt.blobs(), [&Digest::new("main"), &Digest::new("[]")].into());
         to.put_blob(b"main").unwrap();
         assert_eq!([excerpt.add_to(&to).unwrap(), excerpt.add_to(&to).unwrap()], [1, 0]);
         let codes = to.entry::<Vec<Attempt>>(&key).unwrap().into_iter().map(|kept| kept.code);
-        assert!(codes.eq(["main", "own"].map(Digest::of)));
+        assert!(codes.eq(["main", "own"].map(Digest::new)));
 
-        let lost = ResultName { attempt: Some(Digest::of("pruned")), ..name };
-        assert!(CacheExcerpt::of(&from, [&lost]).is_none());
+        let lost = ResultName { attempt: Some(Digest::new("pruned")), ..name };
+        assert!(CacheExcerpt::collect(&from, [&lost]).is_none());
     }
 }

@@ -1,11 +1,14 @@
 //! GPU generations, and the archs that code is compiled for.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
+
+use derive_more::Display;
 
 use crate::{Error, Result, version::Version};
 
 /// A GPU's compute capability, undotted: 8.6 is `Sm(86)`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("sm_{_0}")]
 pub struct Sm(pub u32);
 
 impl Sm {
@@ -61,7 +64,8 @@ pub enum Variant {
 }
 
 /// What code is compiled for, such as `sm_86`, `sm_100f` or `sm_90a`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("sm_{}", self.bare())]
 pub struct Arch {
     pub sm: Sm,
     pub variant: Variant,
@@ -113,18 +117,6 @@ impl Arch {
 impl From<Sm> for Arch {
     fn from(sm: Sm) -> Self {
         Self::plain(sm.0)
-    }
-}
-
-impl fmt::Display for Sm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sm_{}", self.0)
-    }
-}
-
-impl fmt::Display for Arch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sm_{}", self.bare())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a build script tells the command while it runs, since cargo holds its output back.
+//! What a build tells the command while it runs, since the build's own output is held back.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,10 @@ use crate::Error;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BuildEvent {
+    /// A program is about to start. One job may start several.
+    Running {
+        command: String,
+    },
     /// A compiler started.
     Started {
         job: String,

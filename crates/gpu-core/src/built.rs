@@ -68,7 +68,7 @@ impl BuiltModule {
     }
 
     pub fn shipped(&self) -> impl Iterator<Item = Shipped> {
-        let shipped = self.held.iter().map(|held| Shipped::by(self.toolkit, held.image));
+        let shipped = self.held.iter().map(|held| Shipped::new(self.toolkit, held.image));
         shipped.map(|image| Shipped { driver: image.driver.max(self.min_driver), ..image })
     }
 }
@@ -85,7 +85,7 @@ pub struct SkippedGroup {
 impl SkippedGroup {
     pub fn reason(&self) -> String {
         match self.missing_features.as_slice() {
-            [] => format!("it needs {}, and no target is", self.gate),
+            [] => format!("it needs {}, and the build has no such target", self.gate),
             features => format!("it needs the feature {}", join(features, " and ")),
         }
     }

@@ -86,7 +86,7 @@ impl KnownLibrary {
     }
 
     /// The library that has a file such as `cute/tensor.hpp` or `libcublasLt.so.12`.
-    pub fn owner_of(file: &str) -> Option<&'static Self> {
+    pub fn from_file(file: &str) -> Option<&'static Self> {
         let file = format!("{}/", file.to_ascii_lowercase());
         let name = file.strip_prefix("lib").unwrap_or(&file);
         let longest_match = |library: &Self| {
@@ -116,7 +116,7 @@ mod tests {
     use super::*;
 
     fn owner(file: &str) -> Option<&str> {
-        KnownLibrary::owner_of(file).map(|library| library.name)
+        KnownLibrary::from_file(file).map(|library| library.name)
     }
 
     #[test]

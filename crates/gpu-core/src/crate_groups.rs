@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use itertools::Itertools;
+
 use crate::{Error, Result, built, gate::Gate, join, vars};
 
 /// How a crate was built: the value of [`vars::GROUPS`].
@@ -95,7 +97,7 @@ impl FromStr for CrateGroups {
 serde_as_text!(CrateGroups);
 
 fn parse_group(entry: &str) -> Option<(String, CrateGroup)> {
-    let [name, state, only, min, max] = entry.split(':').collect::<Vec<_>>().try_into().ok()?;
+    let [name, state, only, min, max] = entry.split(':').collect_array()?;
     let state = GroupState::ALL.into_iter().find(|known| known.name() == state)?;
     let only = only.split_terminator(',').map(|arch| arch.parse().ok()).collect::<Option<_>>()?;
     let min = if min.is_empty() { None } else { Some(min.parse().ok()?) };

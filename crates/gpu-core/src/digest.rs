@@ -1,22 +1,22 @@
 //! SHA-256, as the name of some content.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use crate::{Error, Result};
 
 /// 64 lower-case hex digits.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub struct Digest(String);
 
 impl Digest {
-    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
         let mut hasher = Hasher::default();
         hasher.update(bytes.as_ref());
         hasher.finish()
     }
 
     /// The digest of a list, in which `["ab", "c"]` differs from `["a", "bc"]`.
-    pub fn of_all(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+    pub fn from_parts(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         let mut hasher = Hasher::default();
         for part in parts {
             hasher.update(&(part.as_ref().len() as u64).to_le_bytes());
@@ -55,12 +55,6 @@ impl From<[u8; 32]> for Digest {
     }
 }
 
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 impl FromStr for Digest {
     type Err = Error;
 
@@ -82,6 +76,6 @@ mod tests {
     #[test]
     fn it_is_sha_256() {
         let of_abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
-        assert_eq!(Digest::of("abc").as_str(), of_abc);
+        assert_eq!(Digest::new("abc").as_str(), of_abc);
     }
 }

@@ -1,5 +1,6 @@
 //! Reads what `cuobjdump` says that an artifact holds.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::image::{Code, Image};
@@ -37,21 +38,17 @@ fn parse_block(block: &str) -> Option<DumpedImage> {
     // For PTX the header only repeats what fatbinary was told, so believe the text itself.
     let value = |label| block.lines().find_map(|line| line.strip_prefix(label)).map(first_word);
     let arch = value(".target ").or_else(|| value("arch = "))?.parse().ok()?;
-    let mut kernels: Vec<String> = match code {
-        Code::Sass => block.lines().filter_map(entry_symbol).map(str::to_owned).collect(),
-        Code::Ptx => {
-            block.split(".entry ").skip(1).map(|rest| first_word(rest).to_owned()).collect()
-        }
+    let kernels: Vec<_> = match code {
+        Code::Sass => block.lines().filter_map(entry_symbol).collect(),
+        Code::Ptx => block.split(".entry ").skip(1).map(first_word).collect(),
     };
-    kernels.sort();
-    kernels.dedup();
     let most = |label| match code {
         Code::Sass => block.split(label).skip(1).filter_map(leading_number).max().unwrap_or(0),
         Code::Ptx => 0,
     };
     Some(DumpedImage {
         image: Image { arch, code },
-        kernels,
+        kernels: kernels.into_iter().sorted().dedup().map(str::to_owned).collect(),
         registers: most(" REG:"),
         stack: most(" STACK:"),
     })

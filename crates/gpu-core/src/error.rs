@@ -77,17 +77,7 @@ impl Error {
         self.hint = Some(hint.into());
         self
     }
-
-    /// Undoes `Display`, for an error that had to pass through serde as text.
-    pub(crate) fn from_text(kind: ErrorKind, text: &str) -> Self {
-        match text.split_once(HINT) {
-            Some((message, hint)) => Self::new(kind, message).hint(hint),
-            None => Self::new(kind, text),
-        }
-    }
 }
-
-const HINT: &str = "\n  hint: ";
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -96,7 +86,7 @@ impl fmt::Display for Error {
             write!(f, "\n  {line}")?;
         }
         if let Some(hint) = &self.hint {
-            write!(f, "{HINT}{hint}")?;
+            write!(f, "\n  hint: {hint}")?;
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ impl Gate {
     /// The build's targets that the group is compiled for.
     pub fn narrow(&self, targets: &[Target]) -> Vec<Target> {
         let in_range = targets.iter().filter(|target| self.spans(target.arch.sm));
-        in_range.flat_map(|target| self.variants_of(*target)).collect()
+        in_range.flat_map(|target| self.variants_for(*target)).collect()
     }
 
     /// Whether the group's kernels are meant to run on this GPU.
@@ -40,7 +40,7 @@ impl Gate {
 
     /// A plain target takes the suffix that `only` asks for. Without one of its own it takes its
     /// family's. A target's own suffix stays.
-    fn variants_of(&self, target: Target) -> Vec<Target> {
+    fn variants_for(&self, target: Target) -> Vec<Target> {
         let listed = |arch| self.only.contains(&arch);
         if self.only.is_empty() || listed(target.arch) || listed(target.arch.sm.into()) {
             return vec![target];

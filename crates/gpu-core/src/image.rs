@@ -85,7 +85,7 @@ pub struct Shipped {
 
 impl Shipped {
     /// The image as `toolkit` makes it: SASS runs on any driver of its major, PTX does not.
-    pub fn by(toolkit: Version, image: Image) -> Self {
+    pub fn new(toolkit: Version, image: Image) -> Self {
         let driver = match image.code {
             Code::Sass => toolkit.first_of_major(),
             Code::Ptx => Version::first_with_isa(toolkit.ptx_isa()),
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn an_older_driver_of_the_major_runs_sass_but_not_ptx() {
-        let ship = |image| Shipped::by(Version::new(12, 9), image);
+        let ship = |image| Shipped::new(Version::new(12, 9), image);
         let [sass, ptx] = [Image::sass(arch("86")), Image::ptx(arch("86"))].map(ship);
         let on = |gpu, minor| fit([sass, ptx], Sm(gpu), Some(Version::new(12, minor)));
         assert_eq!(on(89, 2), Fit::Runs(sass));
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn cuda_13_output_needs_a_13_driver() {
-        let sass = Shipped::by(Version::new(13, 1), Image::sass(arch("90")));
+        let sass = Shipped::new(Version::new(13, 1), Image::sass(arch("90")));
         assert_eq!(fit([sass], Sm(90), Some(Version::new(12, 9))), Fit::DriverTooOld(sass));
     }
 }

@@ -25,6 +25,7 @@ pub mod line_info;
 pub mod lock;
 pub mod machine;
 pub mod missing;
+pub mod old_driver;
 pub mod plain;
 pub mod resources;
 pub mod smoke_protocol;
@@ -35,4 +36,4 @@ pub mod vars;
 pub mod version;
 
 pub use error::{Error, ErrorKind, Result};
-pub use text::{count, did_you_mean, join};
+pub use text::{count, did_you_mean, join, join_first};

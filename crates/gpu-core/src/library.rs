@@ -1,6 +1,8 @@
 //! The CUDA libraries that are watched: asked for their version, and guarded against drift.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
+
+use derive_more::Display;
 
 use crate::{Error, Result, did_you_mean};
 
@@ -29,7 +31,7 @@ impl VersionCall {
 
 /// How to learn which CUDA release a library was built for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Flavour {
+pub enum CudaReleaseSource {
     /// `size_t f(void)`, which returns a code such as 12090.
     Returns(&'static str),
     /// Its read-only data has the release after this text.
@@ -38,7 +40,8 @@ pub enum Flavour {
     OwnVersion,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{key}")]
 pub struct Library {
     /// Its key in `libraries`.
     pub key: &'static str,
@@ -48,7 +51,7 @@ pub struct Library {
     /// Files `lib{stem}{part}.so.{major}` that it loads, and that must be of its own version.
     pub parts: &'static [&'static str],
     pub call: VersionCall,
-    pub flavour: Flavour,
+    pub flavour: CudaReleaseSource,
 }
 
 pub const LIBRARIES: &[Library] = &[
@@ -58,7 +61,7 @@ pub const LIBRARIES: &[Library] = &[
         stem: "cublas",
         parts: &["Lt"],
         call: VersionCall::WritesParts("cublasGetProperty"),
-        flavour: Flavour::Returns("cublasGetCudartVersion"),
+        flavour: CudaReleaseSource::Returns("cublasGetCudartVersion"),
     },
     Library {
         key: "cudnn",
@@ -76,7 +79,7 @@ pub const LIBRARIES: &[Library] = &[
             "_ext",
         ],
         call: VersionCall::Returns("cudnnGetVersion"),
-        flavour: Flavour::Returns("cudnnGetCudartVersion"),
+        flavour: CudaReleaseSource::Returns("cudnnGetCudartVersion"),
     },
     Library {
         key: "nccl",
@@ -84,7 +87,7 @@ pub const LIBRARIES: &[Library] = &[
         stem: "nccl",
         parts: &[],
         call: VersionCall::WritesCode("ncclGetVersion"),
-        flavour: Flavour::TextAfter("+cuda"),
+        flavour: CudaReleaseSource::TextAfter("+cuda"),
     },
     Library {
         key: "nvrtc",
@@ -92,15 +95,9 @@ pub const LIBRARIES: &[Library] = &[
         stem: "nvrtc",
         parts: &[],
         call: VersionCall::WritesPair("nvrtcVersion"),
-        flavour: Flavour::OwnVersion,
+        flavour: CudaReleaseSource::OwnVersion,
     },
 ];
-
-impl fmt::Display for Library {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.key)
-    }
-}
 
 impl FromStr for Library {
     type Err = Error;
@@ -108,7 +105,7 @@ impl FromStr for Library {
     fn from_str(text: &str) -> Result<Self> {
         let found = LIBRARIES.iter().find(|library| library.key.eq_ignore_ascii_case(text.trim()));
         found.copied().ok_or_else(|| {
-            Error::input(format!("`{text}` is not a library that is watched"))
+            Error::input(format!("`{text}` is not a library whose version can be checked"))
                 .hint(did_you_mean(text, LIBRARIES.iter().map(|library| library.key)))
         })
     }

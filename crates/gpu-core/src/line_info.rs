@@ -15,7 +15,7 @@ pub enum LineInfo {
 
 impl LineInfo {
     /// Reads what `Display` gives for [`Self::Sources`].
-    pub fn of_list(list: &str) -> Self {
+    pub fn parse_list(list: &str) -> Self {
         Self::Sources(list.lines().map(str::to_owned).collect())
     }
 

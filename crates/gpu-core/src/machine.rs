@@ -1,13 +1,15 @@
 //! The driver and GPUs of a machine, as they were found.
 
-use std::{fmt, path::PathBuf};
+use std::path::PathBuf;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, arch::Sm, version::Version};
 
 /// A GPU that CUDA can see.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("GPU {index} ({name}, {arch})")]
 pub struct Gpu {
     /// Its place in CUDA's order.
     pub index: usize,
@@ -16,12 +18,6 @@ pub struct Gpu {
     pub uuid: String,
     pub arch: Sm,
     pub memory: Option<u64>,
-}
-
-impl fmt::Display for Gpu {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GPU {} ({}, {})", self.index, self.name, self.arch)
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +37,7 @@ pub enum DriverState {
 
 impl DriverState {
     /// From what `cuInit` or a later call returned.
-    pub fn of_code(code: i32) -> Self {
+    pub fn from_code(code: i32) -> Self {
         match code {
             0 => Self::Ready,
             34 => Self::Stub,

@@ -5,7 +5,7 @@ use crate::{
     lock::{self, LockedToolkit},
 };
 
-const UPDATE: &str = "run `cargo gpu lock --update`: a new lock has it";
+const UPDATE: &str = "run `cargo gpu lock --update`, which adds its package to gpu.lock";
 
 /// The header that the preprocessor did not find, in gcc's or clang's words.
 pub fn header_in(output: &str) -> Option<&str> {
@@ -39,7 +39,7 @@ pub fn how_to_build_with(file: &str, locked: Option<&LockedToolkit>) -> Option<S
     if file == "libcuda.so" {
         return Some(if locked.is_some() { UPDATE } else { "run `cargo gpu sync`" }.to_owned());
     }
-    let library = KnownLibrary::owner_of(file)?;
+    let library = KnownLibrary::from_file(file)?;
     // A pin always brings the headers, though it may leave out what is linked.
     let is_header = !file.contains(".so") && !file.ends_with(".a");
     let pinned = locked.and_then(|locked| lock::version_in(&locked.libraries, library.package));
@@ -66,7 +66,7 @@ pub fn how_to_build_with(file: &str, locked: Option<&LockedToolkit>) -> Option<S
 
 /// How to get a library that a program needs at run time.
 pub fn how_to_run_with(file: &str) -> String {
-    match KnownLibrary::owner_of(file) {
+    match KnownLibrary::from_file(file) {
         _ if file.starts_with("libcuda.so") || file.starts_with("libnvidia-") => {
             "install NVIDIA's driver, which has that library".to_owned()
         }
@@ -104,7 +104,7 @@ mod tests {
             subdir: String::new(),
             file: String::new(),
             size: 0,
-            sha256: Digest::of(name),
+            sha256: Digest::new(name),
         }
     }
 

@@ -135,12 +135,12 @@ impl ResourceReport {
 
     /// Completes nvlink's report, which has no spills, from those of the parts that it linked.
     /// Nothing says which kernel calls a function, so one that spills counts against them all.
-    pub fn with_spills_of(mut self, parts: &[&Self]) -> Self {
-        let of_functions = parts.iter().map(|part| part.function_spills).max().unwrap_or(0);
+    pub fn with_spills_from(mut self, parts: &[&Self]) -> Self {
+        let function_spills = parts.iter().map(|part| part.function_spills).max().unwrap_or(0);
         for kernel in &mut self.kernels {
             let mut compiled = parts.iter().flat_map(|part| &part.kernels);
             let own = compiled.find(|own| own.symbol == kernel.symbol && own.arch == kernel.arch);
-            kernel.spills = own.map_or(0, |own| own.spills).max(of_functions);
+            kernel.spills = own.map_or(0, |own| own.spills).max(function_spills);
             kernel.spill_loads = own.map_or(0, |own| own.spill_loads);
         }
         self
@@ -239,7 +239,7 @@ ptxas info    : Function properties for _Z4deepPfi
 nvlink info    : Function properties for 'small': (target: sm_90a)
 nvlink info    : used 40 registers, used 1 barriers, 816 stack, 8 bytes smem, 540 bytes cmem[0], 0 bytes lmem (target: sm_90a)";
         let part = ResourceReport::parse(PTXAS, None);
-        let linked = ResourceReport::parse(nvlink, None).with_spills_of(&[&part]);
+        let linked = ResourceReport::parse(nvlink, None).with_spills_from(&[&part]);
         assert_eq!(figures(&linked.kernels[0]), [40, 1112, 12, 816, 8, 540]);
 
         let for_one_arch = nvlink.replace(" (target: sm_90a)", "");

@@ -1,9 +1,49 @@
-//! What a kernel's symbol says of its name.
+//! The names of a kernel, and the globs that match them.
 //!
-//! This reads only as much of C++'s mangling as names need, so that build scripts can do without
-//! a demangler.
+//! Launchers are named after the words of a symbol, which no demangler gives. So [`SymbolName`] reads
+//! that much of C++'s mangling by itself.
 
-use crate::join;
+use std::str::FromStr;
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+use crate::{Error, Result, join, join_first};
+
+/// A pattern for a kernel's symbol, or for any of its names.
+#[derive(Debug, Clone, derive_more::Display)]
+pub struct KernelGlob(glob::Pattern);
+
+impl KernelGlob {
+    pub fn matches(&self, symbol: &str) -> bool {
+        names(symbol).iter().any(|name| self.0.matches(name)) || self.0.matches(&readable(symbol))
+    }
+}
+
+impl FromStr for KernelGlob {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        glob::Pattern::new(text.trim()).map(Self).map_err(|error| {
+            Error::input(format!("`{text}` is not a glob: {}", error.msg))
+                .hint("write it as 'softmax*'")
+        })
+    }
+}
+
+/// `_ZN2ns4axpyIfEEvPT_` is `ns::axpy<float>`. A name that is not mangled stays as it is.
+pub fn readable(symbol: &str) -> String {
+    let symbol = without_file_prefix(symbol);
+    let options = DemangleOptions::new().no_params().no_return_type();
+    // The mangling of a bare type, such as `f` for float, would pass for a name.
+    let mangled = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
+    let name = mangled.and_then(|mangled| mangled.demangle_with_options(&options).ok());
+    name.unwrap_or_else(|| symbol.to_owned())
+}
+
+/// The readable names of the first `most` symbols, and how many more there are.
+pub fn abbreviate<'a>(symbols: impl IntoIterator<Item = &'a str>, most: usize) -> String {
+    join_first(symbols.into_iter().map(readable), most)
+}
 
 /// The mangling's letter for each built-in type, and its word in a name.
 const TYPE_WORDS: [(char, &str); 16] = [
@@ -37,7 +77,7 @@ pub struct SymbolName<'a> {
 }
 
 impl<'a> SymbolName<'a> {
-    pub fn of(symbol: &'a str) -> Self {
+    pub fn parse(symbol: &'a str) -> Self {
         let (mut name, symbol) = (Self::default(), without_file_prefix(symbol));
         let mut rest = symbol.strip_prefix("_Z").unwrap_or_default();
         let is_nested = rest.starts_with('N');
@@ -90,9 +130,9 @@ pub fn without_file_prefix(symbol: &str) -> &str {
     own.unwrap_or(symbol)
 }
 
-/// Each name by which config and flags may call the kernel.
-pub fn names(symbol: &str) -> [String; 4] {
-    let name = SymbolName::of(symbol);
+/// The names that a glob may match, besides the [`readable`] one.
+fn names(symbol: &str) -> [String; 4] {
+    let name = SymbolName::parse(symbol);
     [symbol.to_owned(), name.bare().to_owned(), name.qualified(), name.instance()]
 }
 
@@ -164,15 +204,42 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_long_list_is_cut() {
+        assert_eq!(abbreviate(["a", "b"], 2), "a, b");
+        assert_eq!(abbreviate(["a", "b", "c"], 2), "a, b and 1 more");
+    }
+
+    #[test]
     fn a_kernel_goes_by_its_symbol_its_names_in_the_source_and_its_instance() {
         let symbol = "_ZN2ns4fillIfLi4EEEvPT_S1_m";
         assert_eq!(names(symbol), [symbol, "fill", "ns::fill", "fill_f32_4"]);
         for plain in ["axpy", "_Z99é", "_Z", ""] {
             assert_eq!(names(plain), [plain; 4]);
         }
-        assert_eq!(SymbolName::of("_ZL4axpyPf").bare(), "axpy");
-        assert_eq!(SymbolName::of("__nv_static_23__f84902e6_5_r1_cu__Z1hv__Z2sti").bare(), "st");
-        assert_eq!(SymbolName::of("_Z4axpy5Other").qualified(), "axpy");
+        assert_eq!(SymbolName::parse("_ZL4axpyPf").bare(), "axpy");
+        assert_eq!(SymbolName::parse("__nv_static_23__f84902e6_5_r1_cu__Z1hv__Z2sti").bare(), "st");
+        assert_eq!(SymbolName::parse("_Z4axpy5Other").qualified(), "axpy");
+    }
+
+    #[test]
+    fn a_glob_matches_any_one_name_as_a_whole() {
+        let matches =
+            |glob: &str| glob.parse::<KernelGlob>().unwrap().matches("_ZN2ns4fillIfEEvPT_");
+        for glob in ["fill", " ns::f* ", "fill_f32", "ns::fill<float>", "_ZN2ns*"] {
+            assert!(matches(glob), "{glob}");
+        }
+        for glob in ["fil", "ns", "fill_f64", "ns::fill<int>"] {
+            assert!(!matches(glob), "{glob}");
+        }
+        assert!("[".parse::<KernelGlob>().unwrap_err().hint.is_some());
+    }
+
+    #[test]
+    fn only_a_mangled_name_is_made_readable() {
+        assert_eq!(readable("_ZN2ns4axpyIfEEvPT_"), "ns::axpy<float>");
+        for name in ["axpy", "f", "_Zx"] {
+            assert_eq!(readable(name), name);
+        }
     }
 
     #[test]
@@ -184,20 +251,20 @@ mod tests {
             ("_Z1kIL9ggml_type10ELi8ELb0EEvPKc", "k_10_8_false"),
             ("_Z1kIN4cute5tupleIJ13__nv_bfloat16S2_EEEhEvv", "k_cute_tuple_bf16_u8"),
         ] {
-            assert_eq!(SymbolName::of(symbol).instance(), instance);
+            assert_eq!(SymbolName::parse(symbol).instance(), instance);
         }
     }
 
     #[test]
     fn an_overload_has_its_namespace_and_parameters() {
-        assert_eq!(SymbolName::of("_ZN2ns3addEPKfPdj").overload(), "ns_add_f32_f64_u32");
-        assert_eq!(SymbolName::of("_Z3addv").overload(), "add");
+        assert_eq!(SymbolName::parse("_ZN2ns3addEPKfPdj").overload(), "ns_add_f32_f64_u32");
+        assert_eq!(SymbolName::parse("_Z3addv").overload(), "add");
     }
 
     proptest::proptest! {
         #[test]
         fn any_symbol_has_names(symbol in "_Z[NILESTAD_nbif0-9é]{0,24}") {
-            assert!(SymbolName::of(&symbol).overload().contains(SymbolName::of(&symbol).bare()));
+            assert!(SymbolName::parse(&symbol).overload().contains(SymbolName::parse(&symbol).bare()));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
     arch::{Arch, Sm, Variant},
     image::Code,
     join,
-    target::{self, Target, Word},
+    target::{self, Form, Target, Word},
     vars,
     version::Version,
 };
@@ -17,27 +18,19 @@ use crate::{
 /// The oldest arch that both CUDA 12 and 13 compile for.
 const FALLBACK: Arch = Arch::plain(75);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 pub enum TargetOrigin {
     /// A flag or variable, by name.
     Named(String),
+    #[display("the visible GPUs")]
     Gpus,
+    #[display("gpu.lock")]
     Lock,
     /// `archs`, when there is no lock.
+    #[display("Cargo.toml")]
     Manifest,
+    #[display("the default")]
     Fallback,
-}
-
-impl fmt::Display for TargetOrigin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Named(name) => name,
-            Self::Gpus => "the visible GPUs",
-            Self::Lock => "gpu.lock",
-            Self::Manifest => "Cargo.toml",
-            Self::Fallback => "the default",
-        })
-    }
 }
 
 /// The archs that one toolkit compiles for.
@@ -56,6 +49,8 @@ pub struct Sources<'a> {
     pub locked: &'a [Target],
     /// Where `locked` was read: the lock, or the manifest.
     pub locked_from: TargetOrigin,
+    /// Whether what is built may be shipped, so that the local GPUs alone will not do.
+    pub is_release: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,9 +58,9 @@ pub struct Selection {
     /// Sorted, and never empty.
     pub targets: Vec<Target>,
     pub origin: TargetOrigin,
-    /// What each name such as `Ampere` became.
+    /// What each name such as `Ampere` became, and what a release got besides `archs`.
     pub expansions: Vec<String>,
-    /// Whether the targets are those of this machine's GPUs.
+    /// Whether this machine's GPUs chose any of the targets.
     pub is_local: bool,
 }
 
@@ -82,6 +77,9 @@ impl Selection {
                 };
                 (origin, words)
             }
+            None if sources.is_release && !sources.locked.is_empty() => {
+                (sources.locked_from.clone(), vec![Word::Locked])
+            }
             None if !(sources.gpus)().is_empty() => (TargetOrigin::Gpus, vec![Word::Native]),
             None if !sources.locked.is_empty() => (sources.locked_from.clone(), vec![Word::Locked]),
             None => (TargetOrigin::Fallback, vec![Word::Target(FALLBACK.into())]),
@@ -95,8 +93,15 @@ impl Selection {
             }
             targets.extend(members);
         }
+        let mut is_local = words.contains(&Word::Native);
+        if sources.named.is_none() && !is_local {
+            let added = sass_for_other_gpus(&targets, &(sources.gpus)());
+            is_local = !added.is_empty();
+            expansions
+                .extend(is_local.then(|| format!("{} for the visible GPUs", join(&added, " "))));
+            targets.extend(added);
+        }
         let targets: Vec<_> = targets.into_iter().collect();
-        let is_local = words.contains(&Word::Native);
         let gpus = if is_local { (sources.gpus)() } else { Vec::new() };
         let is_new_gpu = |gpu: &&Sm| !support.archs.contains(&Arch::from(**gpu));
         let checked = match gpus.iter().filter(is_new_gpu).find(|gpu| gpu.first_release().is_none())
@@ -141,6 +146,16 @@ impl fmt::Display for Selection {
     }
 }
 
+/// A target for each GPU that has no SASS of its own arch. It is SASS alone: a newer target with
+/// PTX would take the PTX from the newest of `targets`, and the GPUs between the two would lose it.
+fn sass_for_other_gpus(targets: &BTreeSet<Target>, gpus: &[Sm]) -> BTreeSet<Target> {
+    let has_sass = |gpu: Sm| {
+        targets.iter().any(|target| target.arch.sm == gpu && target.form != Form::Virtual)
+    };
+    let others = gpus.iter().filter(|gpu| !has_sass(**gpu));
+    others.map(|gpu| Target { arch: Arch::from(*gpu), form: Form::Real }).collect()
+}
+
 fn expand(
     word: &Word,
     sources: &Sources<'_>,
@@ -159,8 +174,10 @@ fn expand(
             (Some("native"), gpus.into_iter().map(|sm| Arch::from(sm).into()).collect())
         }
         Word::Locked if sources.locked.is_empty() => {
-            return Err(Error::input("`locked` names the lock's archs, and it has none")
-                .hint("set `archs` in [workspace.metadata.gpu], or pass `--arch`"));
+            return Err(Error::input(
+                "the target `locked` stands for the archs in gpu.lock, which has none",
+            )
+            .hint("set `archs` in [workspace.metadata.gpu], or pass `--arch`"));
         }
         Word::Locked => (Some("locked"), sources.locked.to_vec()),
         Word::All => (Some("all"), plain().map(Target::from).collect()),
@@ -208,22 +225,24 @@ impl Support {
                 format!("CUDA 13 calls this GPU {}: use {}", renamed.sm, renamed.bare())
             }
             Some((_, Some(last))) if self.release > last => {
-                format!("CUDA {last} is the last that has it: set {}", set(last))
+                format!("CUDA {last} is the last release that supports it: set {}", set(last))
             }
             Some((first, _)) => {
-                format!("CUDA {first} is the first that has it: set {}", set(first))
+                format!("CUDA {first} is the first release that supports it: set {}", set(first))
             }
             None if !arch.is_plain() && arch.sm.first_release().is_some() => {
                 format!("{} has no `{}` variant: drop the suffix", arch.sm, arch.suffix())
             }
             None if Version::releases().any(|release| release == as_release) => {
-                format!("{as_release} is a CUDA release, and an arch is a GPU's, such as 8.6")
+                format!(
+                    "{as_release} is a CUDA release: name a GPU's compute capability, such as 8.6"
+                )
             }
             None => "check the arch, or lock a newer toolkit".to_owned(),
         };
         let plain = self.archs.iter().filter(|arch| arch.is_plain()).map(|arch| arch.bare());
         Error::input(format!("CUDA {} cannot compile for {arch}", self.release))
-            .note(format!("it has: {}", join(plain, " ")))
+            .note(format!("it compiles for: {}", join(plain, " ")))
             .hint(hint)
     }
 }
@@ -234,6 +253,15 @@ mod tests {
     use crate::ErrorKind;
 
     fn choose(named: Option<&str>, gpus: &[u32], locked: &str) -> Result<Selection> {
+        choose_for(false, named, gpus, locked)
+    }
+
+    fn choose_for(
+        is_release: bool,
+        named: Option<&str>,
+        gpus: &[u32],
+        locked: &str,
+    ) -> Result<Selection> {
         let archs =
             "75 80 86 89 90 90a 100 100f 110 120".split(' ').map(|arch| arch.parse().unwrap());
         let support = Support { release: Version::new(13, 1), archs: archs.collect() };
@@ -242,6 +270,7 @@ mod tests {
             gpus: &|| gpus.iter().copied().map(Sm).collect(),
             locked: &target::parse_fixed(locked).unwrap_or_default(),
             locked_from: TargetOrigin::Lock,
+            is_release,
         };
         Selection::choose(&sources, &support)
     }
@@ -257,6 +286,21 @@ mod tests {
             shown(Some("ampere"), &[], ""),
             "sm_80 sm_86 (from --arch; Ampere = sm_80 sm_86)"
         );
+    }
+
+    #[test]
+    fn a_release_has_every_image_of_archs_and_sass_for_the_local_gpus() {
+        let images = |named, gpus, locked| {
+            join(target::images(&choose_for(true, named, gpus, locked).unwrap().targets), " ")
+        };
+        assert_eq!(images(None, &[86], "80 90"), "sm_80 sm_86 sm_90 compute_90");
+        assert_eq!(images(None, &[120], "80"), "sm_80 compute_80 sm_120");
+        assert_eq!(images(None, &[90], "90-virtual"), "sm_90 compute_90");
+        assert_eq!(images(None, &[90, 100], "90a 100f"), "sm_90a sm_100f compute_100f");
+        assert_eq!(images(None, &[], "80"), "sm_80 compute_80");
+        assert_eq!(images(None, &[86], ""), "sm_86 compute_86");
+        assert_eq!(images(Some("locked"), &[86], "80"), "sm_80 compute_80");
+        assert_eq!(images(Some("native"), &[86], "80"), "sm_86 compute_86");
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use itertools::Itertools;
+
 /// Serialises a type as its `Display` text, and reads it back with `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {
@@ -13,7 +15,20 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(input)?.parse().map_err($crate::config::reject)
+            }
+        }
+    };
+}
+
+/// Like `#[serde(try_from)]`, but [`read_key`](crate::config::read_key) gets the error with its hint.
+#[macro_export]
+macro_rules! deserialize_via {
+    ($source:ty => $type:ty) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let source: $source = serde::Deserialize::deserialize(input)?;
+                Self::try_from(source).map_err($crate::config::reject)
             }
         }
     };
@@ -21,8 +36,17 @@ macro_rules! serde_as_text {
 
 /// The items with `separator` between them.
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    items.join(separator)
+    items.into_iter().join(separator)
+}
+
+/// The first `most` items with commas between them, and how many more there are.
+pub fn join_first(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(most).join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 /// `1 kernel`, `2 kernels`.

@@ -35,7 +35,8 @@ pub const QUICK: &str = "CARGO_GPU_INTERNAL_QUICK";
 pub const OVER_BUDGET: &str = "CARGO_GPU_INTERNAL_OVER_BUDGET";
 /// From the command to build scripts, which do not track it: `1` lets them write their launchers.
 pub const MAY_WRITE: &str = "CARGO_GPU_INTERNAL_MAY_WRITE";
-/// From the command to build scripts, which do not track it: the top workspace's lock.
+/// From the command to build scripts: the top workspace's lock. Only a script that plain cargo has
+/// to run at every build tracks it.
 pub const LOCK: &str = "CARGO_GPU_INTERNAL_LOCK";
 /// From the command to build scripts, which do not track it: the file to append events to.
 pub const EVENTS: &str = "CARGO_GPU_INTERNAL_EVENTS";

@@ -1,11 +1,14 @@
 //! CUDA releases, and the PTX ISA and driver branch that go with each.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
+
+use derive_more::Display;
 
 use crate::{Error, Result};
 
 /// A CUDA release, as a toolkit has it or a driver supports it; also a PTX ISA.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{major}.{minor}")]
 pub struct Version {
     pub major: u32,
     pub minor: u32,
@@ -107,7 +110,7 @@ impl Version {
     }
 
     /// The release that a driver of this branch supports.
-    pub fn of_driver_branch(branch: u32) -> Option<Self> {
+    pub fn from_driver_branch(branch: u32) -> Option<Self> {
         RELEASES.iter().rfind(|row| row.driver_branch <= branch).map(|row| row.release)
     }
 
@@ -117,12 +120,6 @@ impl Version {
             Some(branch) => format!("{branch} (CUDA {self})"),
             None => format!("for CUDA {self}"),
         }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
     }
 }
 
@@ -159,8 +156,8 @@ mod tests {
 
     #[test]
     fn a_branch_between_two_releases_supports_the_older() {
-        assert_eq!(Version::of_driver_branch(565), Some(v(12, 6)));
-        assert_eq!(Version::of_driver_branch(390), None);
+        assert_eq!(Version::from_driver_branch(565), Some(v(12, 6)));
+        assert_eq!(Version::from_driver_branch(390), None);
     }
 
     #[test]

@@ -1,16 +1,13 @@
 //! The host C++ compiler, which nvcc needs even to make PTX.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
 
 use gpu_core::{Error, Result, config::CompilerRequirement, vars};
 
-use crate::{env, files, store::Prefix, toolkit::Toolkit};
+use crate::{cmd, command::Cmd, env, files, store::Prefix, toolkit::Toolkit};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{banner} at {}", path.display())]
 pub struct HostCompiler {
     pub path: PathBuf,
     /// The first line of `--version`.
@@ -42,21 +39,23 @@ impl HostCompiler {
             });
         }
         if let Some(prefix) = locked {
-            let found = Self::at(&prefix.compiler_program("g++")).filter(|_| prefix.is_complete());
+            let found =
+                Self::detect(&prefix.compiler_program("g++")).filter(|_| prefix.is_complete());
             let found = found.ok_or_else(|| {
                 Error::machine("the locked host compiler is not on this machine")
                     .hint("run `cargo gpu sync` to install it")
             })?;
             return Ok(Self { locked: Some(prefix.clone()), ..found });
         }
-        let default = env::programs("g++").find_map(|path| Self::at(&path));
+        let default = env::programs("g++").find_map(|path| Self::detect(&path));
         if let Some(default) = default.clone().filter(|compiler| compiler.suits(toolkit)) {
             return Ok(default);
         }
         let others =
             env::paths("PATH").into_iter().flat_map(|folder| files::children(&folder, "g++-"));
-        let others =
-            others.filter_map(|path| Self::at(&path)).filter(|compiler| compiler.suits(toolkit));
+        let others = others
+            .filter_map(|path| Self::detect(&path))
+            .filter(|compiler| compiler.suits(toolkit));
         others.max_by_key(|compiler| compiler.gcc_major).or(default).ok_or_else(|| {
             Error::machine("nvcc needs g++, and there is none on PATH")
                 .hint(format!("{}; or install g++, or name one in NVCC_CCBIN", how_to_lock()))
@@ -65,18 +64,14 @@ impl HostCompiler {
 
     fn named(value: &str) -> Option<Self> {
         match Path::new(value) {
-            folder if folder.is_dir() => Self::at(&folder.join("g++")),
-            path if value.contains('/') => Self::at(path),
-            _ => Self::at(&env::programs(value).next()?),
+            folder if folder.is_dir() => Self::detect(&folder.join("g++")),
+            program => Self::detect(&env::find_program(program)?),
         }
     }
 
-    fn at(path: &Path) -> Option<Self> {
-        let ask = |flag| {
-            let output = Command::new(path).arg(flag).env("LC_ALL", "C").output().ok()?;
-            let text = String::from_utf8_lossy(&output.stdout);
-            Some(text.lines().next().filter(|_| output.status.success())?.to_owned())
-        };
+    fn detect(path: &Path) -> Option<Self> {
+        let ask =
+            |flag: &str| Some(cmd!("{path} {flag}").ok()?.read().ok()?.lines().next()?.to_owned());
         let banner = ask("--version")?;
         let major = || ask("-dumpversion")?.split('.').next()?.parse().ok();
         let gcc_major = if banner.contains("clang") { None } else { major() };
@@ -104,9 +99,8 @@ impl HostCompiler {
 
     /// The version of the C library whose headers it reads, such as `2.41`.
     pub fn glibc(&self) -> Option<String> {
-        let mut command = Command::new(&self.path);
-        command.args(["-E", "-dM", "-xc++", "-include", "features.h", "-"]);
-        let macros = String::from_utf8(command.output().ok()?.stdout).ok()?;
+        let path = &self.path;
+        let macros = cmd!("{path} -E -dM -xc++ -include features.h -").ok()?.read().ok()?;
         let value = |start| macros.lines().find_map(|line| line.strip_prefix(start));
         Some(format!("{}.{}", value("#define __GLIBC__ ")?, value("#define __GLIBC_MINOR__ ")?))
     }
@@ -115,10 +109,4 @@ impl HostCompiler {
 /// The first way out of any trouble with this machine's compiler.
 pub(crate) fn how_to_lock() -> String {
     format!("add `host-compiler = \"{}\"` to [workspace.metadata.gpu]", CompilerRequirement::USUAL)
-}
-
-impl fmt::Display for HostCompiler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.banner, self.path.display())
-    }
 }

@@ -1,10 +1,8 @@
 //! Asks the host compiler what it would really run, since it may be a script around another.
 
-use std::process::Command;
-
 use gpu_core::{digest::Digest, vars};
 
-use crate::{compiler::HostCompiler, store::Store};
+use crate::{cmd, command::Cmd, compiler::HostCompiler, store::Store};
 
 #[derive(Debug, Clone)]
 pub struct CompilerBehaviour {
@@ -16,20 +14,22 @@ pub struct CompilerBehaviour {
 }
 
 impl CompilerBehaviour {
-    pub fn of(compiler: &HostCompiler, store: &Store) -> Self {
-        let mut command = Command::new(&compiler.path);
-        command.args(["-E", "-v", "-xc++", "-"]).current_dir("/").env("LC_ALL", "C");
-        // It would repeat these, which are tracked on their own or have no effect on compiling.
-        for variable in vars::INCLUDE_PATHS.into_iter().chain(["LIBRARY_PATH"]) {
-            command.env_remove(variable);
-        }
-        let said = command.output().map(|output| output.stderr).unwrap_or_default();
-        let program = std::fs::read(&compiler.path).unwrap_or_default();
+    pub fn detect(compiler: &HostCompiler, store: &Store) -> Self {
+        let path = &compiler.path;
+        let output = cmd!("{path} -E -v -xc++ -").and_then(|mut command| {
+            // It would repeat these, which are tracked on their own or have no effect on compiling.
+            for variable in vars::INCLUDE_PATHS.into_iter().chain(["LIBRARY_PATH"]) {
+                command.env_remove(variable);
+            }
+            command.current_dir("/").capture()
+        });
+        let said = output.map(|output| output.stderr).unwrap_or_default();
+        let program = std::fs::read(path).unwrap_or_default();
         let script = if program.starts_with(b"#!") { &program[..] } else { &[] };
-        let said = String::from_utf8_lossy(&said);
+
         let identity = store.portable(&format!("{compiler}\n{said}"));
         Self {
-            digest: Digest::of_all([identity.as_bytes(), script]),
+            digest: Digest::from_parts([identity.as_bytes(), script]),
             header_folders: header_folders(&said),
         }
     }

@@ -2,7 +2,6 @@
 
 use std::{
     ffi::{CStr, c_char, c_int, c_uint, c_void},
-    path::PathBuf,
     sync::OnceLock,
 };
 
@@ -14,18 +13,32 @@ use gpu_core::{
 };
 use libloading::{Library, Symbol};
 
+pub use crate::os::library_file;
 use crate::{env, os};
 
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 
+static DRIVER: OnceLock<Driver> = OnceLock::new();
+
 /// The driver, asked once and in a child process.
 pub fn probe() -> &'static Driver {
-    static DRIVER: OnceLock<Driver> = OnceLock::new();
     DRIVER.get_or_init(|| {
         os::in_child(env::probe_timeout(), query)
             .unwrap_or_else(|how| Driver::unusable(DriverState::Failed(how)))
     })
+}
+
+/// The driver, if it supports only releases before `toolkit`. A newer one is not started, which
+/// can take seconds, since it gives its version without that.
+pub fn probe_if_older_than(toolkit: Version) -> Option<&'static Driver> {
+    let version = match DRIVER.get() {
+        Some(driver) => driver.cuda,
+        None => {
+            os::in_child(env::probe_timeout(), || Cuda::open().and_then(Cuda::version).ok()).ok()?
+        }
+    };
+    (version? < toolkit).then(probe)
 }
 
 /// The driver, asked in this process.
@@ -44,7 +57,7 @@ pub fn query() -> Driver {
             "only the toolkit's stub is here".to_owned(),
         ));
     }
-    Driver { state, library: file_of(cuda.0, "cuInit"), cuda: cuda.version().ok(), gpus }
+    Driver { state, library: library_file(cuda.0, "cuInit"), cuda: cuda.version().ok(), gpus }
 }
 
 /// The driver library, loaded into this process for good.
@@ -70,7 +83,7 @@ macro_rules! call {
     ($($call:tt)*) => {
         code_of!($($call)*).and_then(|code| match code {
             0 => Ok(()),
-            code => Err(DriverState::of_code(code)),
+            code => Err(DriverState::from_code(code)),
         })
     };
 }
@@ -178,9 +191,4 @@ impl Drop for PrimaryContext {
 /// What the dynamic loader said, which libloading keeps as the error's source.
 pub fn loader_message(error: &libloading::Error) -> String {
     std::error::Error::source(error).map_or(error.to_string(), ToString::to_string)
-}
-
-/// The file that a loaded library's `symbol` came from, with links resolved.
-pub fn file_of(library: &Library, symbol: &str) -> Option<PathBuf> {
-    os::file_of(library, symbol)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use gpu_core::{Error, Result, vars};
 
-use crate::{files, os};
+use crate::{files, search_path::SearchPath};
 
 /// An empty variable counts as unset, since CI templates leave many of those.
 pub fn text(name: &str) -> Option<String> {
@@ -26,8 +26,7 @@ pub fn path(name: &str) -> Option<PathBuf> {
 
 /// The folders of a list such as `PATH`.
 pub fn paths(name: &str) -> Vec<PathBuf> {
-    let list = std::env::var_os(name).unwrap_or_default();
-    std::env::split_paths(&list).filter(|folder| !folder.as_os_str().is_empty()).collect()
+    SearchPath::from_env(name).0
 }
 
 pub fn is_on(name: &str) -> bool {
@@ -39,8 +38,10 @@ pub fn are_kernels_off() -> Result<bool> {
     match text(vars::KERNELS).map(|value| value.to_lowercase()).as_deref() {
         None | Some("on" | "1" | "true" | "yes") => Ok(false),
         Some(_) if !is_on(vars::KERNELS) => Ok(true),
-        Some(other) => Err(Error::input(format!("{} is `{other}`", vars::KERNELS))
-            .hint("set it to `off`, or unset it")),
+        Some(other) => {
+            Err(Error::input(format!("{} has the unknown value `{other}`", vars::KERNELS))
+                .hint("set it to `off`, or unset it"))
+        }
     }
 }
 
@@ -50,8 +51,13 @@ pub fn probe_timeout() -> Duration {
     Duration::from_secs(seconds.unwrap_or(30).into())
 }
 
+/// The program that a shell would start for this name or path.
+pub fn find_program(name: &Path) -> Option<PathBuf> {
+    which::which(name).ok()
+}
+
 pub fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.is_file() && os::is_executable(&metadata))
+    find_program(path).is_some()
 }
 
 /// Every program of this name on `PATH`, in order.

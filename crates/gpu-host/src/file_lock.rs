@@ -2,8 +2,19 @@
 
 use std::{fs::File, io, path::Path};
 
-pub use crate::os::Access;
-use crate::os::{IfTaken, flock};
+use crate::os::flock;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Shared,
+    Exclusive,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum IfTaken {
+    Wait,
+    GiveUp,
+}
 
 /// An open file that can be locked. Dropping it releases the lock.
 #[derive(Debug)]

@@ -1,51 +1,81 @@
 //! File operations that leave nothing half done.
 
 use std::{
-    collections::HashSet,
     fs::File,
-    hash::{BuildHasher, RandomState},
     io::{self, Write},
     path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use itertools::Itertools;
+
 use crate::os;
+pub use crate::os::{change_time, identity};
+
+/// How the name of a file starts while it is being written.
+pub const PARTIAL_PREFIX: &str = ".partial-";
 
 /// Replaces `path` in one step, creating its folder. Readers see the old file or the new.
+/// A [stream](is_stream) is added to instead.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    let failed = |error: io::Error| {
+        io::Error::new(error.kind(), format!("failed to write `{}`: {error}", path.display()))
+    };
+    if let Some(stream) = os::Stream::detect(path) {
+        return stream.append(content).map_err(failed);
+    }
     // Renaming over a link would replace the link, and not the file that the user keeps.
     let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let old = path.metadata().ok();
-    // A device or a pipe, such as /dev/stdout, is there to be written to and not replaced.
+    // A device or a pipe, such as /dev/null, is there to be written to and not replaced.
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         return fs_err::write(path, content);
     }
     let folder = path.parent().unwrap_or(Path::new("."));
     fs_err::create_dir_all(folder)?;
-    let partial = folder.join(unguessable_name(".partial-"));
     let write = || {
-        let mut file = File::create_new(&partial)?;
+        // The crate's own way to create a file would let only its owner read it.
+        let mut partial = tempfile::Builder::new()
+            .prefix(PARTIAL_PREFIX)
+            .make_in(folder, |path| File::create_new(path))?;
         if let Some(old) = &old {
-            file.set_permissions(old.permissions())?;
+            partial.as_file().set_permissions(old.permissions())?;
         }
-        file.write_all(content)?;
-        std::fs::rename(&partial, path)
+        partial.as_file_mut().write_all(content)?;
+        partial.persist(path).map(drop).map_err(io::Error::from)
     };
-    write().map_err(|error: io::Error| {
-        let _ = std::fs::remove_file(&partial);
-        io::Error::new(error.kind(), format!("failed to write `{}`: {error}", path.display()))
-    })
+    write().map_err(failed)
 }
 
-/// The tempfile crate would add a tenth to the time that every kernel crate's build script takes
-/// to compile. Each `RandomState` has keys of its own, from the system.
-pub(crate) fn unguessable_name(prefix: &str) -> String {
-    format!("{prefix}{:016x}", RandomState::new().hash_one(std::process::id()))
+/// Whether `path` leads to an open descriptor, as `/dev/stdout` and `/dev/fd/3` do. The file behind
+/// it may be a log that the shell opened, so it must never be replaced, emptied or removed.
+pub fn is_stream(path: &Path) -> bool {
+    os::Stream::detect(path).is_some()
+}
+
+/// Whether `path` is a stream that goes where stdout does.
+pub fn is_stdout(path: &Path) -> bool {
+    let file = |path: &Path| path.metadata().ok().map(|metadata| identity(&metadata));
+    is_stream(path) && file(path) == file(Path::new("/dev/stdout"))
+}
+
+/// A temporary folder that only its owner can read. Dropping it removes the folder.
+pub fn private_folder_in(parent: &Path) -> io::Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("cargo-gpu-").tempdir_in(parent)
+}
+
+/// The path from the current folder on, if it is under it.
+pub fn near(path: &Path) -> &Path {
+    let here = std::env::current_dir().ok();
+    here.and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path)
 }
 
 /// Leaves an equal file alone, so that its mtime triggers nothing.
 pub fn write_if_changed(path: &Path, content: &[u8]) -> io::Result<()> {
-    if path.is_file() && std::fs::read(path).is_ok_and(|old| old == content) {
+    if path.is_file() && !is_stream(path) && std::fs::read(path).is_ok_and(|old| old == content) {
         return Ok(());
     }
     write_atomically(path, content)
@@ -75,7 +105,8 @@ pub fn back_date(path: &Path) -> io::Result<()> {
 }
 
 pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
-    os::open_to_set_times(path)?.file().set_modified(time)
+    // Windows sets times only through a handle that may write.
+    fs_err::OpenOptions::new().read(true).write(cfg!(windows)).open(path)?.file().set_modified(time)
 }
 
 /// Removes a file or a folder, if there is one.
@@ -91,33 +122,19 @@ pub fn remove(path: &Path) -> io::Result<()> {
 pub fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let entries = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
-    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
+    entries.map(|entry| entry.path()).sorted().collect()
 }
 
 /// The paths that exist, without those that lead to an earlier one.
 pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut seen = HashSet::new();
-    paths
-        .into_iter()
-        .filter(|path| path.canonicalize().is_ok_and(|real| seen.insert(real)))
-        .collect()
+    let existing = paths.into_iter().filter(|path| path.exists());
+    existing.unique_by(|path| path.canonicalize().ok()).collect()
 }
 
-/// Metadata that changes whenever the file does.
+/// Metadata that changes whenever the file does. Unlike the mtime, the change time cannot be set.
 pub fn stamp(metadata: &std::fs::Metadata) -> String {
-    os::stamp(metadata)
-}
-
-/// The device and inode, which tell one file from another.
-pub fn identity(metadata: &std::fs::Metadata) -> (u64, u64) {
-    os::identity(metadata)
-}
-
-/// When the file's content, name or permissions last changed.
-pub fn change_time(metadata: &std::fs::Metadata) -> SystemTime {
-    os::change_time(metadata)
+    let changed = change_time(metadata).duration_since(UNIX_EPOCH).unwrap_or_default();
+    format!("{}-{}-{}", identity(metadata).1, metadata.len(), changed.as_nanos())
 }
 
 /// The path with `/` between its parts on every system, as a manifest's patterns have it.
@@ -143,6 +160,11 @@ mod tests {
         fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
         write_atomically(&file, b"new").unwrap();
         assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
+
+        let (usual, new) = (folder.path().join("usual"), folder.path().join("new"));
+        fs::write(&usual, "").unwrap();
+        write_atomically(&new, b"").unwrap();
+        assert_eq!(new.metadata().unwrap().mode(), usual.metadata().unwrap().mode());
 
         assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
         let _reader = File::options().read(true).write(true).open(&pipe).unwrap();

@@ -4,6 +4,7 @@
 //! its caller says. It serves the sibling crates only, and promises nothing to others.
 #![doc(hidden)]
 
+pub mod command;
 pub mod compiler;
 pub mod compiler_behaviour;
 pub mod driver;
@@ -15,7 +16,9 @@ pub mod lockfile;
 pub mod memory;
 mod os;
 pub mod pool;
+pub mod project;
 pub mod scratch;
+pub mod search_path;
 pub mod setup;
 pub mod store;
 pub mod toolkit;

@@ -1,12 +1,8 @@
-//! Finds and reads `gpu.lock`.
+//! Reads `gpu.lock`.
 
 use std::path::{Path, PathBuf};
 
-use gpu_core::{
-    Error, Result,
-    digest::Digest,
-    lock::{self, Lock},
-};
+use gpu_core::{Error, Result, digest::Digest, lock::Lock};
 
 #[derive(Debug, Clone)]
 pub struct LockFile {
@@ -17,7 +13,7 @@ pub struct LockFile {
 
 impl LockFile {
     pub fn new(path: PathBuf, lock: Lock) -> Self {
-        Self { path, digest: Digest::of(lock.to_string()), lock }
+        Self { path, digest: Digest::new(lock.to_string()), lock }
     }
 
     /// `None` if there is no such file.
@@ -28,18 +24,6 @@ impl LockFile {
         let lock = Lock::parse(&read_text(path)?, &path.display().to_string())?;
         Ok(Some(Self::new(path.to_owned(), lock)))
     }
-}
-
-/// Under plain cargo, the root of the workspace that is building `package`: a folder above one of
-/// `starts` whose Cargo.lock has that package. One with a gpu.lock comes first.
-pub fn find_workspace(package: &str, starts: &[PathBuf]) -> Option<PathBuf> {
-    let entry = format!("name = \"{package}\"");
-    let builds_package = |folder: &&Path| {
-        let text = std::fs::read_to_string(folder.join("Cargo.lock")).unwrap_or_default();
-        text.lines().any(|line| line == entry)
-    };
-    let roots = starts.iter().filter_map(|start| start.ancestors().find(builds_package));
-    roots.min_by_key(|root| !root.join(lock::FILE_NAME).is_file()).map(Path::to_owned)
 }
 
 /// Reads a file that people edit.

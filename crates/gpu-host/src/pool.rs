@@ -55,7 +55,7 @@ pub struct Pool {
 
 impl Pool {
     /// Shares the cores of the cargo that runs this build script.
-    pub fn of_cargo(most_jobs: usize) -> io::Result<Self> {
+    pub fn from_jobserver(most_jobs: usize) -> io::Result<Self> {
         // SAFETY: cargo gives a build script the jobserver's descriptors for this, and the crate
         // checks that they are pipes and works on copies of them.
         match unsafe { Client::from_env_ext(true) }.client {

@@ -1,22 +1,13 @@
 //! A temporary folder whose path means nothing to nvcc's shell.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use gpu_core::{Error, Result, digest::Digest, plain::is_plain_path};
 
-use crate::{files, os};
+use crate::files;
 
 /// Dropping it removes the folder.
-pub struct Scratch(PathBuf);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = files::remove(&self.0);
-    }
-}
+pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
     /// Made under `preferred` if that path is plain, and else where temporary files go.
@@ -28,14 +19,7 @@ impl Scratch {
 
     fn under(parent: &Path) -> Result<Self> {
         fs_err::create_dir_all(parent)?;
-        let folder = parent.join(files::unguessable_name("gpu-"));
-        os::create_private_folder(&folder).map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("failed to create `{}`: {error}", folder.display()),
-            )
-        })?;
-        Ok(Self(folder))
+        Ok(Self(files::private_folder_in(parent)?))
     }
 
     /// A folder for one compiler run.
@@ -44,7 +28,7 @@ impl Scratch {
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        self.0.path()
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -56,10 +40,8 @@ impl Scratch {
         if is_plain_path(folder) {
             return Ok(folder.to_owned());
         }
-        let link = self.file(Digest::of(folder.as_os_str().as_encoded_bytes()).short());
-        if !link.exists() {
-            os::symlink(folder, &link)?;
-        }
+        let link = self.file(Digest::new(folder.as_os_str().as_encoded_bytes()).short());
+        files::link(&link, folder)?;
         Ok(link)
     }
 
@@ -68,9 +50,27 @@ impl Scratch {
         let folder = self.alias(compiler.parent().unwrap_or(compiler))?;
         let alias = folder.join(compiler.file_name().unwrap_or_default());
         if !is_plain_path(&alias) {
-            return Err(Error::machine(format!("nvcc cannot run {}", compiler.display()))
-                .hint("give the compiler a name of letters, digits, `+`, `-` and `_`"));
+            return Err(Error::machine(format!(
+                "nvcc cannot run {}, whose name has a special character",
+                compiler.display()
+            ))
+            .hint("give the compiler a name of letters, digits, `+`, `-` and `_`"));
         }
         Ok(alias)
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn no_other_user_can_look_inside() {
+        let scratch = Scratch::new(&std::env::temp_dir()).unwrap();
+        for folder in [&scratch, &scratch.child().unwrap()] {
+            assert_eq!(folder.path().metadata().unwrap().mode() & 0o777, 0o700);
+        }
     }
 }

@@ -30,6 +30,8 @@ pub struct Overrides {
     pub toolkit: Option<String>,
     pub line_info: LineInfo,
     pub is_quick: bool,
+    /// Whether what is built may be shipped. A build script reads that from `PROFILE`.
+    pub is_release: bool,
 }
 
 impl Overrides {
@@ -51,13 +53,13 @@ impl Overrides {
 
 /// What a project has fixed for its builds.
 #[derive(Debug, Clone, Copy)]
-pub enum Fixed<'a> {
+pub enum ProjectPins<'a> {
     Lock(&'a LockFile),
     /// There is no lock, and these are the manifest's `archs`.
     Archs(&'a [Target]),
 }
 
-impl<'a> Fixed<'a> {
+impl<'a> ProjectPins<'a> {
     fn lock(self) -> Option<&'a LockFile> {
         match self {
             Self::Lock(file) => Some(file),
@@ -89,7 +91,7 @@ impl Setup {
     /// The environment is made under `spare_folder` if the store cannot be written.
     pub fn resolve(
         store: &Store,
-        fixed: Fixed<'_>,
+        fixed: ProjectPins<'_>,
         overrides: &Overrides,
         spare_folder: &Path,
     ) -> Result<Self> {
@@ -137,7 +139,7 @@ impl Setup {
 fn line_info(overrides: &Overrides) -> LineInfo {
     match (&overrides.line_info, env::text(vars::LINEINFO_SOURCES)) {
         _ if env::is_on(vars::LINEINFO) => LineInfo::Everywhere,
-        (LineInfo::Nowhere, Some(list)) => LineInfo::of_list(&list),
+        (LineInfo::Nowhere, Some(list)) => LineInfo::parse_list(&list),
         (asked, _) => asked.clone(),
     }
 }
@@ -168,7 +170,7 @@ fn off_lock(
 ) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(why) = mismatch {
-        lines.push(format!("{} is set, so {toolkit} is used: {why}", vars::UNLOCKED));
+        lines.push(format!("{} is set, so {toolkit} is used although {why}", vars::UNLOCKED));
     }
     if locked_compiler.is_some() && host_compiler.locked.is_none() {
         lines.push(format!("{host_compiler} is used in place of the locked host compiler"));
@@ -184,7 +186,7 @@ pub fn is_unlocked() -> bool {
 /// The toolkit, if everything that the lock names is installed.
 pub fn find_installed(
     store: &Store,
-    fixed: Fixed<'_>,
+    fixed: ProjectPins<'_>,
     request: &ToolkitRequest,
 ) -> Result<Toolkit> {
     let locked = locked_entry(store, fixed, request)?;
@@ -200,7 +202,7 @@ pub fn find_installed(
 
 fn locked_entry<'a>(
     store: &Store,
-    fixed: Fixed<'a>,
+    fixed: ProjectPins<'a>,
     request: &ToolkitRequest,
 ) -> Result<Option<&'a LockedToolkit>> {
     fixed.lock().map(|file| request.entry(&file.lock, store)).transpose()
@@ -215,13 +217,18 @@ fn search<'a>(
 }
 
 /// Chooses the targets on this machine.
-pub fn select(overrides: &Overrides, fixed: Fixed<'_>, support: &Support) -> Result<Selection> {
+pub fn select(
+    overrides: &Overrides,
+    fixed: ProjectPins<'_>,
+    support: &Support,
+) -> Result<Selection> {
     let gpus = || driver::probe().gpus.iter().map(|gpu| gpu.arch).collect();
     let (locked, locked_from) = match fixed {
-        Fixed::Lock(file) => (&file.lock.archs[..], TargetOrigin::Lock),
-        Fixed::Archs(archs) => (archs, TargetOrigin::Manifest),
+        ProjectPins::Lock(file) => (&file.lock.archs[..], TargetOrigin::Lock),
+        ProjectPins::Archs(archs) => (archs, TargetOrigin::Manifest),
     };
-    let sources = Sources { named: overrides.named_targets(), gpus: &gpus, locked, locked_from };
+    let (named, is_release) = (overrides.named_targets(), overrides.is_release);
+    let sources = Sources { named, gpus: &gpus, locked, locked_from, is_release };
     Selection::choose(&sources, support)
 }
 

@@ -18,6 +18,8 @@ use crate::{env, files};
 /// Stands for the store's folder. No real path is spelled so, since it holds a NUL.
 const ANY_STORE: &str = "/\0store/";
 
+const DOWNLOADS: &str = ".packages";
+
 #[derive(Debug, Clone)]
 pub struct Store {
     root: PathBuf,
@@ -39,12 +41,43 @@ impl Prefix {
         self.marker().is_file()
     }
 
+    /// Taken while it is installed. It lies beside the folder, and stays there.
+    pub fn lock_file(&self) -> PathBuf {
+        self.0.with_file_name(self.name() + ".lock")
+    }
+
+    /// Holds its packages until the install is complete.
+    pub fn download_folder(&self) -> PathBuf {
+        self.0.with_file_name(self.name() + DOWNLOADS)
+    }
+
+    /// The prefix that this folder holds the downloads of, or else itself.
+    pub fn owner(&self) -> Self {
+        let name = self.name();
+        Self(self.0.with_file_name(name.strip_suffix(DOWNLOADS).unwrap_or(&name)))
+    }
+
+    fn name(&self) -> String {
+        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The store may be a folder that the user keeps other things in. Ours have a name that ends in
+    /// a digest, and a marker or a lock file.
+    fn is_ours(&self) -> bool {
+        let owner = self.owner();
+        let is_digest = |text: &str| {
+            text.len() == 16 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+        };
+        owner.name().rsplit_once('-').is_some_and(|(_, end)| is_digest(end))
+            && self.0.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+            && (self.is_complete() || owner.lock_file().is_file())
+    }
+
     /// Records the use, so that pruning keeps it. The record is renewed once an hour at most.
     pub fn mark_used(&self) {
         if self.unused_for().is_some_and(|time| time > Duration::from_secs(3600)) {
             // A store that cannot be written cannot be pruned either.
-            let _ = std::fs::File::open(self.marker())
-                .and_then(|marker| marker.set_modified(SystemTime::now()));
+            let _ = files::set_modified(&self.marker(), SystemTime::now());
         }
     }
 
@@ -135,6 +168,13 @@ impl Store {
         Prefix(self.root.join(kind).join(format!("{label}-{}", lock::identity(packages).short())))
     }
 
+    /// Every folder that an install or a build made, also one that was cut short.
+    pub fn installs(&self) -> Vec<Prefix> {
+        let kinds = ["toolkits", "compilers", "libraries", "environments", "tools"];
+        let folders = kinds.into_iter().flat_map(|kind| files::children(&self.root.join(kind), ""));
+        folders.map(Prefix).filter(Prefix::is_ours).collect()
+    }
+
     /// The channel's index, as the solver keeps it.
     pub fn index(&self) -> PathBuf {
         self.root.join("index")
@@ -150,7 +190,7 @@ impl Store {
             file.metadata().map(|metadata| files::stamp(&metadata)).unwrap_or_default()
         };
         let facts = files.iter().map(|file| format!("{} {}", file.display(), stamp(file)));
-        let key = Digest::of_all(facts.chain([env!("CARGO_PKG_VERSION").to_owned()]));
+        let key = Digest::from_parts(facts.chain([env!("CARGO_PKG_VERSION").to_owned()]));
         let memo = self.root.join("probes").join(key.short());
         if let Some(answer) =
             std::fs::read(&memo).ok().and_then(|json| serde_json::from_slice(&json).ok())

@@ -1,10 +1,12 @@
 //! Tells a source that is wrong from a machine on which no source compiles, by trying an empty kernel.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
 
 use gpu_core::{Error, Result, join, missing, vars};
 
 use crate::{
+    cmd,
+    command::Cmd,
     compiler::{self, HostCompiler},
     scratch::Scratch,
     setup::Setup,
@@ -42,20 +44,20 @@ fn complaint_about_empty_kernel(
     let scratch = Scratch::new(&std::env::temp_dir())?;
     let source = scratch.file("empty.cu");
     fs_err::write(&source, "__global__ void empty() {}\n")?;
-    let mut nvcc = Command::new(scratch.alias(&toolkit.root)?.join("bin/nvcc"));
-    nvcc.arg("-ccbin").arg(scratch.alias_compiler(&host_compiler.path)?);
-    nvcc.args(["-ptx", "-Wno-deprecated-gpu-targets"]).arg(source).current_dir(scratch.path());
+    let program = scratch.alias(&toolkit.root)?.join("bin/nvcc");
+    let compiler = scratch.alias_compiler(&host_compiler.path)?;
+    let mut nvcc = cmd!("{program} -ccbin {compiler} -ptx -Wno-deprecated-gpu-targets {source}")?;
     if version_check == VersionCheck::Waived {
         nvcc.arg("-allow-unsupported-compiler");
     }
-    nvcc.env("LC_ALL", "C").env("TMPDIR", scratch.path());
+    nvcc.current_dir(scratch.path()).env("TMPDIR", scratch.path());
     for variable in
         [vars::PREPEND_FLAGS, vars::APPEND_FLAGS].iter().chain(&vars::WITHHELD_FROM_NVCC)
     {
         nvcc.env_remove(variable);
     }
-    let output = nvcc.output()?;
-    Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned()))
+    let output = nvcc.capture()?;
+    Ok((!output.status.success()).then_some(output.stderr))
 }
 
 fn blame_machine(toolkit: &Toolkit, host_compiler: &HostCompiler, said: &str) -> Error {
@@ -65,7 +67,8 @@ fn blame_machine(toolkit: &Toolkit, host_compiler: &HostCompiler, said: &str) ->
         _ => "this host compiler".to_owned(),
     };
     let hint = if host_compiler.locked.is_some() {
-        "set `host-compiler` to another gcc, or run `cargo gpu sync` to mend the store".to_owned()
+        "set `host-compiler` to another gcc, or run `cargo gpu sync` to repair the installed one"
+            .to_owned()
     } else {
         format!(
             "{}; or lock a newer toolkit, or name another compiler in NVCC_CCBIN",
@@ -108,11 +111,11 @@ pub fn explain(error: Error, setup: &Setup, version_check: VersionCheck) -> Erro
 
 /// The empty kernel is tried without the crate's flags, and those may work around its failure.
 /// So the machine is at fault only if the source met one of the same errors.
-fn is_same_failure(of_empty_kernel: &str, of_source: &str) -> bool {
+fn is_same_failure(empty_kernel_output: &str, source_output: &str) -> bool {
     // An error may name a header, and the two runs reach the toolkit by different paths.
     let up_to_any_path = |line| str::split_once(line, "error: ")?.1.split('/').next();
-    let errors: Vec<_> = of_empty_kernel.lines().filter_map(up_to_any_path).collect();
-    errors.is_empty() || errors.iter().any(|error| of_source.contains(error))
+    let errors: Vec<_> = empty_kernel_output.lines().filter_map(up_to_any_path).collect();
+    errors.is_empty() || errors.iter().any(|error| source_output.contains(error))
 }
 
 #[cfg(test)]

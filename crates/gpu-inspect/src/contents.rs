@@ -50,6 +50,9 @@ pub struct FilePart {
     pub containers: Vec<Container>,
     #[serde(skip)]
     pub binary: BinaryName,
+    /// Whether it is one of NVIDIA's shared libraries, which choose their kernels at run time.
+    #[serde(skip)]
+    pub is_nvidia_library: bool,
 }
 
 /// What a part is linked into: the archive that it is a member of, or else the part itself.
@@ -69,7 +72,7 @@ impl FilePart {
 }
 
 /// The images that the driver picks one of: a fatbin, or a bare cubin or PTX text.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Container {
     /// Where it lies in the file or, for a zipped part, in the wheel's member.
     pub bytes: Range<u64>,
@@ -77,6 +80,9 @@ pub struct Container {
     pub has_kernels: bool,
     /// Whether it is yet to be device-linked.
     pub relocatable: bool,
+    /// Whether it lies among plain data, where CUDA's runtime does not register it.
+    #[serde(skip)]
+    pub embedded: bool,
     pub entries: Vec<ContainerEntry>,
 }
 
@@ -101,15 +107,15 @@ impl Container {
     }
 
     /// The reasons why the verdict on it may be unknown.
-    pub(crate) fn doubts(&self) -> BTreeSet<String> {
-        let doubt_about = |entry: &ContainerEntry| match entry {
+    pub(crate) fn unknown_reasons(&self) -> BTreeSet<String> {
+        let reason_for = |entry: &ContainerEntry| match entry {
             ContainerEntry::Image { suffix_hidden, .. } => {
-                suffix_hidden.then(|| "suffix hidden".to_owned())
+                suffix_hidden.then(|| "may be an `a` target".to_owned())
             }
             undecoded => Some(undecoded.to_string()),
         };
         let unlinked = self.relocatable.then(|| "not device-linked".to_owned());
-        self.entries.iter().filter_map(doubt_about).chain(unlinked).collect()
+        self.entries.iter().filter_map(reason_for).chain(unlinked).collect()
     }
 }
 
@@ -128,6 +134,8 @@ pub enum ContainerEntry {
     LtoIr,
     /// Images that `--concat` packed into one entry.
     Concatenated,
+    /// Host code for link-time optimisation, whose data cannot be searched for device code.
+    Bitcode,
     /// An entry of a kind or an encoding that this reader does not know.
     Unknown,
 }
@@ -148,21 +156,17 @@ impl fmt::Display for ContainerEntry {
             Self::Image { shipped, .. } => shipped.image.fmt(f),
             Self::LtoIr => f.write_str("LTO IR"),
             Self::Concatenated => f.write_str("concatenated images"),
+            Self::Bitcode => f.write_str("LLVM bitcode"),
             Self::Unknown => f.write_str("an unknown kind of image"),
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Compression {
     None,
     Lz4,
     Zstd,
-}
-
-impl fmt::Display for Compression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }

@@ -17,6 +17,13 @@ pub(crate) fn failures(contents: &FileContents, request: &InspectRequest) -> Vec
     }
     let mut errors = Vec::new();
     for &gpu in &request.gpus {
+        if let Some(last) = gpus::last_driver_before(gpu, request.driver) {
+            let message = format!("no driver after {} supports {gpu}", last.as_driver());
+            errors.push(
+                Error::check(message).hint("lower `--driver`, or take that GPU out of `--for`"),
+            );
+            continue;
+        }
         let judged = judgement::judge(contents, gpu, request);
         let parts = judged.chunk_by(|one, next| std::ptr::eq(one.part, next.part));
         errors.extend(parts.filter_map(|part| failure(part, gpu, request)));
@@ -27,15 +34,17 @@ pub(crate) fn failures(contents: &FileContents, request: &InspectRequest) -> Vec
 fn no_device_code(contents: &FileContents) -> Error {
     let error = Error::check(format!("`{}` has no device code", contents.name));
     if contents.parts.is_empty() {
-        error.hint("name the file that has the kernels; a program must keep them in `.nv_fatbin`")
+        error.hint("name the file that has the kernels, such as a library that this one loads")
     } else {
-        error.note("its images define no kernel").hint("check which sources were compiled")
+        error
+            .note("it holds CUDA images, but none of them defines a kernel")
+            .hint("check which sources were compiled")
     }
 }
 
 /// `judged` are the containers of one part.
 fn failure(judged: &[JudgedContainer<'_>], gpu: Sm, request: &InspectRequest) -> Option<Error> {
-    let worst = judgement::needed(judged).max_by_key(|judged| judged.verdict)?;
+    let worst = judgement::required(judged).max_by_key(|judged| judged.verdict)?;
     let JudgedContainer { part, container, verdict, may_be_extra, .. } = *worst;
 
     let name = &part.name;
@@ -43,7 +52,7 @@ fn failure(judged: &[JudgedContainer<'_>], gpu: Sm, request: &InspectRequest) ->
         Some(known) => format!("{gpu} ({})", known.cards),
         None => gpu.to_string(),
     };
-    let build_it = format!("build it for {gpu} too, or take that GPU out of `--for`");
+    let build_hint = format!("build it for {gpu} too, or take that GPU out of `--for`");
     let error = match verdict {
         GpuVerdict::Jit { .. } if request.native => {
             Error::check(format!("`{name}` needs JIT on {card}"))
@@ -63,14 +72,18 @@ fn failure(judged: &[JudgedContainer<'_>], gpu: Sm, request: &InspectRequest) ->
                 None => error.hint(driver_hint(gpu, driver)),
             }
         }
-        GpuVerdict::Partial => {
-            Error::check(format!("only part of `{name}` is known to run on {card}")).hint(build_it)
-        }
+        GpuVerdict::Partial => Error::check(format!(
+            "some of the kernels in `{name}` have no code that runs on {card}"
+        ))
+        .hint(build_hint),
         GpuVerdict::Unknown => Error::check(format!("`{name}` is not known to run on {card}"))
-            .note(format!("in doubt: {}", join(container.doubts(), ", ")))
+            .note(format!(
+                "code that cannot be judged: {}",
+                join(container.unknown_reasons(), ", ")
+            ))
             .hint(format!("inspect the linked program, or a fatbin with SASS for {gpu}")),
         GpuVerdict::WillNotRun => {
-            Error::check(format!("`{name}` lacks code that runs on {card}")).hint(build_it)
+            Error::check(format!("`{name}` lacks code that runs on {card}")).hint(build_hint)
         }
     };
 
@@ -82,12 +95,12 @@ fn failure(judged: &[JudgedContainer<'_>], gpu: Sm, request: &InspectRequest) ->
     let how = if request.native { " natively" } else { "" };
     let others = (running > 0)
         .then(|| format!("that GPU runs {running} of its {} containers{how}", judged.len()));
-    let way_past = may_be_extra.then(|| {
+    let allow_partial_hint = may_be_extra.then(|| {
         let glob = glob::Pattern::escape(&part.binary.file_name).replace('\'', "?");
         format!("if it uses that code only on other GPUs, pass `--allow-partial '{glob}'`")
     });
     let holds = format!("{holder} holds: {}", image::describe(container.images()));
-    Some(error.note(holds).notes(others).notes(way_past))
+    Some(error.note(holds).notes(others).notes(allow_partial_hint))
 }
 
 fn driver_hint(gpu: Sm, needed: Version) -> String {

@@ -1,6 +1,6 @@
 //! The GPUs that a report lists when none is asked for, by the names that people know.
 
-use gpu_core::arch::Sm;
+use gpu_core::{arch::Sm, version::Version};
 
 pub(crate) struct KnownGpu {
     sm: Sm,
@@ -39,4 +39,14 @@ pub(crate) fn listed() -> impl Iterator<Item = Sm> {
 
 pub(crate) fn find(sm: Sm) -> Option<&'static KnownGpu> {
     GPUS.iter().find(|gpu| gpu.sm == sm)
+}
+
+/// The last driver that supports `gpu`, if `driver` is newer than that.
+pub(crate) fn last_driver_before(gpu: Sm, driver: Option<Version>) -> Option<Version> {
+    let last = match gpu.0 {
+        ..50 => Version::new(11, 4),
+        50..75 => Version::new(13, 0),
+        _ => return None,
+    };
+    (driver? > last).then_some(last)
 }

@@ -4,7 +4,7 @@ use gpu_core::{arch::Sm, version::Version};
 
 use crate::{
     contents::{Container, FileContents, FileFormat, FilePart},
-    extra,
+    extra, gpus,
     request::InspectRequest,
     verdict::GpuVerdict,
 };
@@ -38,19 +38,33 @@ fn judge_binary<'a>(
         parts.iter().flat_map(|part| part.with_kernels().map(move |container| (part, container)))
     };
     // Code that only needs a newer driver is still code for this GPU.
-    let is_for_gpu = |part: &FilePart, container: &Container| {
-        request.is_met_by(GpuVerdict::of(container, part.format, gpu, None))
+    let with_any_driver = |part: &FilePart, container: &Container| {
+        GpuVerdict::judge(container, part.format, gpu, None)
     };
-    let running = containers().filter(|(part, container)| is_for_gpu(part, container));
-    let most_images = running.map(|(_, container)| container.images().len()).max().unwrap_or(0);
+    let widest_where = |accepts: &dyn Fn(GpuVerdict) -> bool| {
+        let accepted =
+            containers().filter(|(part, container)| accepts(with_any_driver(part, container)));
+        accepted.map(|(_, container)| extra::breadth(container)).max().unwrap_or(0)
+    };
+    let is_native = |verdict| matches!(verdict, GpuVerdict::Native { .. });
+    let widest = widest_where(&|verdict| request.is_met_by(verdict));
+    let is_supported = gpus::last_driver_before(gpu, request.driver).is_none();
+    let is_built_for_gpu = widest_where(&is_native) == widest;
 
     let judge = |(part, container): (&'a FilePart, &'a Container)| {
-        let may_be_extra =
-            !is_for_gpu(part, container) && extra::may_be_extra(container, most_images);
-        let is_extra = may_be_extra && request.allows_partial(&part.binary);
+        // In a library of NVIDIA's that has SASS for this GPU, code with only PTX is for another.
+        let is_for_gpu = match with_any_driver(part, container) {
+            verdict if part.is_nvidia_library && is_built_for_gpu => is_native(verdict),
+            verdict => request.is_met_by(verdict),
+        };
+        let may_be_extra = !is_for_gpu && extra::may_be_extra(container, widest);
+        let is_extra =
+            may_be_extra && (part.is_nvidia_library || request.allows_partial(&part.binary));
         let is_library = part.format == FileFormat::SharedLibrary;
-        let verdict = match GpuVerdict::of(container, part.format, gpu, request.driver) {
-            GpuVerdict::Unknown | GpuVerdict::WillNotRun if is_library && may_be_extra => {
+        let verdict = match GpuVerdict::judge(container, part.format, gpu, request.driver) {
+            GpuVerdict::Unknown | GpuVerdict::WillNotRun
+                if is_library && may_be_extra && is_supported =>
+            {
                 GpuVerdict::Partial
             }
             verdict => verdict,
@@ -61,8 +75,8 @@ fn judge_binary<'a>(
 }
 
 /// The verdict on those that are not extra. `None` if there is none.
-pub(crate) fn verdict_on(judged: &[JudgedContainer<'_>]) -> Option<GpuVerdict> {
-    needed(judged).map(|judged| judged.verdict).reduce(GpuVerdict::and)
+pub(crate) fn combined_verdict(judged: &[JudgedContainer<'_>]) -> Option<GpuVerdict> {
+    required(judged).map(|judged| judged.verdict).reduce(GpuVerdict::and)
 }
 
 /// The driver that would do without zstd, if it is older than the one in the verdict.
@@ -71,14 +85,15 @@ pub(crate) fn driver_without_zstd(
     gpu: Sm,
     driver: Option<Version>,
 ) -> Option<Version> {
-    let as_stored = verdict_on(judged)?.driver()?;
+    let as_stored = combined_verdict(judged)?.driver()?;
     let without_zstd = |judged: &JudgedContainer<'_>| {
-        GpuVerdict::of(&judged.container.without_zstd(), judged.part.format, gpu, driver).driver()
+        GpuVerdict::judge(&judged.container.without_zstd(), judged.part.format, gpu, driver)
+            .driver()
     };
-    needed(judged).filter_map(without_zstd).max().filter(|driver| *driver < as_stored)
+    required(judged).filter_map(without_zstd).max().filter(|driver| *driver < as_stored)
 }
 
-pub(crate) fn needed<'a, 'b>(
+pub(crate) fn required<'a, 'b>(
     judged: &'b [JudgedContainer<'a>],
 ) -> impl Iterator<Item = &'b JudgedContainer<'a>> {
     judged.iter().filter(|judged| !judged.is_extra)

@@ -12,6 +12,7 @@ mod extra;
 mod failure;
 mod gpus;
 mod judgement;
+mod loader_needs;
 mod read;
 mod report;
 mod request;
@@ -20,7 +21,8 @@ mod verdict;
 pub use contents::{
     BinaryName, Compression, Container, ContainerEntry, FileContents, FileFormat, FilePart,
 };
+pub use loader_needs::LoaderNeeds;
 pub use read::{fatbin_ranges, read, read_file};
-pub use report::{FileReport, GpuCoverage, InspectReport, inspect};
+pub use report::{FileReport, GpuSupport, InspectReport, inspect};
 pub use request::{InspectRequest, NameGlob, parse_driver, parse_gpus};
 pub use verdict::GpuVerdict;

@@ -35,11 +35,11 @@ pub struct FileReport {
     #[serde(flatten)]
     pub contents: FileContents,
     /// This is empty for a file with no kernel.
-    pub gpus: Vec<GpuCoverage>,
+    pub gpus: Vec<GpuSupport>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct GpuCoverage {
+pub struct GpuSupport {
     pub gpu: Sm,
     pub generation: Option<&'static str>,
     pub cards: Option<&'static str>,
@@ -62,12 +62,12 @@ impl InspectReport {
 
     /// Fails unless every file has kernels, and is known to run on every GPU that was asked for.
     pub fn check(&self) -> Result<()> {
-        const MOST_LISTED: usize = 10;
+        const MAX_LISTED: usize = 10;
         let mut failures =
             self.files.iter().flat_map(|file| failures(&file.contents, &self.request));
         let Some(first) = failures.next() else { return Ok(()) };
         let also =
-            failures.by_ref().take(MOST_LISTED).map(|error| format!("also: {}", error.message));
+            failures.by_ref().take(MAX_LISTED).map(|error| format!("also: {}", error.message));
         let error = first.notes(also);
         Err(match failures.count() {
             0 => error,
@@ -110,7 +110,7 @@ impl FileReport {
 
     pub fn gpu_rows(&self) -> Vec<[String; 4]> {
         let all = self.contents.containers_with_kernels();
-        let row = |coverage: &GpuCoverage| {
+        let row = |coverage: &GpuSupport| {
             let (generation, cards) =
                 (coverage.generation.unwrap_or("-"), coverage.cards.unwrap_or("-"));
             [coverage.gpu.to_string(), generation.into(), cards.into(), coverage.describe(all)]
@@ -119,7 +119,7 @@ impl FileReport {
     }
 }
 
-impl GpuCoverage {
+impl GpuSupport {
     /// The verdict in words, for a file that has `all` containers with kernels.
     fn describe(&self, all: usize) -> String {
         let Self { verdict, lacking, extra, .. } = *self;
@@ -141,14 +141,14 @@ impl GpuCoverage {
 }
 
 /// Returns `None` for a file with no kernel.
-fn coverage(contents: &FileContents, gpu: Sm, request: &InspectRequest) -> Option<GpuCoverage> {
+fn coverage(contents: &FileContents, gpu: Sm, request: &InspectRequest) -> Option<GpuSupport> {
     let judged = judgement::judge(contents, gpu, request);
     let (generation, cards) = gpus::find(gpu).map(|known| (known.generation, known.cards)).unzip();
-    Some(GpuCoverage {
+    Some(GpuSupport {
         gpu,
         generation,
         cards,
-        verdict: judgement::verdict_on(&judged)?,
+        verdict: judgement::combined_verdict(&judged)?,
         lacking: judged.iter().filter(|judged| !judged.verdict.runs()).count(),
         extra: judged.iter().filter(|judged| judged.is_extra).count(),
         driver_without_zstd: judgement::driver_without_zstd(&judged, gpu, request.driver),
@@ -179,5 +179,6 @@ fn notes(container: &Container) -> String {
         }
     }
     notes.extend((!container.has_kernels).then(|| "no kernel".to_owned()));
-    join(notes.into_iter().chain(container.doubts()), ", ")
+    notes.extend(container.embedded.then(|| "kept as data".to_owned()));
+    join(notes.into_iter().chain(container.unknown_reasons()), ", ")
 }

@@ -81,8 +81,10 @@ pub fn parse_gpus(
         };
         // An empty list would ask for nothing, and so pass.
         if gpus.is_empty() {
-            return Err(Error::input(format!("a word of `{list}` stands for no GPU here"))
-                .hint("name the archs themselves, such as 80 and 90"));
+            return Err(Error::input(format!(
+                "`native` or `locked` in `--for {list}` matches no GPU"
+            ))
+            .hint("name the archs themselves, such as 80 and 90"));
         }
         all.extend(gpus);
     }
@@ -114,7 +116,7 @@ pub fn parse_driver(text: &str) -> Result<Version> {
             Some(Version::new(major, minor))
         }
         Some(&[branch @ 100..1000, ref rest @ ..]) if rest.len() <= 2 => {
-            Version::of_driver_branch(branch)
+            Version::from_driver_branch(branch)
         }
         _ => None,
     };

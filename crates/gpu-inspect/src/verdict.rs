@@ -1,7 +1,5 @@
 //! Whether a GPU runs a container.
 
-use std::fmt;
-
 use gpu_core::{
     arch::Sm,
     image::{Code, Fit, Shipped, fit},
@@ -9,18 +7,27 @@ use gpu_core::{
 };
 use serde::Serialize;
 
-use crate::contents::{Container, ContainerEntry, FileFormat};
+use crate::{
+    contents::{Container, ContainerEntry, FileFormat},
+    gpus,
+};
 
 /// The variants go from best to worst. `driver` is the oldest that will do, as a CUDA release.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display)]
 #[serde(tag = "verdict", rename_all = "kebab-case")]
 pub enum GpuVerdict {
+    #[display("native from driver {}", driver.as_driver())]
     Native { driver: Version },
+    #[display("JIT from driver {}", driver.as_driver())]
     Jit { driver: Version },
     // A library has code for the GPU, and the containers that lack it may be for other GPUs only.
+    #[display("partial")]
     Partial,
+    #[display("unknown")]
     Unknown,
+    #[display("will not run before driver {}", driver.as_driver())]
     DriverTooOld { driver: Version },
+    #[display("will not run")]
     WillNotRun,
 }
 
@@ -39,12 +46,15 @@ impl GpuVerdict {
     }
 
     /// The verdict on `container`, which is in a part of this `format`.
-    pub(crate) fn of(
+    pub(crate) fn judge(
         container: &Container,
         format: FileFormat,
         gpu: Sm,
         driver: Option<Version>,
     ) -> Self {
+        if gpus::last_driver_before(gpu, driver).is_some() {
+            return Self::WillNotRun;
+        }
         let (mut certain, mut doubtful) = (Vec::new(), Vec::new());
         for entry in &container.entries {
             let ContainerEntry::Image { mut shipped, suffix_hidden, .. } = *entry else { continue };
@@ -85,21 +95,6 @@ impl GpuVerdict {
     }
 }
 
-impl fmt::Display for GpuVerdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Native { driver } => write!(f, "native from driver {}", driver.as_driver()),
-            Self::Jit { driver } => write!(f, "JIT from driver {}", driver.as_driver()),
-            Self::Partial => f.write_str("partial"),
-            Self::Unknown => f.write_str("unknown"),
-            Self::DriverTooOld { driver } => {
-                write!(f, "will not run before driver {}", driver.as_driver())
-            }
-            Self::WillNotRun => f.write_str("will not run"),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use gpu_core::image::Image;
@@ -113,7 +108,7 @@ mod tests {
 
     /// An image as CUDA 12.9 makes it.
     fn entry(code: Code, arch: &str) -> ContainerEntry {
-        let shipped = Shipped::by(CUDA_12_9, Image { code, arch: arch.parse().unwrap() });
+        let shipped = Shipped::new(CUDA_12_9, Image { code, arch: arch.parse().unwrap() });
         ContainerEntry::Image {
             shipped,
             isa: None,
@@ -123,11 +118,11 @@ mod tests {
     }
 
     fn container(entries: &[ContainerEntry]) -> Container {
-        Container { bytes: 0..0, has_kernels: true, relocatable: false, entries: entries.to_vec() }
+        Container { entries: entries.to_vec(), has_kernels: true, ..Container::default() }
     }
 
     fn judge(entries: &[ContainerEntry], gpu: u32, driver: Option<Version>) -> GpuVerdict {
-        GpuVerdict::of(&container(entries), FileFormat::Fatbin, Sm(gpu), driver)
+        GpuVerdict::judge(&container(entries), FileFormat::Fatbin, Sm(gpu), driver)
     }
 
     #[test]
@@ -169,16 +164,16 @@ mod tests {
     }
 
     #[test]
-    fn of_relocatable_code_only_the_sass_of_an_object_is_sure_to_run() {
+    fn only_the_sass_of_a_relocatable_object_is_sure_to_run() {
         let entries = [entry(Code::Sass, "80"), entry(Code::Ptx, "80")];
         let unlinked = Container { relocatable: true, ..container(&entries) };
-        assert!(GpuVerdict::of(&unlinked, FileFormat::Object, Sm(80), None).runs());
+        assert!(GpuVerdict::judge(&unlinked, FileFormat::Object, Sm(80), None).runs());
         assert_eq!(
-            GpuVerdict::of(&unlinked, FileFormat::Object, Sm(90), None),
+            GpuVerdict::judge(&unlinked, FileFormat::Object, Sm(90), None),
             GpuVerdict::Unknown
         );
         assert_eq!(
-            GpuVerdict::of(&unlinked, FileFormat::Executable, Sm(80), None),
+            GpuVerdict::judge(&unlinked, FileFormat::Executable, Sm(80), None),
             GpuVerdict::Unknown
         );
     }

@@ -13,22 +13,26 @@ use serde::Deserialize;
 pub(crate) type ChannelList = Vec<Option<String>>;
 pub(crate) type ByChannel<T> = Option<HashMap<String, Option<T>>>;
 
-/// The keys of one file that can name a mirror.
+/// The keys of one file that say where a channel is, and how to reach it.
 #[derive(Debug, Default, Deserialize)]
 pub(crate) struct Condarc {
     #[serde(skip)]
     pub(crate) path: PathBuf,
     #[serde(alias = "channel")]
     pub(crate) channels: Option<ChannelList>,
+    pub(crate) default_channels: Option<ChannelList>,
     pub(crate) channel_alias: Option<String>,
     pub(crate) custom_channels: ByChannel<String>,
     pub(crate) custom_multichannels: ByChannel<ChannelList>,
     pub(crate) mirrored_channels: ByChannel<ChannelList>,
+    #[serde(alias = "verify_ssl")]
+    pub(crate) ssl_verify: Option<String>,
+    pub(crate) proxy_servers: Option<HashMap<String, Option<String>>>,
 }
 
 impl Condarc {
     /// Every file that exists, the strongest first.
-    pub(crate) fn read_all() -> Result<Vec<Self>> {
+    pub(crate) fn read_all() -> Vec<Result<Self>> {
         let places = search_path(env::path, std::env::home_dir().as_deref());
         let paths = places.into_iter().flat_map(files_at).rev();
         paths.map(|path| Self::parse(&path, &fs_err::read(&path).map_err(unreadable)?)).collect()

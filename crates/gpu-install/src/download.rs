@@ -5,13 +5,14 @@ use reqwest::Url;
 
 use crate::installer::Installer;
 
-impl Installer {
+impl Installer<'_> {
     /// Gives `take` each piece as it arrives.
     pub fn download(&self, url: &str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let url =
             Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or_else(|| {
-            Error::input("that is not an http or https URL").hint("correct it, or name a file")
+            Error::input("the address to download from is not an http or https URL")
+                .hint("correct it, or name a file")
         })?;
         // The rest of a URL may hold a token.
         let server = url.host_str().unwrap_or_default().to_owned();
@@ -24,11 +25,11 @@ impl Installer {
                 failed("the network is off".into()).hint("leave out `--offline`, or name a file")
             );
         }
-        self.runtime.block_on(async {
+        self.wait_for(&format!("the download from {server}"), async {
             let sent = self.client.get(url).send().await;
             let mut response = sent.map_err(|error| failed(first_cause(&error)))?;
             if !response.status().is_success() {
-                return Err(failed(format!("it answers {}", response.status())));
+                return Err(failed(format!("the server answered {}", response.status())));
             }
             while let Some(piece) =
                 response.chunk().await.map_err(|error| failed(first_cause(&error.without_url())))?
@@ -36,7 +37,7 @@ impl Installer {
                 take(&piece)?;
             }
             Ok(())
-        })
+        })?
     }
 }
 

@@ -19,12 +19,12 @@ use rattler_conda_types::{
 
 use crate::{
     channel,
-    installer::Installer,
+    installer::{Installer, POLL_INTERVAL},
     reporter::{ByteCounter, DownloadProgress},
     solve,
 };
 
-impl Installer {
+impl Installer<'_> {
     /// Makes `prefix` hold the packages, which `what` names for people. A complete prefix is
     /// left alone if it `is_sound`. One that was cut short, in any way, is never taken as complete.
     pub fn install(
@@ -40,8 +40,14 @@ impl Installer {
         }
         let records: Vec<_> =
             packages.iter().map(|package| self.record(package)).collect::<Result<_>>()?;
-        let turn = FileLock::open(&prefix.0.with_added_extension("lock"))?;
-        turn.take(Access::Exclusive, || progress.waiting())?;
+        let turn = FileLock::open(&prefix.lock_file())?;
+        self.wait_for(&format!("another install of {what}"), async {
+            while !turn.try_take(Access::Exclusive)? {
+                progress.waiting();
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            std::io::Result::Ok(())
+        })??;
         if prefix.is_complete() && is_sound() {
             return Ok(());
         }
@@ -49,15 +55,14 @@ impl Installer {
         files::remove(&prefix.0)?;
 
         // Downloads outlive a failed install, so that the next one goes on from there.
-        let downloads = prefix.0.with_added_extension("packages");
+        let downloads = prefix.download_folder();
         let installer = rattler::install::Installer::new()
             .with_package_cache(PackageCache::new(&downloads))
             .with_download_client(self.client.clone())
-            .with_target_platform(solve::subdir(Platform::host()?))
+            .with_target_platform(solve::subdir(Platform::detect()?))
             .with_execute_link_scripts(false)
             .with_reporter(ByteCounter::new(progress));
-        self.runtime
-            .block_on(installer.install(&prefix.0, records))
+        self.wait_for(what, installer.install(&prefix.0, records))?
             .map_err(|error| channel::explain(&format!("cannot install {what}"), &error))?;
         link_libraries(prefix)?;
         files::write_atomically(&prefix.marker(), b"")?;
@@ -65,7 +70,7 @@ impl Installer {
     }
 
     fn record(&self, package: &Package) -> Result<RepoDataRecord> {
-        let channel = self.mirror.channel(&package.channel);
+        let channel = self.mirror()?.channel(&package.channel);
         let make = || {
             let identifier = DistArchiveIdentifier::try_from_filename(&package.file)?;
             let version: VersionWithSource = package.version.parse().ok()?;

@@ -32,10 +32,10 @@ enum Fallback {
     AnyRelease,
 }
 
-impl Installer {
+impl Installer<'_> {
     pub fn lock(&self, policy: &Policy, old: Option<&Lock>, refresh: Refresh) -> Result<NewLock> {
-        let (host, archs) = (Platform::host()?, policy.archs());
-        let platforms = Lock::platforms(old, policy, host);
+        let (this_machine, archs) = (Platform::detect()?, policy.archs());
+        let platforms = Lock::platforms(old, policy, this_machine);
         let kept = old.filter(|_| refresh != Refresh::Everything);
         let mut releases = kept.map_or(policy.toolkits(), |lock| lock.releases_for(policy));
         let (mut toolkits, mut warnings) = (Vec::new(), Vec::new());
@@ -43,7 +43,7 @@ impl Installer {
             for release in &mut releases {
                 let scope = SolveScope { release: *release, platform, archs: &archs };
                 let fallback = match old {
-                    _ if platform != host => Fallback::None,
+                    _ if platform != this_machine => Fallback::None,
                     Some(old) if old.entry(*release, platform).is_some() => Fallback::None,
                     None if !policy.names_toolkit() && platforms.len() == 1 => Fallback::AnyRelease,
                     _ => Fallback::SameRelease,
@@ -61,14 +61,16 @@ impl Installer {
                 };
                 *release = entry.release;
                 let scope = SolveScope { release: entry.release, ..scope };
-                self.pin_the_rest(&mut entry, policy, kept, scope)?;
+                self.pin_compiler_and_libraries(&mut entry, policy, kept, scope)?;
                 toolkits.push(entry);
             }
         }
+        // A solve that was interrupted may have ended in a warning.
+        self.listener.check_interrupt()?;
         let requirements = Requirements {
             toolkit_from_machine: releases != policy.toolkits(),
             toolkit: releases,
-            ..Requirements::of(policy)
+            ..Requirements::from_policy(policy)
         };
         Ok(NewLock { lock: Lock::new(archs, requirements, toolkits), warnings })
     }
@@ -85,7 +87,9 @@ impl Installer {
             Ok(entry) => {
                 self.is_offline && self.search(&ToolkitRequest::Default, Some(entry)).is_none()
             }
-            Err(error) => self.is_offline || error.kind == ErrorKind::Machine,
+            Err(error) => {
+                self.is_offline || (error.kind == ErrorKind::Machine && self.is_unreachable.get())
+            }
         };
         if !is_out_of_reach || fallback == Fallback::None {
             return solved;
@@ -143,7 +147,7 @@ impl Installer {
     }
 
     /// Solves the host compiler and the libraries again, if what is wanted of them has changed.
-    fn pin_the_rest(
+    fn pin_compiler_and_libraries(
         &self,
         entry: &mut LockedToolkit,
         policy: &Policy,

@@ -16,17 +16,29 @@ pub(crate) const CHANNEL: &str = "conda-forge";
 pub(crate) struct Mirror(Url);
 
 impl Mirror {
-    /// The variables, then the condarc files, then rattler's default.
-    pub(crate) fn of_user() -> Result<Self> {
-        let setting = match from_variables(env::text) {
-            Some(setting) => Some(setting),
-            None => from_files(&Condarc::read_all()?, env::text),
-        };
-        let setting = setting.unwrap_or_else(|| {
-            let alias = ChannelConfig::default_with_root_dir("/".into()).channel_alias;
-            MirrorSetting { origin: "the defaults".to_owned(), url: under(alias.as_str()) }
+    /// The variables, then the condarc files, then rattler's default. `files` has the strongest first.
+    pub(crate) fn choose(
+        files: &[Condarc],
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        if let Some(setting) = from_variables(&variable) {
+            return setting.parse().map(Self);
+        }
+        let setting = from_files(files, &variable).unwrap_or_else(|| MirrorSetting {
+            origin: "the defaults".to_owned(),
+            url: under(public_alias().as_str()),
         });
-        setting.parse().map(Self)
+        match list_of_other_servers(files, &variable).filter(|_| is_public(&setting.url)) {
+            None => setting.parse().map(Self),
+            Some(list) => Err(Error::input(format!("cannot tell where {CHANNEL} is"))
+                .note(format!("{list} has a URL, but none that ends in /{CHANNEL}"))
+                .hint(format!(
+                    "if that URL serves it, add `custom_multichannels: {{{CHANNEL}: [URL]}}` to \
+                     ~/.condarc; to use the public server, add `{CHANNEL}` to that list; \
+                     or name a mirror in {}",
+                    vars::MIRROR
+                ))),
+        }
     }
 
     pub(crate) fn url_with_login(&self) -> &Url {
@@ -35,13 +47,13 @@ impl Mirror {
 
     /// Any other channel that a lock names is looked for beside conda-forge.
     pub(crate) fn channel(&self, name: &str) -> Channel {
-        let mut url = credentials::without_login(&self.0);
+        let mut url = credentials::without_token(&credentials::without_login(&self.0));
         if name != CHANNEL
             && let Ok(mut path) = url.path_segments_mut()
         {
             path.pop().extend(name.split('/'));
         }
-        // rattler would take the name from the path, which may hold a token.
+        // rattler would take the name from the path.
         Channel { name: Some(name.to_owned()), ..Channel::from_url(url) }
     }
 }
@@ -67,6 +79,10 @@ impl MirrorSetting {
         }
         Ok(url)
     }
+}
+
+pub(crate) fn is_named_by_variable() -> bool {
+    from_variables(env::text).is_some()
 }
 
 fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Option<MirrorSetting> {
@@ -101,15 +117,57 @@ fn from_files(
         list.iter().flatten().filter_map(text).find(|entry| is_wanted(entry))
     };
 
-    let of_conda = strongest(&|file| first(&file.channels, is_our_channel))
+    let from_conda = strongest(&|file| first(&file.channels, is_our_channel))
         .filter(|listed| is_url(&listed.url))
         .or_else(|| strongest(&|file| first(our_entry(&file.custom_multichannels)?, is_url)))
         .or_else(|| strongest(&|file| Some(under(&text(our_entry(&file.custom_channels)?)?))))
-        .or_else(|| strongest(&|file| Some(under(&text(&file.channel_alias)?))));
-    let of_mamba = strongest(&|file| first(our_entry(&file.mirrored_channels)?, |_| true));
-    // Miniforge ships public `mirrored_channels`, which must not override a user's own file.
-    let chosen = of_mamba.into_iter().chain(of_conda).min_by_key(|url| url.file)?;
+        .or_else(|| strongest(&|file| Some(under(&text(&file.channel_alias)?))))
+        .or_else(|| strongest(&|file| first(&file.default_channels, is_our_url)));
+    let from_mamba = strongest(&|file| first(our_entry(&file.mirrored_channels)?, |_| true));
+    // Miniforge ships public `mirrored_channels`, which must not override anybody's mirror.
+    let chosen = from_mamba.into_iter().chain(from_conda);
+    let chosen = chosen.min_by_key(|found| (is_public(&found.url), found.file))?;
     Some(MirrorSetting { origin: files[chosen.file].path.display().to_string(), url: chosen.url })
+}
+
+/// Names the list by which the user chose other servers than the public ones. The strongest list
+/// that has such a server or conda-forge decides.
+fn list_of_other_servers(
+    files: &[Condarc],
+    variable: impl Fn(&str) -> Option<String>,
+) -> Option<String> {
+    let in_file = |key: &str, file: &Condarc, list: &Option<ChannelList>| {
+        let entries = list.iter().flatten().flatten();
+        let entries = entries.map(|entry| condarc::expand(entry.trim(), &variable));
+        (format!("`{key}` in {}", file.path.display()), Vec::from_iter(entries))
+    };
+    let in_variable = variable("CONDA_CHANNELS").map(|list| {
+        ("CONDA_CHANNELS".to_owned(), list.split(',').map(|entry| entry.trim().into()).collect())
+    });
+    let (origin, entries) = in_variable
+        .into_iter()
+        .chain(files.iter().map(|file| in_file("channels", file, &file.channels)))
+        .chain(files.iter().map(|file| in_file("default_channels", file, &file.default_channels)))
+        .find(|(_, entries)| {
+            entries
+                .iter()
+                .any(|entry| is_our_channel(entry) || (is_url(entry) && !is_public(entry)))
+        })?;
+    (!entries.iter().any(|entry| is_our_channel(entry))).then_some(origin)
+}
+
+fn public_alias() -> Url {
+    ChannelConfig::default_with_root_dir("/".into()).channel_alias
+}
+
+/// Miniconda comes with a list of URLs, under the same name as conda-forge's server but in `.com`.
+fn is_public(url: &str) -> bool {
+    let name = |url: &Url| {
+        let (rest, top_level) = url.domain()?.rsplit_once('.')?;
+        let name = rest.rsplit('.').next().filter(|_| ["org", "com"].contains(&top_level));
+        name.map(str::to_owned)
+    };
+    Url::parse(url).is_ok_and(|url| name(&url) == name(&public_alias()))
 }
 
 fn our_entry<T>(map: &ByChannel<T>) -> Option<&Option<T>> {
@@ -125,8 +183,11 @@ fn is_url(entry: &str) -> bool {
 }
 
 fn is_our_channel(entry: &str) -> bool {
-    let last = entry.trim_end_matches('/').rsplit('/').next();
-    entry == CHANNEL || (is_url(entry) && last == Some(CHANNEL))
+    entry == CHANNEL || is_our_url(entry)
+}
+
+fn is_our_url(entry: &str) -> bool {
+    is_url(entry) && entry.trim_end_matches('/').rsplit('/').next() == Some(CHANNEL)
 }
 
 #[cfg(test)]
@@ -182,5 +243,51 @@ mod tests {
             let message = setting.parse().unwrap_err().to_string();
             assert!(message.contains("in rc") && !message.contains("secret"), "{message}");
         }
+    }
+
+    #[test]
+    fn the_public_server_never_stands_in_for_one_that_the_user_listed() {
+        let choose = |listed: Option<&str>, texts: &[&str]| {
+            let parse = |text: &&str| Condarc::parse("rc".as_ref(), text.as_bytes()).unwrap();
+            let variable = |name: &str| listed.filter(|_| name == "CONDA_CHANNELS").map(Into::into);
+            Mirror::choose(&Vec::from_iter(texts.iter().map(parse)), variable).map(|url| url.0)
+        };
+        let public = under(public_alias().as_str());
+        let own = "channels: [defaults, 'http://me:secret@own.test/forge']";
+        let miniforge =
+            format!("channels: [{CHANNEL}]\nmirrored_channels: {{{CHANNEL}: [{public}]}}");
+        let miniconda =
+            format!("channels: ['{}']", public.replace(".org/conda-forge", ".com/main"));
+        let lookalike = public.replace(".org/conda-forge", ".internal/forge");
+
+        for (listed, texts) in [
+            (Some(lookalike.as_str()), &[][..]),
+            (Some("defaults, http://me:secret@own.test/forge"), &[][..]),
+            (Some("file:///forge"), &[miniforge.as_str()]),
+            (None, &[own]),
+            (None, &[own, &miniforge]),
+            (None, &[&miniconda, own]),
+            (None, &["channels: [defaults]\ndefault_channels: [http://own.test/main]"]),
+        ] {
+            let message = choose(listed, texts).unwrap_err().to_string();
+            assert!(
+                message.contains("none that ends in") && !message.contains("secret"),
+                "{message}"
+            );
+        }
+        for texts in [
+            &[][..],
+            &[miniconda.as_str()],
+            &[&miniforge],
+            &["channels: [http://own.test/extras, conda-forge]"],
+            &["channels: [conda-forge]", own],
+        ] {
+            assert_eq!(choose(None, texts).unwrap().as_str(), public, "{texts:?}");
+        }
+        assert_eq!(
+            choose(None, &[&miniforge, ALIAS]).unwrap().as_str(),
+            "http://alias/conda-forge"
+        );
+        assert_eq!(choose(None, &[own, MULTI]).unwrap().as_str(), "http://multi/cf");
     }
 }

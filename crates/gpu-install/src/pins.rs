@@ -54,7 +54,7 @@ impl SolveScope<'_> {
     }
 }
 
-impl Installer {
+impl Installer<'_> {
     /// `build` limits it to the packages of a toolkit that was locked by its versions.
     pub(crate) fn pin_toolkit(
         &self,
@@ -70,6 +70,7 @@ impl Installer {
         }
         let extras = extras();
         let index = self.index(&specs_with(&required, &extras), platform)?;
+        self.listener.starting("Solving", &format!("CUDA {release} for {}", platform.name()));
         let solution = index.solve(&required, &[]).map_err(|error| {
             let (machine, hint) = if scope.is_tegra() {
                 (
@@ -79,7 +80,7 @@ impl Installer {
             } else {
                 (
                     platform.name(),
-                    "set `toolkit` to a release that it has, such as \"12.9\" or \"13.1\"",
+                    "set `toolkit` to an available release, such as \"12.9\" or \"13.1\"",
                 )
             };
             unmet(error, format!("{CHANNEL} has no CUDA {release} for {machine}"), hint)
@@ -102,9 +103,10 @@ impl Installer {
             compiler.gcc.conda_spec(&format!("gxx_impl_{subdir}")),
             format!("sysroot_{subdir} {GLIBC}.*"),
         ];
+        self.listener.starting("Solving", &format!("{compiler} for {subdir}"));
         self.solve(&specs, platform, &[]).map_err(|error| {
             let hint = format!(
-                "set `host-compiler` to one that it has, such as \"{}\"",
+                "set `host-compiler` to an available version, such as \"{}\"",
                 CompilerRequirement::USUAL
             );
             unmet(error, format!("{CHANNEL} has no {compiler} for {subdir}"), &hint)
@@ -135,6 +137,7 @@ impl Installer {
                     others.filter(|other| *other != name.as_str()),
                 )));
         }
+        self.listener.starting("Solving", &join(libraries.keys(), ", "));
         let solution = index.solve(&specs, preferred).map_err(|error| {
             let pins = libraries.iter().map(|(name, pin)| format!("{name} {}", pin.version));
             let message =
@@ -229,7 +232,7 @@ mod tests {
             subdir: String::new(),
             file: String::new(),
             size: 0,
-            sha256: gpu_core::digest::Digest::of(NVCC),
+            sha256: gpu_core::digest::Digest::new(NVCC),
         });
         assert!(is_served(&entry, "87", "87") && is_served(&entry, "80", "90"));
         assert!(!is_served(&entry, "90", "87") && !is_served(&entry, "87", "87 90"));

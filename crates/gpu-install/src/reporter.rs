@@ -1,12 +1,24 @@
-//! Counts the bytes that have arrived, from rattler's many events.
+//! What the installer tells its caller, and the bytes that have arrived, from rattler's many events.
 
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
+use gpu_core::Result;
 use rattler::install::Transaction;
 use rattler_conda_types::{PrefixRecord, RepoDataRecord};
+
+pub trait InstallListener {
+    /// A step that may take long, such as "Solving" and "CUDA 12.9 for linux-64".
+    fn starting(&self, verb: &str, what: &str);
+    /// Called every few seconds during a long download.
+    fn still_waiting(&self, what: &str, elapsed: Duration);
+    fn warning(&self, text: &str);
+    /// Called often. An error ends the work.
+    fn check_interrupt(&self) -> Result<()>;
+}
 
 pub trait DownloadProgress: Send + Sync {
     /// Another process is installing the same packages.

@@ -3,7 +3,7 @@
 use std::{
     error::Error as StdError,
     fmt, io,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use http::{
@@ -13,9 +13,38 @@ use http::{
 use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
+use crate::installer::POLL_INTERVAL;
+
 const MAX_TRIES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+/// Repeats `attempt` while `pause_after` gives a pause for its outcome and the number of tries so far.
+/// Returns the last of both. Unlike backon's loop, it does so too if `should_stop` ends a pause.
+pub async fn retry<T, F: Future<Output = T>>(
+    attempt: impl Fn() -> F,
+    pause_after: impl Fn(&T, u32) -> Option<Duration>,
+    should_stop: impl Fn() -> bool,
+) -> (T, u32) {
+    let mut tries = 1;
+    loop {
+        let outcome = attempt().await;
+        let Some(pause) = pause_after(&outcome, tries) else { return (outcome, tries) };
+        let start = Instant::now();
+        while start.elapsed() < pause && !should_stop() {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        if should_stop() {
+            return (outcome, tries);
+        }
+        tries += 1;
+    }
+}
+
+/// The pause after so many tries, unless the server asks for another.
+pub fn backoff(tries: u32) -> Duration {
+    FIRST_PAUSE * 2_u32.pow(tries - 1)
+}
 
 pub(crate) struct Retry;
 
@@ -27,38 +56,31 @@ impl Middleware for Retry {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
-        let mut tries = 0;
-        loop {
-            let Some(copy) = request.try_clone() else {
-                return next.run(request, extensions).await;
-            };
-            tries += 1;
-            let setback = match try_once(copy, extensions, next.clone()).await {
-                Ok(response) => return Ok(response),
-                Err(setback) => setback,
-            };
-            let Some(pause) = setback.pause_after(tries) else {
-                // rattler would retry an error of reqwest's, but leaves a middleware's alone.
-                let url = request.url().clone();
-                return Err(Error::middleware(GaveUp { url, tries, setback }));
-            };
-            tokio::time::sleep(pause).await;
-        }
+        let (outcome, tries) = retry(
+            || try_once(&request, extensions.clone(), next.clone()),
+            |outcome, tries| outcome.as_ref().err()?.pause_after(tries),
+            || false,
+        )
+        .await;
+        // rattler would retry an error of reqwest's, but leaves a middleware's alone.
+        outcome
+            .map_err(|cause| Error::middleware(GaveUp { url: request.url().clone(), tries, cause }))
     }
 }
 
 async fn try_once(
-    request: Request,
-    extensions: &mut Extensions,
+    request: &Request,
+    mut extensions: Extensions,
     next: Next<'_>,
-) -> Result<Response, Setback> {
+) -> Result<Response, RetryableError> {
     let path = request.url().path();
     let is_package = path.ends_with(".conda") || path.ends_with(".tar.bz2");
-    let response = next.run(request, extensions).await?;
+    let copy = request.try_clone().expect("a download has no streamed body");
+    let response = next.run(copy, &mut extensions).await?;
     let status = response.status();
     if is_busy(status) {
-        let wait = asked_wait(response.headers(), SystemTime::now());
-        return Err(Setback::Busy { status, wait });
+        let wait = retry_after_header(response.headers(), SystemTime::now());
+        return Err(RetryableError::Busy { status, wait });
     }
     // rattler unpacks a package as it arrives, and starts again by itself if that is cut.
     if is_package || !status.is_success() {
@@ -82,7 +104,7 @@ fn is_busy(status: StatusCode) -> bool {
 }
 
 /// Reads `Retry-After`. A date counts from the server's own clock, if the server gives that.
-fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+pub fn retry_after_header(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let text = |name| headers.get(name)?.to_str().ok();
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
     if let Ok(seconds) = text(RETRY_AFTER)?.parse() {
@@ -93,35 +115,35 @@ fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
 
 /// Why one try failed.
 #[derive(Debug)]
-pub(crate) enum Setback {
+pub(crate) enum RetryableError {
     Busy { status: StatusCode, wait: Option<Duration> },
-    Cut(Error),
+    ConnectionLost(Error),
     Unreachable(Error),
 }
 
-impl Setback {
+impl RetryableError {
     /// How long to pause before the next try. `None` if there is to be none.
     fn pause_after(&self, tries: u32) -> Option<Duration> {
         let wait = match self {
             Self::Busy { wait, .. } => wait.unwrap_or_default(),
             // A server that was there for the first try may be restarting.
             Self::Unreachable(_) if tries == 1 => return None,
-            Self::Unreachable(_) | Self::Cut(_) => Duration::ZERO,
+            Self::Unreachable(_) | Self::ConnectionLost(_) => Duration::ZERO,
         };
         if tries >= MAX_TRIES || wait > MAX_PAUSE {
             return None;
         }
-        Some(wait.max(FIRST_PAUSE * 2_u32.pow(tries - 1)))
+        Some(wait.max(backoff(tries)))
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for RetryableError {
     fn from(error: Error) -> Self {
         match &error {
             Error::Reqwest(cause) if cause.is_connect() && !is_cut(cause) => {
                 Self::Unreachable(error)
             }
-            _ => Self::Cut(error),
+            _ => Self::ConnectionLost(error),
         }
     }
 }
@@ -137,7 +159,7 @@ fn is_cut(error: &(dyn StdError + 'static)) -> bool {
         || error.get_ref().is_some_and(|inner| is_cut(inner))
 }
 
-impl fmt::Display for Setback {
+impl fmt::Display for RetryableError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Busy { status, wait: Some(wait) } if *wait > MAX_PAUSE => write!(
@@ -147,17 +169,19 @@ impl fmt::Display for Setback {
                 MAX_PAUSE.as_secs()
             ),
             Self::Busy { status, .. } => write!(f, "the server answered {status}"),
-            Self::Cut(_) => f.write_str("the server gave no whole answer"),
+            Self::ConnectionLost(_) => {
+                f.write_str("the connection ended before the answer was complete")
+            }
             Self::Unreachable(_) => f.write_str("the server cannot be reached"),
         }
     }
 }
 
-impl StdError for Setback {
+impl StdError for RetryableError {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match self {
             Self::Busy { .. } => None,
-            Self::Cut(error) | Self::Unreachable(error) => error.source(),
+            Self::ConnectionLost(error) | Self::Unreachable(error) => error.source(),
         }
     }
 }
@@ -166,7 +190,7 @@ impl StdError for Setback {
 struct GaveUp {
     url: Url,
     tries: u32,
-    setback: Setback,
+    cause: RetryableError,
 }
 
 impl fmt::Display for GaveUp {
@@ -181,7 +205,7 @@ impl fmt::Display for GaveUp {
 
 impl StdError for GaveUp {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&self.setback)
+        Some(&self.cause)
     }
 }
 
@@ -189,9 +213,21 @@ impl StdError for GaveUp {
 mod tests {
     use super::*;
 
-    fn busy(seconds: Option<u64>) -> Setback {
+    fn busy(seconds: Option<u64>) -> RetryableError {
         let wait = seconds.map(Duration::from_secs);
-        Setback::Busy { status: StatusCode::TOO_MANY_REQUESTS, wait }
+        RetryableError::Busy { status: StatusCode::TOO_MANY_REQUESTS, wait }
+    }
+
+    #[test]
+    fn it_tries_again_until_there_is_no_pause_or_it_is_stopped() {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let run = |pause, is_stopped| {
+            let calls = std::cell::Cell::new(0);
+            let attempt = || async { calls.replace(calls.get() + 1) + 1 };
+            runtime.block_on(retry(attempt, |_, tries| (tries < 3).then_some(pause), || is_stopped))
+        };
+        assert_eq!(run(Duration::ZERO, false), (3, 3));
+        assert_eq!(run(Duration::MAX, true), (1, 1));
     }
 
     #[test]
@@ -209,9 +245,9 @@ mod tests {
 
     #[test]
     fn an_unreachable_server_is_retried_only_if_it_was_there_before() {
-        let setback = Setback::Unreachable(Error::middleware(io::Error::other("refused")));
-        assert_eq!(setback.pause_after(1), None);
-        assert!(setback.pause_after(2).is_some());
+        let error = RetryableError::Unreachable(Error::middleware(io::Error::other("refused")));
+        assert_eq!(error.pause_after(1), None);
+        assert!(error.pause_after(2).is_some());
     }
 
     #[test]
@@ -226,7 +262,10 @@ mod tests {
         let wait = |retry_after: &str, date: &str| {
             let headers = [(RETRY_AFTER, retry_after), (DATE, date)];
             let headers = headers.map(|(name, value)| (name, value.parse().unwrap()));
-            Some(asked_wait(&HeaderMap::from_iter(headers), SystemTime::UNIX_EPOCH)?.as_secs())
+            Some(
+                retry_after_header(&HeaderMap::from_iter(headers), SystemTime::UNIX_EPOCH)?
+                    .as_secs(),
+            )
         };
         let (early, late) = ("Thu, 01 Jan 1970 00:00:10 GMT", "Thu, 01 Jan 1970 00:00:30 GMT");
         assert_eq!(wait("7", ""), Some(7));

@@ -1,6 +1,7 @@
 //! What the solver chose, and the parts of it that one library needs.
 
 use gpu_core::lock::Package;
+use itertools::Itertools;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Solved {
@@ -47,12 +48,7 @@ impl Solution {
 
 /// Adds the packages whose names are not in `set` yet, and keeps it sorted.
 pub(crate) fn add_missing(set: &mut Vec<Package>, more: Vec<Package>) {
-    for package in more {
-        if !set.iter().any(|present| present.name == package.name) {
-            set.push(package);
-        }
-    }
-    set.sort();
+    *set = set.drain(..).chain(more).unique_by(|package| package.name.clone()).sorted().collect();
 }
 
 #[cfg(test)]
@@ -70,7 +66,7 @@ mod tests {
             subdir: text(),
             file: text(),
             size: 0,
-            sha256: Digest::of(name),
+            sha256: Digest::new(name),
         };
         Solved { package, needs: needs.iter().map(ToString::to_string).collect() }
     }

@@ -5,7 +5,7 @@ use rattler_conda_types::{
     GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
 };
 use rattler_repodata_gateway::{
-    ChannelConfig, Gateway, RepoData, SourceConfig, fetch::CacheAction,
+    ChannelConfig, Gateway, GatewayError, RepoData, SourceConfig, fetch::CacheAction,
 };
 use rattler_solve::{SolverImpl, SolverTask, resolvo::Solver};
 
@@ -19,7 +19,7 @@ use crate::{
 /// What every machine that shares a lock is taken to have. CUDA 13 needs this glibc.
 const SYSTEM: [(&str, &str); 3] = [("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28")];
 
-impl Installer {
+impl Installer<'_> {
     /// Solves conda `specs`, keeping to the `preferred` packages where they still fit.
     /// Requirements that nothing meets are an input error. The result is sorted.
     pub fn solve(
@@ -33,33 +33,56 @@ impl Installer {
 
     /// Fetches all that could take part in solving `specs`.
     pub(crate) fn index(&self, specs: &[String], platform: Platform) -> Result<Index> {
-        let specs = parse(specs)?;
-        let query = self
-            .gateway()?
-            .query(
-                [self.mirror.channel(CHANNEL)],
-                [subdir(platform), Subdir::NoArch],
-                specs.clone(),
-            )
-            .recursive(true);
-        let available = self.runtime.block_on(query.execute()).map_err(|error| {
-            let error = channel::explain(&format!("cannot read the index of {CHANNEL}"), &error);
+        let (specs, channel) = (parse(specs)?, self.mirror()?.channel(CHANNEL));
+        let what = format!("the index of {CHANNEL}");
+        let mut reader = match self.index_reader.take() {
+            Some(reader) => reader,
+            None => {
+                self.listener.starting(if self.is_offline { "Reading" } else { "Fetching" }, &what);
+                self.new_reader(true)?
+            }
+        };
+        let read = |reader: &IndexReader| {
+            let subdirs = [subdir(platform), Subdir::NoArch];
+            let query = reader.gateway.query([channel.clone()], subdirs, specs.clone());
+            self.wait_for(&what, query.recursive(true).execute())
+        };
+        let mut available = read(&reader)?;
+        let lacks_a_shard = available.as_ref().is_err_and(|error| {
+            self.shard_refusals.has_any() || matches!(error, GatewayError::ShardNotCached(_))
+        });
+        if lacks_a_shard && reader.uses_shards {
+            reader = self.new_reader(false)?;
+            available = read(&reader)?;
+        }
+        self.index_reader.replace(Some(reader));
+        let available = available.map_err(|error| {
+            self.is_unreachable.set(channel::is_unreachable(&error));
+            let error = channel::explain(&format!("cannot read {what}"), &error);
             if self.is_offline { error.hint("run it once without `--offline`") } else { error }
         })?;
         Ok(Index(available.repodata))
     }
 
-    fn gateway(&self) -> Result<Gateway> {
+    fn new_reader(&self, uses_shards: bool) -> Result<IndexReader> {
         fs_err::create_dir_all(self.store.index())?;
         let cache_action =
             if self.is_offline { CacheAction::ForceCacheOnly } else { CacheAction::CacheOrFetch };
-        let default = SourceConfig { cache_action, ..SourceConfig::default() };
-        Ok(Gateway::builder()
+        let default =
+            SourceConfig { cache_action, sharded_enabled: uses_shards, ..SourceConfig::default() };
+        let gateway = Gateway::builder()
             .with_client(self.client.clone())
             .with_cache_dir(self.store.index())
             .with_channel_config(ChannelConfig { default, ..ChannelConfig::default() })
-            .finish())
+            .finish();
+        Ok(IndexReader { gateway, uses_shards })
     }
+}
+
+/// Remembers the parts of the index that it has read.
+pub(crate) struct IndexReader {
+    gateway: Gateway,
+    uses_shards: bool,
 }
 
 /// A part of the channel's index.
@@ -122,7 +145,8 @@ fn virtual_package((name, version): (&str, &str)) -> Option<GenericVirtualPackag
 fn solved(record: &RepoDataRecord) -> Result<Solved> {
     let (file, facts) = (record.identifier.to_file_name(), &record.package_record);
     let sha256 = facts.sha256.ok_or_else(|| {
-        Error::machine(format!("the index gives no sha256 for {file}")).hint("use another mirror")
+        Error::machine(format!("the mirror's index gives no sha256 for {file}"))
+            .hint("use another mirror")
     })?;
     let package = Package {
         name: facts.name.as_normalized().to_owned(),
@@ -133,6 +157,7 @@ fn solved(record: &RepoDataRecord) -> Result<Solved> {
         sha256: Digest::from(<[u8; 32]>::from(sha256)),
         file,
     };
-    let name_of = |spec: &String| spec.split([' ', '=', '<', '>', '[']).next().map(str::to_owned);
-    Ok(Solved { package, needs: facts.depends.iter().filter_map(name_of).collect() })
+    let package_name =
+        |spec: &String| spec.split([' ', '=', '<', '>', '[']).next().map(str::to_owned);
+    Ok(Solved { package, needs: facts.depends.iter().filter_map(package_name).collect() })
 }

@@ -11,6 +11,7 @@ use gpu_core::{
     vars::RUNPOD_KEY,
     version::Version,
 };
+use itertools::{Itertools, iproduct};
 use serde::Serialize;
 
 use crate::{
@@ -99,6 +100,7 @@ impl Matrix {
         }
         matrix.note_what_never_runs();
         matrix.check_size()?;
+        matrix.check_time_limits()?;
         Ok(matrix)
     }
 
@@ -115,9 +117,9 @@ impl Matrix {
 
     /// The secrets that the repository has to have.
     pub fn secrets(&self) -> BTreeSet<&str> {
-        let of_jobs = self.jobs.iter().flat_map(|job| job.settings.secrets.iter());
-        let named = self.config.cpu.secrets.iter().chain(of_jobs).map(|name| &**name);
-        let rents = self.jobs.iter().any(|job| self.config.rental_of(&job.runner).is_some());
+        let from_jobs = self.jobs.iter().flat_map(|job| job.settings.secrets.iter());
+        let named = self.config.cpu.secrets.iter().chain(from_jobs).map(|name| &**name);
+        let rents = self.jobs.iter().any(|job| self.config.rental_for(&job.runner).is_some());
         named.chain(rents.then_some(RUNPOD_KEY)).collect()
     }
 
@@ -128,7 +130,7 @@ impl Matrix {
 
     /// Adds the jobs of one entry of `jobs`.
     fn expand(&mut self, index: usize, entry: &JobsEntry, lock: &Lock) -> Result<()> {
-        let suites = distinct(entry.suites(&self.config.commands)?);
+        let suites = entry.suites(&self.config.commands)?.into_iter().unique().collect_vec();
         let cells = cells(entry, &suites, &self.gpus(entry), &toolkits(entry, lock)?);
         let matches_nothing = |rule| !cells.iter().any(|cell| cell.matches(rule));
         if let Some(place) = entry.exclude.iter().position(matches_nothing) {
@@ -149,35 +151,33 @@ impl Matrix {
         }
         if self.jobs.len() == earlier_jobs {
             return Err(Error::input("the matrix is empty: no job is left")
-                .notes(distinct(left_out))
+                .notes(left_out.into_iter().unique())
                 .hint("name a suite, an arch and a toolkit that go together, and exclude less"));
         }
-        self.notes = distinct(self.notes.drain(..).chain(left_out));
+        self.notes = self.notes.drain(..).chain(left_out).unique().collect();
         Ok(())
     }
 
     fn gpus(&self, entry: &JobsEntry) -> Vec<Sm> {
         let with_runner = self.config.runners.gpus();
         match &entry.archs {
-            Some(named) => distinct(named.iter().copied()),
+            Some(named) => named.iter().copied().unique().collect(),
             None if with_runner.is_empty() => self.locked_gpus(),
             None => with_runner,
         }
     }
 
     fn locked_gpus(&self) -> Vec<Sm> {
-        distinct(self.locked_archs.iter().map(|target| target.arch.sm))
+        self.locked_archs.iter().map(|target| target.arch.sm).unique().collect()
     }
 
     fn add_job(&mut self, index: usize, entry: &JobsEntry, cell: &MatrixCell<'_>) -> Result<()> {
-        let runner = self.config.runner_of(cell.arch);
+        let runner = self.config.runner_for(cell.arch);
         if runner.is_remote()
             && entry.secrets.iter().any(|name| name.eq_ignore_ascii_case(RUNPOD_KEY))
         {
-            return Err(Error::input(format!(
-                "`secrets` would send {RUNPOD_KEY} to the GPU's host"
-            ))
-            .hint("remove it from `secrets`: the steps that rent a pod get it anyway"));
+            return Err(Error::input(format!("`secrets` would send {RUNPOD_KEY} to the remote"))
+                .hint("remove it from `secrets`: the steps that rent a pod get it anyway"));
         }
         let bundle = self.get_or_add_bundle(cell.toolkit, &entry.features);
         bundle.sanitizer |= *cell.suite == CiSuite::Sanitize;
@@ -231,7 +231,7 @@ impl Matrix {
         if self.jobs.is_empty() {
             self.notes.push("`jobs` is empty, so the kernels are built and never run".to_owned());
         } else {
-            for gpu in distinct(self.locked_gpus().into_iter().chain(self.config.runners.gpus())) {
+            for gpu in self.locked_gpus().into_iter().chain(self.config.runners.gpus()).unique() {
                 if self.jobs.iter().all(|job| job.arch != gpu) {
                     self.notes.push(format!("no job runs on {gpu}"));
                 }
@@ -240,8 +240,6 @@ impl Matrix {
         for name in self.config.commands.keys() {
             if self.jobs.iter().all(|job| job.suite.name() != &**name) {
                 self.notes.push(format!("no job runs the command `{name}`"));
-            } else if &**name == CiSuite::Test.name() {
-                self.notes.push(format!("the command `{name}` hides the built-in suite `{name}`"));
             }
         }
     }
@@ -277,11 +275,11 @@ impl MatrixCell<'_> {
         if let Some(why) = bundle::why_not_for(*arch, &lock.archs, *toolkit) {
             return Some(format!("{arch} with CUDA {toolkit} is left out: {why}"));
         }
-        let runner = config.runner_of(*arch);
-        let has_default_image = config.rental_of(&runner).is_some_and(|pod| pod.image.is_none());
+        let runner = config.runner_for(*arch);
+        let has_default_image = config.rental_for(&runner).is_some_and(|pod| pod.image.is_none());
         if **suite == CiSuite::Mpi && has_default_image {
             return Some(format!(
-                "`{suite}` on {arch} is left out: the host needs an `image` with mpirun"
+                "`{suite}` on {arch} is left out: the remote needs an `image` with mpirun"
             ));
         }
         // Only the built-in suites reach another machine. Anything else would run on the runner.
@@ -294,7 +292,7 @@ impl MatrixCell<'_> {
         } else {
             return None;
         };
-        let way = if runner.host.is_some() { "on a host" } else { "over ssh" };
+        let way = if runner.host.is_some() { "on a remote" } else { "over ssh" };
         runner
             .is_remote()
             .then(|| format!("`{suite}` on {arch} is left out: {what} cannot run {way}"))
@@ -308,20 +306,12 @@ fn cells<'a>(
     toolkits: &[Version],
 ) -> Vec<MatrixCell<'a>> {
     let containers = match &entry.containers {
-        Some(images) => distinct(images.iter().map(Some)),
+        Some(images) => images.iter().unique().map(Some).collect(),
         None => vec![None],
     };
-    let mut cells = Vec::new();
-    for suite in suites {
-        for &arch in gpus {
-            for &toolkit in toolkits {
-                for &container in &containers {
-                    cells.push(MatrixCell { suite, arch, toolkit, container });
-                }
-            }
-        }
-    }
-    cells
+    iproduct!(suites, gpus, toolkits, containers)
+        .map(|(suite, &arch, &toolkit, container)| MatrixCell { suite, arch, toolkit, container })
+        .collect()
 }
 
 fn toolkits(entry: &JobsEntry, lock: &Lock) -> Result<Vec<Version>> {
@@ -329,19 +319,8 @@ fn toolkits(entry: &JobsEntry, lock: &Lock) -> Result<Vec<Version>> {
     let wanted = entry.toolkits.as_deref().unwrap_or(locked);
     match wanted.iter().find(|toolkit| !locked.contains(toolkit)) {
         Some(toolkit) => Err(Error::input(format!("CUDA {toolkit} is not in {}", lock::FILE_NAME))
-            .note(format!("it has: {}", join(locked, ", ")))
+            .note(format!("locked releases: {}", join(locked, ", ")))
             .hint("add it to `toolkit` in [workspace.metadata.gpu], then run `cargo gpu lock`")),
-        None => Ok(distinct(wanted.iter().copied())),
+        None => Ok(wanted.iter().copied().unique().collect()),
     }
-}
-
-/// The items in their order, without repeats.
-fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
 }

@@ -1,8 +1,8 @@
 //! Loads foreign libraries and runs foreign programs. Either may crash or hang this process.
 
-use std::{ffi::OsStr, path::PathBuf, process::Command};
+use std::{ffi::OsStr, io, path::PathBuf, process::Command};
 
-use gpu_host::driver;
+use gpu_host::{command::Cmd, driver};
 use libloading::{Library, os::unix};
 
 use crate::protocol::ProbeResult;
@@ -42,7 +42,9 @@ pub(crate) fn load(name: impl AsRef<OsStr>) -> ProbeResult<&'static Library> {
 /// The file that the loader picks for `name`, if it finds one. The file must define `symbol`.
 pub(crate) fn resolve(name: &str, symbol: &str) -> ProbeResult<Option<PathBuf>> {
     match load(name) {
-        Ok(library) => driver::file_of(library, symbol).map(Some).ok_or(format!("lacks {symbol}")),
+        Ok(library) => {
+            driver::library_file(library, symbol).map(Some).ok_or(format!("lacks {symbol}"))
+        }
         // When a dependency is missing, the message names the dependency instead.
         Err(why) if why.contains(&format!(" {name}: cannot open")) => Ok(None),
         Err(why) => Err(why),
@@ -50,7 +52,9 @@ pub(crate) fn resolve(name: &str, symbol: &str) -> ProbeResult<Option<PathBuf>> 
 }
 
 /// What a program printed, whatever its status. Empty if it cannot be started.
-pub(crate) fn stdout_of(command: &mut Command) -> String {
-    let stdout = command.env("LC_ALL", "C").output().map(|output| output.stdout);
-    String::from_utf8_lossy(&stdout.unwrap_or_default()).into_owned()
+pub(crate) fn read_stdout(command: io::Result<Command>) -> String {
+    command
+        .and_then(|mut command| command.capture())
+        .map(|output| output.stdout)
+        .unwrap_or_default()
 }

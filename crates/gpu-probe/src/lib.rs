@@ -12,9 +12,7 @@ mod foreign;
 
 pub mod gpus;
 pub mod libraries;
-pub mod mailbox;
 pub mod mpi;
-mod parallel;
 pub mod pinned;
 mod prober;
 mod protocol;

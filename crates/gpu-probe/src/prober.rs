@@ -4,24 +4,24 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     io,
-    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
-    sync::mpsc,
-    thread,
+    process::Command,
 };
 
-use gpu_host::env;
+use gpu_core::{Result, ending::Ending};
+use gpu_host::{
+    cmd, env,
+    search_path::{LIBRARY_PATH, SearchPath},
+};
+use gpu_process::{Supervisor, mailbox::Mailbox};
 use serde::de::DeserializeOwned;
 
-use crate::{
-    mailbox::Mailbox,
-    protocol::{ProbeResult, Question},
-};
+use crate::protocol::{ProbeResult, Question};
 
 /// Starts the children that load foreign libraries.
 #[derive(Debug, Clone)]
 pub struct Prober {
+    supervisor: Supervisor,
     program: PathBuf,
     args: &'static [&'static str],
     env: BTreeMap<OsString, OsString>,
@@ -29,8 +29,8 @@ pub struct Prober {
 
 impl Prober {
     /// The child is `program` with `args` and then an address, which it must pass to `serve`.
-    pub fn new(program: PathBuf, args: &'static [&'static str]) -> Self {
-        Self { program, args, env: BTreeMap::new() }
+    pub fn new(supervisor: Supervisor, program: PathBuf, args: &'static [&'static str]) -> Self {
+        Self { supervisor, program, args, env: BTreeMap::new() }
     }
 
     /// Adds variables to those of this process. Every search and every load obeys them.
@@ -45,46 +45,32 @@ impl Prober {
 
     /// A prober whose loader looks in `folder` before any other.
     pub(crate) fn preferring(&self, folder: &Path) -> Self {
-        let name = OsString::from("LD_LIBRARY_PATH");
-        let old = self.env.get(&name).cloned().or_else(|| std::env::var_os(&name));
-        let mut path = folder.as_os_str().to_owned();
-        // An empty entry would mean the current folder.
-        if let Some(old) = old.filter(|old| !old.is_empty()) {
-            path.extend([":".into(), old]);
-        }
-        self.clone().envs([(name, path)])
+        let old = self.env.get(&OsString::from(LIBRARY_PATH)).cloned();
+        let old = SearchPath::parse(old.or_else(|| std::env::var_os(LIBRARY_PATH)));
+        // The loader cannot search a folder with `:` in its name.
+        let path = old.prepend([folder.to_owned()]).join().ok();
+        self.clone().envs(path.map(|path| (LIBRARY_PATH, path)))
     }
 
     /// A command that runs `program` with the added variables.
-    pub(crate) fn command(&self, program: &Path) -> Command {
-        let mut command = Command::new(program);
+    pub(crate) fn command(&self, program: &Path) -> io::Result<Command> {
+        let mut command = cmd!("{program}")?;
         command.envs(&self.env);
-        command
+        Ok(command)
     }
 
     pub(crate) fn ask<T: DeserializeOwned>(&self, question: &Question) -> ProbeResult<T> {
-        self.ask_child(question)
-            .unwrap_or_else(|error| Err(format!("could not be probed: {error}")))
+        let answer = self.ask_child(question);
+        answer.unwrap_or_else(|error| Err(format!("could not be probed: {}", error.message)))
     }
 
-    fn ask_child<T: DeserializeOwned>(&self, question: &Question) -> io::Result<ProbeResult<T>> {
-        let mailbox = Mailbox::new(question)?;
-        let mut command = self.command(&self.program);
-        command.args(self.args).arg(mailbox.address()).process_group(0);
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let group = child.id().cast_signed();
-        // A process that is stuck inside the driver does not die, so another thread waits for it.
-        let (send_status, status) = mpsc::channel();
-        thread::spawn(move || send_status.send(child.wait()));
-        let timeout = env::probe_timeout();
-        let status = status.recv_timeout(timeout).ok().transpose()?;
-        // SAFETY: `killpg` takes no pointer. A group's id is not given out again while it has a member.
-        unsafe { libc::killpg(group, libc::SIGKILL) };
-        let fault = match status.map(|status| (status.code(), status.signal())) {
-            None => format!("did not answer in {} s", timeout.as_secs()),
-            Some((Some(code), _)) => format!("exited with status {code}"),
-            Some((None, signal)) => format!("crashed with signal {}", signal.unwrap_or_default()),
+    fn ask_child<T: DeserializeOwned>(&self, question: &Question) -> Result<ProbeResult<T>> {
+        let (mailbox, timeout) = (Mailbox::new(question)?, env::probe_timeout());
+        let mut command = self.command(&self.program)?;
+        let ended = self.supervisor.run(command.args(self.args).arg(mailbox.address()), timeout)?;
+        let fault = match ended.ending {
+            Ending::TimedOut => format!("did not answer in {} s", timeout.as_secs()),
+            _ => ended.to_string(),
         };
         Ok(mailbox.answers()?.pop().unwrap_or(Err(fault)))
     }

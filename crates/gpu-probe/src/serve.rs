@@ -3,13 +3,12 @@
 use std::ffi::OsStr;
 
 use gpu_core::Result;
+use gpu_process::mailbox::ReplySlot;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    foreign, gpus, libraries,
-    mailbox::ReplySlot,
-    mpi,
+    foreign, gpus, libraries, mpi,
     protocol::{ProbeResult, Question},
 };
 
@@ -30,13 +29,15 @@ fn answer(question: Question) -> Value {
             json(Ok(libraries::search::find(&libraries, folders)))
         }
         Question::Build { library, path } => json(libraries::identify::build(library, &path)),
-        Question::Owner { path } => json(Ok(libraries::owner::of(&path))),
+        Question::Owner { path } => json(Ok(libraries::owner::find(&path))),
         Question::Pick { library, name } => json(libraries::pick::pick(library, &name)),
         Question::FindMpi => json(mpi::find::installation()),
         Question::MpiBanner { library } => {
             json(foreign::load(library).and_then(mpi::world::banner))
         }
-        Question::MpiSupport { library, banner } => json(Ok(mpi::support::of(&library, &banner))),
+        Question::MpiSupport { library, banner } => {
+            json(Ok(mpi::support::detect(&library, &banner)))
+        }
         Question::MpiQuery { library } => json(mpi::world::query_alone(&library)),
     }
 }

@@ -1,17 +1,24 @@
 //! Says from the images alone what a GPU can run. It does no IO.
 
+use gpu_bundle::{TestBuild, TestModule, UnbuiltGroup};
 use gpu_core::{
     Error,
-    image::{self, Code, Fit, Shipped},
+    image::{self, Fit, Shipped},
     machine::Gpu,
+    old_driver::{self, how_to_add},
     version::Version,
 };
-
-use crate::test_build::{TestBuild, TestModule, UnbuiltGroup};
 
 pub(crate) struct PickedImage<'a> {
     pub(crate) module: &'a TestModule,
     pub(crate) shipped: Shipped,
+}
+
+impl PickedImage<'_> {
+    pub(crate) fn kernels(&self) -> impl Iterator<Item = &String> {
+        let images = self.module.images.iter().filter(|image| image.shipped == self.shipped);
+        images.flat_map(|image| &image.kernels)
+    }
 }
 
 /// The image that the driver will pick from each module that is meant for the GPU.
@@ -25,7 +32,7 @@ pub(crate) fn picks<'a>(
     match build.unbuilt.iter().find(|group| group.gate.admits(gpu.arch)) {
         Some(UnbuiltGroup { group, gate, .. }) => {
             Err(Error::check(format!("the group `{group}` is meant for {gpu}, and was not built"))
-                .note(format!("it needs {gate}, and no target is"))
+                .note(format!("it needs {gate}, which none of the build's targets is"))
                 .hint(how_to_add(gpu)))
         }
         None => Ok(picks),
@@ -37,29 +44,16 @@ fn pick<'a>(
     gpu: &Gpu,
     driver: Option<Version>,
 ) -> Result<PickedImage<'a>, Error> {
-    let (name, add) = (&module.name, how_to_add(gpu));
-    match image::fit(module.shipped(), gpu.arch, driver) {
-        Fit::Runs(shipped) => Ok(PickedImage { module, shipped }),
-        Fit::Nothing => Err(Error::check(format!("`{name}` has no code that runs on {gpu}"))
-            .note(holds(module))
-            .hint(add)),
-        Fit::DriverTooOld(Shipped { image, driver: needed }) => {
-            let hint = match image.code {
-                Code::Sass => "update the driver, or lock an older toolkit".to_owned(),
-                Code::Ptx => format!("update the driver; or, since SASS needs no JIT, {add}"),
-            };
-            let versions = driver.map(|present| {
-                let (needed, present) = (needed.as_driver(), present.as_driver());
-                format!("its {image} needs driver {needed}, and this one is {present}")
-            });
-            let error = Error::machine(format!("the driver is too old to run `{name}` on {gpu}"));
-            Err(error.note(holds(module)).notes(versions).hint(hint))
+    let name = &module.name;
+    match (image::fit(module.shipped(), gpu.arch, driver), driver) {
+        (Fit::Runs(shipped), _) => Ok(PickedImage { module, shipped }),
+        (Fit::DriverTooOld(nearest), Some(driver)) => {
+            Err(old_driver::error(name, module.output, nearest, gpu, driver).note(holds(module)))
         }
+        _ => Err(Error::check(format!("`{name}` has no code that runs on {gpu}"))
+            .note(holds(module))
+            .hint(how_to_add(gpu))),
     }
-}
-
-fn how_to_add(gpu: &Gpu) -> String {
-    format!("add \"{}\" to `archs` in Cargo.toml, or pass `--arch native`", gpu.arch.0)
 }
 
 pub(crate) fn holds(module: &TestModule) -> String {
@@ -68,7 +62,7 @@ pub(crate) fn holds(module: &TestModule) -> String {
 
 #[cfg(test)]
 mod tests {
-    use gpu_core::ErrorKind;
+    use gpu_core::{ErrorKind, image::Code};
 
     use super::*;
     use crate::fixtures::{build, gpu, module, version};
@@ -85,6 +79,6 @@ mod tests {
         assert_eq!(pick(75, "12.9").unwrap_err().kind, ErrorKind::Check);
         let too_old = pick(90, "12.2").unwrap_err();
         assert_eq!(too_old.kind, ErrorKind::Machine);
-        assert!(too_old.notes[1].starts_with("its compute_86 needs driver 575"), "{too_old}");
+        assert!(too_old.notes[0].starts_with("its compute_86 needs driver 575"), "{too_old}");
     }
 }

@@ -1,4 +1,4 @@
-//! Small builds, GPUs and endings for the unit tests.
+//! Small builds, runs and reports for the unit tests.
 
 use std::time::Duration;
 
@@ -12,10 +12,24 @@ use gpu_core::{
     version::Version,
 };
 
+use gpu_bundle::{ModuleImage, TestBuild, TestModule, TestProgram};
+use gpu_core::smoke_protocol::HarnessOutcome;
+use gpu_process::EndedProcess;
+use gpu_sanitizer::{SanitizerOutcome, SanitizerTool, SanitizerVerdict};
+
 use crate::{
-    process::EndedProcess,
-    test_build::{ModuleImage, TestBuild, TestModule, TestProgram},
+    Report, RunRequest, Suite,
+    execute::Execution,
+    plan::{PlannedTest, TestKind},
+    report::{Sanitized, Status, TestResult},
 };
+
+pub(crate) const SMOKE: Suite = Suite::Smoke { load_only: false, mpi: false };
+pub(crate) const TEST: Suite = Suite::Test { coverage: None, knock_out: false };
+
+pub(crate) fn words(line: &str) -> Vec<String> {
+    line.split_whitespace().map(str::to_owned).collect()
+}
 
 pub(crate) fn version(text: &str) -> Version {
     text.parse().unwrap()
@@ -30,7 +44,7 @@ pub(crate) fn module(name: &str, sass: &[u32], ptx: &[u32]) -> TestModule {
     let sass = sass.iter().map(|sm| Image::sass(Arch::plain(*sm)));
     let images = sass.chain(ptx.iter().map(|sm| Image::ptx(Arch::plain(*sm))));
     let with_kernel = |image| ModuleImage {
-        shipped: Shipped::by(version("12.9"), image),
+        shipped: Shipped::new(version("12.9"), image),
         kernels: vec![name.into()],
     };
     TestModule {
@@ -52,8 +66,7 @@ pub(crate) fn build(modules: Vec<TestModule>) -> TestBuild {
         target: "smoke".into(),
         file: "smoke".into(),
         modules: modules.iter().map(TestModule::full_name).collect(),
-        folder: None,
-        cargo: Default::default(),
+        ..Default::default()
     };
     TestBuild {
         toolkit: version("12.9"),
@@ -65,10 +78,67 @@ pub(crate) fn build(modules: Vec<TestModule>) -> TestBuild {
         modules,
         unbuilt: Vec::new(),
         programs: vec![program],
+        doctests: Vec::new(),
+        expect_faults: Vec::new(),
         origin: Default::default(),
     }
 }
 
 pub(crate) fn ended(ending: Ending, output: &str) -> EndedProcess {
     EndedProcess { ending, duration: Duration::from_secs(3), output: output.into() }
+}
+
+pub(crate) fn execution(ending: Ending, output: &str) -> Execution {
+    Execution { process: ended(ending, output), case: None, launches: None, sanitized: None }
+}
+
+/// What a smoke case says when it has passed.
+pub(crate) fn compared(values: u64) -> Option<HarnessOutcome> {
+    Some(HarnessOutcome::Passed { comparisons: 1, values })
+}
+
+/// Under memcheck.
+pub(crate) fn sanitized(verdict: SanitizerVerdict) -> Sanitized {
+    let outcome = SanitizerOutcome {
+        tool: SanitizerTool::Memcheck,
+        verdict,
+        ending: Ending::Exited(0),
+        findings: Vec::new(),
+        suppressed: Vec::new(),
+        unlisted: 0,
+        flaw: None,
+        raw: Vec::new(),
+        stopped: None,
+        gap: None,
+    };
+    Sanitized { outcome, output: String::new(), log: None, explained: Vec::new() }
+}
+
+/// A test named `a`, of the build's first program.
+pub(crate) fn planned(build: &TestBuild, kind: TestKind) -> PlannedTest<'_> {
+    PlannedTest {
+        program: &build.programs[0],
+        name: "a".into(),
+        kind,
+        arguments: Vec::new(),
+        steps: Vec::new(),
+    }
+}
+
+/// On GPU 0.
+pub(crate) fn result(status: Status) -> TestResult {
+    TestResult::new(&planned(&build(Vec::new()), TestKind::Single), Some(&gpu(0, 86)), None, status)
+}
+
+/// Of a watched run.
+pub(crate) fn report(suite: Suite, results: impl IntoIterator<Item = TestResult>) -> Report {
+    let request = RunRequest {
+        suite,
+        arguments: Vec::new(),
+        expect: None,
+        timeout: Duration::ZERO,
+        watches_launches: true,
+        jobs: std::num::NonZeroUsize::MIN,
+    };
+    Report { results: results.into_iter().collect(), ..Report::new(&request) }
 }

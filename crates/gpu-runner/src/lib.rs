@@ -1,34 +1,37 @@
-//! Runs a build's tests on a GPU: on this machine, from a bundle, or on another host.
+//! Runs a build's tests on this machine's GPUs.
 //!
-//! Each [`suite::Suite`] plans its runs as data, carries them out, and judges the results in
-//! functions that do no IO. Text, JSON, JUnit and annotations are views of its one report.
+//! The three suites share one way from a [`RunRequest`] to a [`Report`]:
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `plan` | Says which units to run: each is one start of one test, plain, watched or sanitized |
+//! | `execute` | Runs one unit, and says what happened |
+//! | `judge` | Turns that into a verdict, and does no IO |
+//! | `report` | Holds the results. Text, JSON, JUnit and annotations are views of it |
+//! | `run` | Leads a run through those four |
 //!
 //! This crate builds nothing, parses no command line and never prints: it tells a
 //! [`listener::RunListener`] what happens. It serves the command only, and promises nothing to others.
 #![doc(hidden)]
 
-pub mod bundle;
-pub mod cargo_env;
 pub mod child;
-pub mod ci;
-pub mod command_line;
+mod execute;
 mod fit;
 #[cfg(test)]
 mod fixtures;
-pub mod host;
-pub mod hosts;
-pub mod interrupt;
-mod libtest;
+mod judge;
 pub mod listener;
-pub mod paths;
-pub mod process;
-pub mod remote;
-pub mod sanitize;
-mod side_by_side;
-pub mod smoke;
-pub mod sources;
-pub mod suite;
-pub mod table;
-pub mod test;
-pub mod test_build;
+pub mod machine;
+mod plan;
+pub mod report;
+mod request;
+mod run;
+mod testbed;
 pub mod watch;
+
+pub use judge::suite::check_report;
+pub use plan::listing::listed_names;
+pub use report::Report;
+pub use request::{RunRequest, Suite};
+pub use run::{add_lines, run};
+pub use testbed::Testbed;

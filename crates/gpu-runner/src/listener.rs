@@ -7,13 +7,10 @@ pub enum RunEvent {
         text: String,
     },
     /// One test has ended. The report will have it too.
-    TestEnded {
-        verb: &'static str,
-        text: String,
-    },
+    TestEnded(String),
     Note(String),
     Warning(String),
-    /// A line that the run on another host printed.
+    /// A line that the run on a remote printed.
     RemoteLine(String),
     /// The warnings of that run, which were among its lines.
     RemoteWarnings(Vec<String>),
@@ -27,5 +24,6 @@ pub trait RunListener: Sync {
 
 /// Work that goes on until this is dropped.
 pub trait Activity {
-    fn advance(&self, steps_done: usize, next_step: String);
+    /// One more step is done.
+    fn advance(&self);
 }

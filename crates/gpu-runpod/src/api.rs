@@ -1,22 +1,23 @@
 //! The four calls, and which failures each of them may try again.
 
 use std::{
+    collections::BTreeSet,
     error::Error as _,
     net::IpAddr,
-    time::{Duration, Instant},
+    time::{Duration, SystemTime},
 };
 
-use gpu_core::{Error, Result, join, vars};
+use gpu_core::{Error, Result, digest::Digest, join, vars};
 use gpu_host::env;
+use gpu_install::{backoff, retry, retry_after_header};
 use reqwest::{Method, StatusCode, Url, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{key::ApiKey, pod::Pod, request::PodRequest};
 
-const PUBLIC_URL: &str = "https://api.runpod.io";
+pub(crate) const PUBLIC_URL: &str = "https://api.runpod.io";
 const MOST_TRIES: u32 = 6;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MOST_QUOTED_CHARS: usize = 300;
 
@@ -25,15 +26,45 @@ pub struct RunPodApi {
     key: ApiKey,
     client: reqwest::Client,
     runtime: tokio::runtime::Runtime,
-    is_interrupted: fn() -> bool,
+    is_interrupted: Box<dyn Fn() -> bool>,
 }
 
 pub enum PodCreation {
     Created(Box<Pod>),
     /// There is no pod, and another GPU type may do better. The text is RunPod's reason.
     Refused(String),
+    /// The same, because the key or the account may not rent this GPU type.
+    Forbidden(String),
+    /// RunPod failed, and another GPU type may do better. It may have made a pod all the same.
+    Failed(String),
     /// There may be a pod or not, which only a search for its name can tell.
     Unanswered(String),
+}
+
+#[derive(Deserialize)]
+struct PodPage {
+    pods: Vec<Pod>,
+    pagination: Option<Pagination>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Pagination {
+    has_next_page: Option<bool>,
+    next_cursor: Option<String>,
+}
+
+impl Pagination {
+    /// The next page's cursor, which joins `seen`. A list that is cut short could hide a pod, so
+    /// a page that cannot be reached is an error.
+    fn next(self, seen: &mut BTreeSet<String>) -> Result<Option<String>> {
+        match (self.has_next_page, self.next_cursor.filter(|cursor| !cursor.is_empty())) {
+            (Some(false), _) | (None, None) => Ok(None),
+            (_, Some(cursor)) if seen.insert(cursor.clone()) => Ok(Some(cursor)),
+            _ => Err(Error::machine("RunPod's list of pods is incomplete: the cursor of its next page is missing or repeated")
+                .hint("try again later, or update cargo gpu")),
+        }
+    }
 }
 
 struct HttpAnswer {
@@ -46,28 +77,39 @@ type HttpResult = Result<HttpAnswer, reqwest::Error>;
 
 impl RunPodApi {
     /// Sends nothing yet. Once `is_interrupted` says so, only a deletion is tried again.
-    pub fn new(is_interrupted: fn() -> bool) -> Result<Self> {
+    pub fn new(is_interrupted: impl Fn() -> bool + 'static) -> Result<Self> {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
-            key: ApiKey::of_user()?,
+            key: ApiKey::from_env()?,
             pods_url: pods_url(env::text(vars::RUNPOD_URL).as_deref().unwrap_or(PUBLIC_URL))?,
             client: gpu_install::http_client()?,
             runtime: runtime.worker_threads(1).enable_all().build()?,
-            is_interrupted,
+            is_interrupted: Box::new(is_interrupted),
         })
+    }
+
+    /// Tells this key from another, without giving it away.
+    pub fn key_digest(&self) -> Digest {
+        Digest::new(&self.key.0)
     }
 
     /// After an error there is certainly no pod.
     pub fn create(&self, request: &PodRequest<'_>) -> Result<PodCreation> {
-        let result = self.send(&Method::POST, None, Some(&request.body()));
+        let result = self.send(&Method::POST, &self.pods_url, Some(&request.body()));
         match &result {
             Ok(answer) if answer.status.is_success() => Ok(match self.read(answer) {
                 Ok(pod) => PodCreation::Created(pod),
                 Err(error) => PodCreation::Unanswered(error.message),
             }),
-            // No stock has no status of its own, and 403 is for one pool of machines.
-            Ok(answer) if [400, 403].contains(&answer.status.as_u16()) => {
+            // No stock has no status of its own.
+            Ok(answer) if answer.status == StatusCode::BAD_REQUEST => {
                 Ok(PodCreation::Refused(self.cause(&result)))
+            }
+            Ok(answer) if answer.status == StatusCode::FORBIDDEN => {
+                Ok(PodCreation::Forbidden(self.cause(&result)))
+            }
+            Ok(answer) if answer.status.is_server_error() => {
+                Ok(PodCreation::Failed(self.cause(&result)))
             }
             Ok(answer) if answer.status.is_client_error() => Err(self.failure(&result)),
             Err(error) if error.is_connect() => Err(self.failure(&result)),
@@ -77,7 +119,7 @@ impl RunPodApi {
 
     /// `None` if there is no such pod.
     pub fn get(&self, id: &str) -> Result<Option<Pod>> {
-        match self.send(&Method::GET, Some(id), None) {
+        match self.send(&Method::GET, &self.pod_url(id), None) {
             Ok(answer) if answer.status == StatusCode::NOT_FOUND => Ok(None),
             Ok(answer) if answer.status.is_success() => self.read(&answer).map(Some),
             result => Err(self.failure(&result)),
@@ -86,69 +128,60 @@ impl RunPodApi {
 
     /// Every pod of the account.
     pub fn list(&self) -> Result<Vec<Pod>> {
-        #[derive(Deserialize)]
-        struct PodList {
-            pods: Vec<Pod>,
+        let (mut pods, mut cursors) = (Vec::new(), BTreeSet::new());
+        let mut url = self.pods_url.clone();
+        loop {
+            let page: PodPage = match self.send(&Method::GET, &url, None) {
+                Ok(answer) if answer.status.is_success() => self.read(&answer)?,
+                result => return Err(self.failure(&result)),
+            };
+            pods.extend(page.pods);
+            let Some(cursor) = page.pagination.unwrap_or_default().next(&mut cursors)? else {
+                return Ok(pods);
+            };
+            url.query_pairs_mut().clear().append_pair("cursor", &cursor);
         }
-        match self.send(&Method::GET, None, None) {
-            Ok(answer) if answer.status.is_success() => Ok(self.read::<PodList>(&answer)?.pods),
+    }
+
+    /// Whether the account had such a pod.
+    pub fn delete(&self, id: &str) -> Result<bool> {
+        match self.send(&Method::DELETE, &self.pod_url(id), None) {
+            Ok(answer) if answer.status.is_success() => Ok(true),
+            Ok(answer) if answer.status == StatusCode::NOT_FOUND => Ok(false),
             result => Err(self.failure(&result)),
         }
     }
 
-    /// A pod that is already gone counts as deleted.
-    pub fn delete(&self, id: &str) -> Result<()> {
-        match self.send(&Method::DELETE, Some(id), None) {
-            Ok(answer) if answer.status.is_success() => Ok(()),
-            Ok(answer) if answer.status == StatusCode::NOT_FOUND => Ok(()),
-            result => Err(self.failure(&result)),
-        }
-    }
-
-    fn send(&self, method: &Method, id: Option<&str>, body: Option<&Value>) -> HttpResult {
-        let should_stop = || method != Method::DELETE && (self.is_interrupted)();
-        let mut result = self.send_once(method, id, body);
-        for retry in 0..MOST_TRIES - 1 {
-            if !is_worth_retrying(method, &result) {
-                break;
-            }
-            let asked = result.as_ref().ok().and_then(|answer| answer.retry_after);
-            let pause = asked.unwrap_or(FIRST_PAUSE * 2u32.pow(retry)).min(LONGEST_PAUSE);
-            let start = Instant::now();
-            while start.elapsed() < pause && !should_stop() {
-                std::thread::sleep(Duration::from_millis(20));
-            }
-            if should_stop() {
-                break;
-            }
-            result = self.send_once(method, id, body);
-        }
-        result
-    }
-
-    fn send_once(&self, method: &Method, id: Option<&str>, body: Option<&Value>) -> HttpResult {
+    fn pod_url(&self, id: &str) -> Url {
         let mut url = self.pods_url.clone();
         if let Ok(mut path) = url.path_segments_mut() {
-            path.extend(id);
+            path.push(id);
         }
+        url
+    }
+
+    fn send(&self, method: &Method, url: &Url, body: Option<&Value>) -> HttpResult {
+        let should_stop = || method != Method::DELETE && (self.is_interrupted)();
+        let attempt = || self.send_once(method, url, body);
+        let pause = |result: &HttpResult, tries| pause_after(method, result, tries);
+        let (result, _) = self.runtime.block_on(retry(attempt, pause, should_stop));
+        result.map_err(reqwest::Error::without_url)
+    }
+
+    async fn send_once(&self, method: &Method, url: &Url, body: Option<&Value>) -> HttpResult {
         let seconds = if method == Method::POST { 60 } else { 15 };
-        let mut request = self.client.request(method.clone(), url).bearer_auth(&self.key.0);
+        let mut request = self.client.request(method.clone(), url.clone()).bearer_auth(&self.key.0);
         request = request.timeout(Duration::from_secs(seconds));
         if let Some(body) = body {
             request = request.header(header::CONTENT_TYPE, "application/json");
             request = request.body(body.to_string());
         }
-        let exchange = async {
-            let response = request.send().await?;
-            let retry_after = response.headers().get(header::RETRY_AFTER);
-            let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse().ok());
-            Ok(HttpAnswer {
-                status: response.status(),
-                retry_after: retry_after.map(Duration::from_secs),
-                body: response.bytes().await?.into(),
-            })
-        };
-        self.runtime.block_on(exchange).map_err(reqwest::Error::without_url)
+        let response = request.send().await?;
+        Ok(HttpAnswer {
+            status: response.status(),
+            retry_after: retry_after_header(response.headers(), SystemTime::now()),
+            body: response.bytes().await?.into(),
+        })
     }
 
     fn read<T: DeserializeOwned>(&self, answer: &HttpAnswer) -> Result<T> {
@@ -161,9 +194,15 @@ impl RunPodApi {
 
     fn failure(&self, result: &HttpResult) -> Error {
         let (message, hint) = match result.as_ref().map(|answer| answer.status.as_u16()) {
-            Ok(401 | 403) => (
+            Ok(401) => (
                 "RunPod does not accept the API key",
                 format!("set {} to a key that may read and write pods", vars::RUNPOD_KEY),
+            ),
+            // The key is valid. A proxy can answer this too.
+            Ok(403) => (
+                "RunPod forbids the request",
+                "in RunPod's console, let the key read and write pods; or check HTTPS_PROXY"
+                    .to_owned(),
             ),
             Ok(402) => (
                 "the RunPod account's balance is too low",
@@ -172,7 +211,10 @@ impl RunPodApi {
             Ok(429 | 500..) => ("RunPod is busy or failing", "try again later".to_owned()),
             Ok(_) => (
                 "RunPod refused the request",
-                format!("check the host's keys and {}", vars::RUNPOD_URL),
+                format!(
+                    "check `runpod` and `image` in [workspace.metadata.gpu.hosts], and {}",
+                    vars::RUNPOD_URL
+                ),
             ),
             Err(_) => (
                 "RunPod cannot be reached",
@@ -207,6 +249,12 @@ impl RunPodApi {
         let text = self.key.hide_in(text).replace(char::is_control, " ");
         text.chars().take(MOST_QUOTED_CHARS).collect()
     }
+}
+
+fn pause_after(method: &Method, result: &HttpResult, tries: u32) -> Option<Duration> {
+    let asked = result.as_ref().ok().and_then(|answer| answer.retry_after);
+    let pause = asked.unwrap_or(backoff(tries)).min(LONGEST_PAUSE);
+    (tries < MOST_TRIES && is_worth_retrying(method, result)).then_some(pause)
 }
 
 /// The API has no idempotency key, so a creation is repeated only if it certainly had no effect.
@@ -246,6 +294,28 @@ mod tests {
         }
         assert!(pods_url("http://127.0.0.1:80").is_ok() && pods_url("http://[::1]").is_ok());
         assert!(pods_url("http://pods.test").is_err() && pods_url("pods.test").is_err());
+    }
+
+    #[test]
+    fn a_list_ends_on_its_last_page_and_is_never_cut_short_or_endless() {
+        let mut seen = BTreeSet::new();
+        let mut next = |json| serde_json::from_str::<Pagination>(json).unwrap().next(&mut seen);
+        assert_eq!(next("{}"), Ok(None));
+        assert_eq!(next(r#"{"hasNextPage": false, "nextCursor": null}"#), Ok(None));
+        assert_eq!(next(r#"{"hasNextPage": true, "nextCursor": "a"}"#), Ok(Some("a".into())));
+        assert!(next(r#"{"hasNextPage": true, "nextCursor": "a"}"#).is_err());
+        assert!(next(r#"{"hasNextPage": true, "nextCursor": null}"#).is_err());
+    }
+
+    #[test]
+    fn the_asked_pause_is_obeyed_up_to_a_limit_until_the_tries_are_spent() {
+        let pause = |seconds: Option<u64>, tries| {
+            let (status, retry_after) = (StatusCode::BAD_GATEWAY, seconds.map(Duration::from_secs));
+            let answer = Ok(HttpAnswer { status, retry_after, body: vec![] });
+            pause_after(&Method::GET, &answer, tries).map(|pause| pause.as_secs())
+        };
+        assert_eq!([pause(Some(0), 1), pause(Some(99), 1)], [Some(0), Some(30)]);
+        assert_eq!([pause(None, 5), pause(None, 6)], [Some(8), None]);
     }
 
     #[test]

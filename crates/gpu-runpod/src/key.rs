@@ -23,7 +23,7 @@ pub struct ApiKey(pub(crate) String);
 
 impl ApiKey {
     /// The key that [`withdraw_key`] found.
-    pub fn of_user() -> Result<Self> {
+    pub fn from_env() -> Result<Self> {
         Self::parse(WITHDRAWN.get().and_then(Option::as_deref))
     }
 

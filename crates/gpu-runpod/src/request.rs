@@ -1,7 +1,11 @@
 //! The request for a pod, with the timer that makes the pod end itself.
 
+use std::time::Duration;
+
 use gpu_core::version::Version;
 use serde_json::{Value, json};
+
+use crate::api::PUBLIC_URL;
 
 /// The image of the examples in RunPod's documentation. Its `/start.sh` starts sshd.
 const DEFAULT_IMAGE: &str = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404";
@@ -19,6 +23,8 @@ pub struct PodRequest<'a> {
     pub public_key: &'a str,
     /// When the pod is to end itself, in seconds since 1970.
     pub deadline: u64,
+    /// It also ends itself this long after its start, in case this machine's clock is ahead.
+    pub longest_time: Duration,
 }
 
 impl PodRequest<'_> {
@@ -32,7 +38,7 @@ impl PodRequest<'_> {
         json!({
             "name": self.name,
             "image": self.image.unwrap_or(DEFAULT_IMAGE),
-            "args": start_command(self.deadline),
+            "args": start_command(self.deadline, self.longest_time),
             "gpu": { "id": self.gpu_type, "count": 1, "minCudaVersion": driver },
             "disk": DISK_GIGABYTES,
             "ports": ["22/tcp"],
@@ -42,13 +48,24 @@ impl PodRequest<'_> {
     }
 }
 
-/// The API has no time limit, but each pod has `runpodctl` and a key that is good for that pod.
-/// Older releases of `runpodctl` put the verb first. A stopped pod at least frees its GPU.
-fn start_command(deadline: u64) -> String {
-    let ways_to_end = ["pod delete", "remove pod", "pod stop", "stop pod"];
-    let end = ways_to_end.map(|way| format!("runpodctl {way} $RUNPOD_POD_ID")).join(" || ");
-    let wait = format!("while [ $(date +%s) -lt {deadline} ]; do sleep 5; done");
-    format!("bash -c '({wait}; while true; do {end}; sleep 30; done) & exec /start.sh'")
+/// The API has no time limit, but each pod has its id and a key that is good for that pod.
+///
+/// A stopped pod at least frees its GPU, and `runpodctl` is for an image that lacks curl. The address
+/// is always the public one, since another may be reachable from this machine alone.
+fn start_command(deadline: u64, longest_time: Duration) -> String {
+    let seconds = longest_time.as_secs();
+    let wait = format!(
+        "latest=$(($(date +%s) + {seconds})); \
+         while now=$(date +%s); [ $now -lt {deadline} ] && [ $now -lt $latest ]; do sleep 5; done"
+    );
+    // The header comes from stdin, to keep the key out of the list of processes.
+    let call = r#"call() { echo "Authorization: Bearer $RUNPOD_API_KEY" | curl -fsS -m 30 -o /dev/null -H @- "$@"; }"#;
+    let pod = format!("{PUBLIC_URL}/v2/pods/$RUNPOD_POD_ID");
+    let stop = r#"-H "Content-Type: application/json" -d "{\"action\":\"stop\"}""#;
+    let end = format!(
+        "call -X DELETE {pod} || call {stop} {pod}/action || runpodctl pod delete $RUNPOD_POD_ID"
+    );
+    format!("bash -c '({call}; {wait}; while true; do {end}; sleep 30; done) & exec /start.sh'")
 }
 
 #[cfg(test)]
@@ -58,8 +75,15 @@ mod tests {
     #[test]
     fn only_the_default_image_raises_the_driver() {
         let asked = |image, driver| {
-            let request =
-                PodRequest { name: "", gpu_type: "", image, driver, public_key: "", deadline: 0 };
+            let request = PodRequest {
+                name: "",
+                gpu_type: "",
+                image,
+                driver,
+                public_key: "",
+                deadline: 0,
+                longest_time: Duration::ZERO,
+            };
             request.body()["gpu"]["minCudaVersion"].take()
         };
         assert_eq!(asked(None, Version::new(12, 0)), "12.8");

@@ -11,7 +11,9 @@ use std::{
 };
 
 use gpu_core::ending::Ending;
-use gpu_sanitizer::{SanitizerLog, SanitizerOutcome, SanitizerTool, Suppressions};
+use gpu_sanitizer::{
+    Launched, SanitizedRun, SanitizerLog, SanitizerOutcome, SanitizerTool, Suppressions,
+};
 
 const LOG_BYTES: u64 = 1_000_000_000;
 const MOST_MEMORY: u64 = 100_000_000;
@@ -32,12 +34,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         let start = Instant::now();
         let log = SanitizerLog::read(BufReader::new(stream.take(LOG_BYTES)))?;
         let seconds = start.elapsed().as_secs_f64();
-        let SanitizerOutcome { findings, unlisted, .. } = SanitizerOutcome::judge(
-            SanitizerTool::Memcheck,
-            Ending::Exited(0),
-            log,
-            &Suppressions::default(),
-        );
+        let run = SanitizedRun {
+            tool: SanitizerTool::Memcheck,
+            ending: Ending::Exited(0),
+            launched: Launched::Yes,
+            stopped: None,
+            output: "",
+        };
+        let SanitizerOutcome { findings, unlisted, .. } =
+            SanitizerOutcome::judge(run, log, &Suppressions::default());
         let peak = peak_memory()?;
         println!(
             "{name:<18} {seconds:5.1} s, peak so far {:4.1} MB, findings {}, unlisted {unlisted}",

@@ -5,7 +5,7 @@ use gpu_core::join;
 use crate::{
     finding::Finding,
     frame::Location,
-    scan::{after, keep},
+    scan::{after, printable},
 };
 
 struct FailedAssertion<'a> {
@@ -25,7 +25,7 @@ impl<'a> FailedAssertion<'a> {
         let (block_and_thread, condition) = rest.split_once(" Assertion ")?;
         let (path_and_line, function) = place.split_once(": ")?;
         let (file, number) = path_and_line.rsplit_once(':')?;
-        let location = Location { file: keep(file), line: number.parse().ok()? };
+        let location = Location { file: printable(file), line: number.parse().ok()? };
         Some(Self { location, function, block_and_thread, condition })
     }
 
@@ -43,7 +43,7 @@ pub(crate) fn locate_assertions(findings: &mut [Finding], output: &str) {
         if let Some(assertion) = own.or_else(|| assertions().next()) {
             let FailedAssertion { location, function, condition, .. } = assertion;
             finding.location = Some(location);
-            finding.details.push(keep(&format!("in {function}, assertion {condition}")));
+            finding.details.push(printable(&format!("in {function}, assertion {condition}")));
         }
     }
 }

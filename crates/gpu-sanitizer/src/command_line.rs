@@ -6,20 +6,24 @@ use gpu_core::{Error, Result, did_you_mean};
 
 use crate::{
     help::{OptionForm, listed_options},
-    meter::LogMeter,
+    meter::LogMonitor,
     tool::SanitizerTool,
     user_args::{SanitizerArgs, SanitizerOption},
 };
 
 /// Checks that are turned on only if the sanitizer has them.
-const WANTED: [(SanitizerTool, &str, &str); 3] = [
+const OPTIONAL_CHECKS: [(SanitizerTool, &str, &str); 4] = [
     // Without a gap, a write just past one allocation lands in the next and looks valid.
     (SanitizerTool::Memcheck, "--padding", "256"),
     // This finds a use on one stream after a free on another.
     (SanitizerTool::Memcheck, "--track-stream-ordered-races", "all"),
     // With its default report, racecheck can crash the program and log no hazard.
     (SanitizerTool::Racecheck, "--racecheck-report", "hazard"),
+    // By default initcheck passes a read of shared memory that was never written.
+    (SanitizerTool::Initcheck, "--initcheck-address-space", "all"),
 ];
+
+const IGNORE_MISSING_FUNCTIONS: &str = "--ignore-getprocaddress-notfound";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SanitizerCommandLine {
@@ -46,8 +50,12 @@ impl SanitizerCommandLine {
         if listed.contains_key("--strip-paths") {
             options.push(SanitizerOption { name: "--strip-paths", value: Some("no") });
         }
+        // Libraries ask the driver for functions that it may lack, and handle the miss.
+        if tool == SanitizerTool::Memcheck && listed.contains_key(IGNORE_MISSING_FUNCTIONS) {
+            options.push(SanitizerOption { name: IGNORE_MISSING_FUNCTIONS, value: None });
+        }
         let mut unavailable = Vec::new();
-        for (_, name, value) in WANTED.into_iter().filter(|(owner, ..)| *owner == tool) {
+        for (_, name, value) in OPTIONAL_CHECKS.into_iter().filter(|(owner, ..)| *owner == tool) {
             if listed.contains_key(name) {
                 options.push(SanitizerOption { name, value: Some(value) });
             } else {
@@ -59,6 +67,10 @@ impl SanitizerCommandLine {
         for option in &user_options {
             check_listed(tool, option, &listed)?;
             options.retain(|ours| ours.name != option.name);
+            // The sanitizer ignores this option unless it checks global memory alone.
+            if option.name == "--check-optix" {
+                options.retain(|ours| ours.name != "--initcheck-address-space");
+            }
         }
         options.extend(user_options);
 
@@ -68,8 +80,8 @@ impl SanitizerCommandLine {
     }
 
     /// A meter for the log of one run with these arguments.
-    pub fn log_meter(&self) -> LogMeter {
-        LogMeter::new(self.print_limit)
+    pub fn log_monitor(&self) -> LogMonitor {
+        LogMonitor::new(self.print_limit)
     }
 }
 
@@ -143,6 +155,21 @@ mod tests {
     }
 
     #[test]
+    fn shared_memory_is_checked_and_missing_driver_functions_are_not_errors() {
+        let help = "  --tool arg\n  --ignore-getprocaddress-notfound  Ignore\n  --check-optix
+  --initcheck-address-space arg (=global)";
+        let added =
+            |tool: SanitizerTool| line(tool, help, "").unwrap().args[tool.args().len()..].join(" ");
+        assert_eq!(added(Initcheck), "--initcheck-address-space all");
+        assert_eq!(added(Memcheck), "--ignore-getprocaddress-notfound");
+        assert_eq!(line(Initcheck, HELP, "").unwrap().unavailable, ["--initcheck-address-space"]);
+
+        let optix = serde_json::from_str(r#"{"initcheck": ["--check-optix"]}"#).unwrap();
+        let args = SanitizerCommandLine::new(Initcheck, help, &optix).unwrap().args;
+        assert_eq!(args[Initcheck.args().len()..], ["--check-optix"]);
+    }
+
+    #[test]
     fn an_option_that_the_sanitizer_lacks_is_left_out_and_named() {
         let older = line(Memcheck, "  --tool arg\n  --padding arg", "").unwrap();
         assert_eq!(older.args[Memcheck.args().len()..], ["--padding", "256"]);
@@ -173,7 +200,7 @@ mod tests {
     fn the_meter_has_the_print_limit_in_force() {
         let error = b"========= Leaked 8 bytes at 0x10\n========= \n";
         for (words, limit) in [("", 10_000), ("'--print-limit', 2", 2)] {
-            let mut meter = line(Memcheck, HELP, words).unwrap().log_meter();
+            let mut meter = line(Memcheck, HELP, words).unwrap().log_monitor();
             assert_eq!(meter.read(&error.repeat(limit - 1)), None);
             assert_eq!(meter.read(error), Some(LogLimit::PrintLimit));
         }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ShownFinding {
+pub struct RenderedFinding {
     pub text: String,
     /// Where an annotation belongs.
     pub location: Option<Location>,
@@ -19,19 +19,20 @@ pub struct ShownFinding {
 impl SanitizerOutcome {
     /// `source` gives the whole text of a file, from the disk or from a bundle. It is asked by the
     /// path that the compiler recorded.
-    pub fn explain(&self, mut source: impl FnMut(&str) -> Option<String>) -> Vec<ShownFinding> {
+    pub fn explain(&self, mut source: impl FnMut(&str) -> Option<String>) -> Vec<RenderedFinding> {
         let mut shown = Vec::new();
         for FoldedFinding { cause, effects } in fold(&self.findings) {
             let location = cause.location.clone();
-            let line = location.as_ref().and_then(|place| line_of(&source(&place.file)?, place));
+            let line =
+                location.as_ref().and_then(|place| source_line(&source(&place.file)?, place));
             let text = cause.render_with_note(line.as_deref(), describe_effects(&effects));
-            shown.push(ShownFinding { text, location });
+            shown.push(RenderedFinding { text, location });
         }
         shown
     }
 }
 
-fn line_of(text: &str, place: &Location) -> Option<String> {
+fn source_line(text: &str, place: &Location) -> Option<String> {
     let index = usize::try_from(place.line).ok()?.checked_sub(1)?;
     text.lines().nth(index).map(str::to_owned)
 }
@@ -53,7 +54,7 @@ mod tests {
 
     #[test]
     fn a_line_that_the_file_lacks_is_not_shown() {
-        let line = |line| line_of("one\r\ntwo", &Location { file: String::new(), line });
+        let line = |line| source_line("one\r\ntwo", &Location { file: String::new(), line });
         assert_eq!([0, 1, 3].map(line), [None, Some("one".to_owned()), None]);
     }
 }

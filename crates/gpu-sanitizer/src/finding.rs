@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Frame, Location};
+use crate::{
+    frame::{Frame, Location},
+    scan::{after, before},
+};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -91,6 +94,14 @@ impl Finding {
     /// A failed `assert` whose stack holds nothing but CUDA's handler for it.
     pub(crate) fn is_assertion(&self) -> bool {
         self.kernel.as_deref() == Some("__assertfail")
+    }
+
+    /// The number in `Program hit NAME (error 719)`.
+    pub(crate) fn error_code(&self) -> Option<u32> {
+        if self.kind != FindingKind::ApiError {
+            return None;
+        }
+        before(after(&self.message, "(error ")?, ")").parse().ok()
     }
 
     /// The device stack if the fault was in a kernel, and otherwise the host stack.

@@ -1,9 +1,6 @@
 //! Tells the findings that are mistakes from those that only follow from an earlier one.
 
-use crate::{
-    finding::{Finding, FindingKind},
-    scan::{after, before},
-};
+use crate::finding::{Finding, FindingKind};
 
 /// The errors after which a context is dead: each later call fails, and nothing can be freed.
 const FATAL_ERRORS: [u32; 8] = [700, 710, 714, 715, 716, 717, 718, 719];
@@ -20,18 +17,18 @@ pub(crate) struct FoldedFinding<'a> {
 pub(crate) fn fold(findings: &[Finding]) -> Vec<FoldedFinding<'_>> {
     let mut folded: Vec<FoldedFinding<'_>> = Vec::new();
     // The index in `folded` of what killed the context, once a call has shown that it is dead.
-    let mut killer = None;
+    let mut fatal_fault = None;
     for finding in findings {
-        let code = error_code(finding);
+        let code = finding.error_code();
         let cause = if code.is_some_and(|code| FATAL_ERRORS.contains(&code)) {
-            let cause = folded.iter().rposition(|earlier| is_fault(earlier.cause)).or(killer);
+            let cause = folded.iter().rposition(|earlier| is_fault(earlier.cause)).or(fatal_fault);
             // With no fault to blame, this error is the next to be shown and stands for one.
-            killer = cause.or(Some(folded.len()));
+            fatal_fault = cause.or(Some(folded.len()));
             cause
         } else if finding.kind == FindingKind::Leak {
-            killer
+            fatal_fault
         } else if code.is_some() && is_error_query(finding) {
-            folded.iter().rposition(|earlier| error_code(earlier.cause) == code)
+            folded.iter().rposition(|earlier| earlier.cause.error_code() == code)
         } else {
             None
         };
@@ -52,14 +49,6 @@ fn is_fault(finding: &Finding) -> bool {
 
 fn is_error_query(finding: &Finding) -> bool {
     finding.api.as_deref().is_some_and(|api| ERROR_QUERIES.contains(&api))
-}
-
-/// The number in `Program hit NAME (error 719)`.
-fn error_code(finding: &Finding) -> Option<u32> {
-    if finding.kind != FindingKind::ApiError {
-        return None;
-    }
-    before(after(&finding.message, "(error ")?, ")").parse().ok()
 }
 
 #[cfg(test)]

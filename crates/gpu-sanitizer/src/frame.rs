@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     demangle::demangle_rust,
-    scan::{after, before, keep},
+    scan::{after, before, printable},
 };
 
 /// Parts of a path that show a header to be the toolkit's or the system's.
@@ -43,7 +43,8 @@ const RUNTIME_FUNCTIONS: [&str; 13] = [
     "cudarc::",
 ];
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
+#[display("{file}:{line}")]
 pub struct Location {
     /// As the compiler recorded it, on the machine that built the code.
     pub file: String,
@@ -81,14 +82,14 @@ impl Frame {
         // `function` may have been cut short, so the text comes first.
         let first_word = before(text.trim_start(), " ");
         if let Some(name) = demangle_rust(first_word).or_else(|| demangle_rust(&frame.function)) {
-            frame.function = keep(&name);
+            frame.function = printable(&name);
         }
         frame
     }
 
     fn new(signature: &str, offset: Option<&str>, location: Option<Location>) -> Self {
-        let offset = offset.filter(|_| location.is_none()).map(keep);
-        Self { function: keep(function_name(signature)), location, offset }
+        let offset = offset.filter(|_| location.is_none()).map(printable);
+        Self { function: printable(function_name(signature)), location, offset }
     }
 
     /// CUDA's intrinsics have reserved names, and the mistake is in their caller.
@@ -134,7 +135,7 @@ fn without_suffix(text: &str) -> &str {
 fn path_last(text: &str) -> Option<(&str, Option<Location>)> {
     let (symbol, place) = text.split_once(" in ")?;
     let (file, line) = place.rsplit_once(':')?;
-    Some((symbol, Some(Location { line: line.parse().ok()?, file: keep(file) })))
+    Some((symbol, Some(Location { line: line.parse().ok()?, file: printable(file) })))
 }
 
 /// Splits `path:line:function`. Text with no line number is all function.
@@ -143,7 +144,7 @@ fn path_first(text: &str) -> (&str, Option<Location>) {
         if let Some((line, function)) = text[at + 1..].split_once(':')
             && let Ok(line) = line.parse()
         {
-            return (function, Some(Location { file: keep(&text[..at]), line }));
+            return (function, Some(Location { file: printable(&text[..at]), line }));
         }
     }
     (text, None)
@@ -163,12 +164,6 @@ fn function_name(signature: &str) -> &str {
         }
     }
     signature
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
 }
 
 impl fmt::Display for Frame {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, VecDeque, hash_map::Entry},
-    fmt,
     io::{self, BufRead, Read},
 };
 
@@ -10,41 +9,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     finding::Finding,
+    gap::CheckGap,
     record::{LogRecord, without_severity},
-    scan::{after, keep, number},
+    scan::{after, leading_number, printable},
 };
 
 const PREFIX: &str = "=========";
-pub(crate) const LONGEST_LINE: u64 = 64 * 1024;
-const MOST_FINDINGS: usize = 500;
-const MOST_RAW_LINES: usize = 30;
-const ALARMING_WORDS: [&str; 6] = ["error", "warning", "fatal", "fail", "hazard", "summary"];
-
-/// How the sanitizer says that it cannot check this GPU. It counts these among the errors.
-const UNSUPPORTED: [&str; 3] =
-    ["Device not supported", "Failed to initialize WDDM", "GPU debugging features are disabled"];
+pub(crate) const MAX_LINE_LEN: u64 = 64 * 1024;
+const MAX_FINDINGS: usize = 500;
+const MAX_RAW_LINES: usize = 30;
 
 /// Why a log does not show the whole run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
-pub enum LogFlaw {
+pub enum LogProblem {
+    #[display("the sanitizer's log is cut off")]
     Cut,
+    #[display("the sanitizer's log does not end in a summary")]
     NoSummary,
+    #[display("the sanitizer's log holds a message that `cargo gpu` does not know")]
     UnknownText,
+    #[display("the sanitizer counted more errors than its log holds")]
     Miscounted,
+    #[display("the test launched a kernel, but the sanitizer saw no CUDA call")]
     MissedLaunch,
-}
-
-impl fmt::Display for LogFlaw {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cut => "the sanitizer's log is cut off",
-            Self::NoSummary => "the sanitizer's log does not end in a summary",
-            Self::UnknownText => "the sanitizer reported something that is not a known finding",
-            Self::Miscounted => "the sanitizer counted more errors than its log holds",
-            Self::MissedLaunch => "the test launched a kernel, but the sanitizer saw no CUDA call",
-        })
-    }
 }
 
 /// What one run of the sanitizer wrote.
@@ -54,11 +42,11 @@ pub struct SanitizerLog {
     /// Errors that are known only by their number.
     pub(crate) unlisted: u64,
     pub(crate) used_cuda: bool,
-    pub(crate) unsupported: bool,
-    pub(crate) flaw: Option<LogFlaw>,
+    pub(crate) gap: Option<CheckGap>,
+    pub(crate) flaw: Option<LogProblem>,
     /// Whether the last finding comes from nothing but a record that the log ends in the middle of.
     pub(crate) ends_in_partial_finding: bool,
-    /// The records that were not understood, or else the end of the log.
+    /// The records that are no findings, or else the end of the log.
     pub(crate) raw: Vec<String>,
 }
 
@@ -67,7 +55,7 @@ impl SanitizerLog {
     pub fn read(mut input: impl BufRead) -> io::Result<Self> {
         let mut parser = LogParser::default();
         let mut line = Vec::new();
-        while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        while input.by_ref().take(MAX_LINE_LEN).read_until(b'\n', &mut line)? > 0 {
             if !line.ends_with(b"\n") && input.skip_until(b'\n')? == 0 {
                 parser.cut = line.starts_with(b"=");
             }
@@ -80,8 +68,9 @@ impl SanitizerLog {
 
 #[derive(Default)]
 pub(crate) struct LogParser {
-    /// The open record, with its first lines in case it proves to be unknown.
+    /// The open record, unless it reports a gap.
     record: Option<LogRecord>,
+    /// The first lines of the open record, in case it proves to be no finding.
     record_lines: Vec<String>,
     findings: Vec<Finding>,
     /// The index in `findings` of each [`Finding::key`].
@@ -89,11 +78,10 @@ pub(crate) struct LogParser {
     counts: ErrorCounts,
     unknown_lines: Vec<String>,
     last_lines: VecDeque<String>,
-    /// Whether an unknown record reads like an error, such as a launch that was not tracked.
-    has_unknown_error: bool,
     has_summary: bool,
     never_used_cuda: bool,
-    unsupported: bool,
+    /// The widest that the sanitizer reported.
+    gap: Option<CheckGap>,
     cut: bool,
 }
 
@@ -107,7 +95,7 @@ struct ErrorCounts {
     skipped: u64,
     /// Records read as findings.
     read: u64,
-    /// Read, but not kept because there were already `MOST_FINDINGS`.
+    /// Read, but not kept because there were already `MAX_FINDINGS`.
     dropped: u64,
 }
 
@@ -124,10 +112,10 @@ impl LogParser {
     pub(crate) fn read_line(&mut self, bytes: &[u8]) {
         let whole_line = String::from_utf8_lossy(bytes);
         let line = whole_line.trim_end();
-        if self.last_lines.len() == MOST_RAW_LINES {
+        if self.last_lines.len() == MAX_RAW_LINES {
             self.last_lines.pop_front();
         }
-        self.last_lines.push_back(keep(line));
+        self.last_lines.push_back(printable(line));
 
         // Any other line is the program's own output.
         let Some(text) = whole_line.strip_prefix(PREFIX).filter(|text| !text.starts_with('='))
@@ -136,36 +124,43 @@ impl LogParser {
         };
         // A heading can have one space too many. The lines under it have four or more, even
         // the blank ones.
-        match &mut self.record {
-            Some(record) if text.starts_with("    ") => record.read_line(text.trim()),
-            _ => self.read_heading(text.trim()),
+        if self.record_lines.is_empty() || !text.starts_with("    ") {
+            self.close_record();
+            if !self.read_heading(text.trim()) {
+                return;
+            }
+        } else if let Some(record) = &mut self.record {
+            record.read_line(text.trim());
         }
-        if self.record.is_some() && self.record_lines.len() < MOST_RAW_LINES {
-            self.record_lines.push(keep(line));
+        if self.record_lines.len() < MAX_RAW_LINES {
+            self.record_lines.push(printable(line));
         }
     }
 
-    fn read_heading(&mut self, heading: &str) {
-        self.close_record();
+    /// Returns whether the heading opens a record.
+    fn read_heading(&mut self, heading: &str) -> bool {
         let text = without_severity(heading);
         if heading == "COMPUTE-SANITIZER" {
             self.has_summary = false;
         } else if text.starts_with("Target application terminated before first instrumented") {
             self.never_used_cuda = true;
-        } else if UNSUPPORTED.iter().any(|start| text.starts_with(start)) {
-            self.unsupported = true;
+        } else if let Some(gap) = CheckGap::from_heading(text) {
+            self.gap = Some(self.gap.map_or(gap, |earlier| earlier.min(gap)));
+            return true;
         } else if !is_routine(text) && self.read_count(text).is_none() {
             self.record = Some(LogRecord::new(heading));
+            return true;
         }
+        false
     }
 
     /// `None` if the text is not a line of the summary.
     fn read_count(&mut self, text: &str) -> Option<()> {
         let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
         if let Some(summary) = text.strip_prefix("RACECHECK SUMMARY: ") {
-            let (displayed, rest) = number(summary)?;
-            let (errors, rest) = number(after(rest, " displayed (")?)?;
-            let (warnings, _) = number(after(rest, ", ")?)?;
+            let (displayed, rest) = leading_number(summary)?;
+            let (errors, rest) = leading_number(after(rest, " displayed (")?)?;
+            let (warnings, _) = leading_number(after(rest, ", ")?)?;
             let total = errors.saturating_add(warnings).max(displayed);
             add(&mut self.counts.total, total);
             add(&mut self.counts.unprinted, total - displayed);
@@ -173,7 +168,7 @@ impl LogParser {
             return Some(());
         }
         let summary = text.strip_prefix("ERROR SUMMARY: ");
-        match number(summary.unwrap_or(text))? {
+        match leading_number(summary.unwrap_or(text))? {
             (errors, "error" | "errors") if summary.is_some() => {
                 add(&mut self.counts.total, errors);
                 self.has_summary = true;
@@ -188,13 +183,11 @@ impl LogParser {
     }
 
     fn close_record(&mut self) {
-        let Some(record) = self.record.take() else { return };
-        if let Some(finding) = record.finish() {
+        if let Some(finding) = self.record.take().and_then(LogRecord::finish) {
             self.add_finding(finding);
         } else {
-            self.has_unknown_error |= self.record_lines.iter().any(|line| is_alarming(line));
             self.unknown_lines.append(&mut self.record_lines);
-            self.unknown_lines.truncate(MOST_RAW_LINES);
+            self.unknown_lines.truncate(MAX_RAW_LINES);
         }
         self.record_lines.clear();
     }
@@ -205,7 +198,7 @@ impl LogParser {
         self.has_summary = false;
         match self.positions.entry(finding.key()) {
             Entry::Occupied(position) => self.findings[*position.get()].count += 1,
-            Entry::Vacant(_) if self.findings.len() == MOST_FINDINGS => self.counts.dropped += 1,
+            Entry::Vacant(_) if self.findings.len() == MAX_FINDINGS => self.counts.dropped += 1,
             Entry::Vacant(position) => {
                 position.insert(self.findings.len());
                 self.findings.push(finding);
@@ -213,16 +206,17 @@ impl LogParser {
         }
     }
 
-    fn flaw(&self) -> Option<LogFlaw> {
+    fn flaw(&self) -> Option<LogProblem> {
         let ErrorCounts { total, unprinted, read, .. } = self.counts;
         if self.cut {
-            Some(LogFlaw::Cut)
-        } else if self.has_unknown_error || (total > 0 && !self.unknown_lines.is_empty()) {
-            Some(LogFlaw::UnknownText)
+            Some(LogProblem::Cut)
+        } else if !self.unknown_lines.is_empty() {
+            // The sanitizer prints nothing milder than a warning.
+            Some(LogProblem::UnknownText)
         } else if !self.has_summary && (!self.never_used_cuda || read > 0) {
-            Some(LogFlaw::NoSummary)
+            Some(LogProblem::NoSummary)
         } else if total > read.saturating_add(unprinted) {
-            Some(LogFlaw::Miscounted)
+            Some(LogProblem::Miscounted)
         } else {
             None
         }
@@ -233,13 +227,15 @@ impl LogParser {
         self.close_record();
         let ends_in_partial_finding = self.findings.len() > whole_findings;
         let flaw = self.flaw();
-        let has_unknown_text = flaw == Some(LogFlaw::UnknownText);
+        let has_unknown_text = flaw == Some(LogProblem::UnknownText);
+        // A gap is the better explanation, and the sanitizer counts it among the errors.
+        let flaw = flaw.filter(|_| self.gap.is_none());
         let ErrorCounts { unprinted, skipped, dropped, .. } = self.counts;
         SanitizerLog {
             findings: self.findings,
             unlisted: unprinted.saturating_add(skipped).saturating_add(dropped),
             used_cuda: !self.never_used_cuda,
-            unsupported: self.unsupported,
+            gap: self.gap,
             flaw,
             ends_in_partial_finding,
             raw: if has_unknown_text { self.unknown_lines } else { self.last_lines.into() },
@@ -253,11 +249,6 @@ fn is_routine(text: &str) -> bool {
         || text.starts_with("LEAK SUMMARY: ")
         || text == "Target application returned an error"
         || text.ends_with("clearing it before target process launch.")
-}
-
-fn is_alarming(line: &str) -> bool {
-    let line = line.to_ascii_lowercase();
-    ALARMING_WORDS.iter().any(|word| line.contains(word))
 }
 
 #[cfg(test)]
@@ -279,18 +270,18 @@ mod tests {
     fn a_log_must_add_up() {
         let cases: [(&[&str], _); 10] = [
             (&[LEAK, "ERROR SUMMARY: 1 error"], None),
-            (&["Tracking 2 devices", CLEAN], None),
-            (&["COMPUTE-SANITIZER"], Some(LogFlaw::NoSummary)),
-            (&[CLEAN, "COMPUTE-SANITIZER"], Some(LogFlaw::NoSummary)),
-            (&[CLEAN, LEAK], Some(LogFlaw::NoSummary)),
-            (&["ERROR SUMMARY: 2 errors"], Some(LogFlaw::Miscounted)),
-            (&["ERROR SUMMARY: 2 errors", CLEAN], Some(LogFlaw::Miscounted)),
+            (&["Kernel checks are paused", CLEAN], Some(LogProblem::UnknownText)),
+            (&["COMPUTE-SANITIZER"], Some(LogProblem::NoSummary)),
+            (&[CLEAN, "COMPUTE-SANITIZER"], Some(LogProblem::NoSummary)),
+            (&[CLEAN, LEAK], Some(LogProblem::NoSummary)),
+            (&["ERROR SUMMARY: 2 errors"], Some(LogProblem::Miscounted)),
+            (&["ERROR SUMMARY: 2 errors", CLEAN], Some(LogProblem::Miscounted)),
             (
                 &["RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)"],
-                Some(LogFlaw::Miscounted),
+                Some(LogProblem::Miscounted),
             ),
-            (&["ERROR SUMMARY: many errors", CLEAN], Some(LogFlaw::UnknownText)),
-            (&["Internal Sanitizer Error: launch not tracked", CLEAN], Some(LogFlaw::UnknownText)),
+            (&["ERROR SUMMARY: many errors", CLEAN], Some(LogProblem::UnknownText)),
+            (&["Error: launch not tracked", CLEAN], Some(LogProblem::UnknownText)),
         ];
         for (lines, flaw) in cases {
             let log = read(&prefixed(lines));
@@ -301,7 +292,7 @@ mod tests {
 
     #[test]
     fn a_last_line_with_no_end_is_cut() {
-        assert_eq!(read(prefixed(&[CLEAN]).trim_end()).flaw, Some(LogFlaw::Cut));
+        assert_eq!(read(prefixed(&[CLEAN]).trim_end()).flaw, Some(LogProblem::Cut));
     }
 
     #[test]
@@ -320,7 +311,7 @@ mod tests {
     #[test]
     fn the_rest_of_a_huge_line_is_not_a_line_of_its_own() {
         let text = "x".repeat(64 * 1024) + &prefixed(&[CLEAN]);
-        assert_eq!(read(&text).flaw, Some(LogFlaw::NoSummary));
+        assert_eq!(read(&text).flaw, Some(LogProblem::NoSummary));
         assert_eq!(read(&(text + &prefixed(&[CLEAN]))).flaw, None);
     }
 

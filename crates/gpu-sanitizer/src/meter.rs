@@ -3,32 +3,23 @@
 //! Past its print limit the sanitizer still handles each error, which can take longer than any
 //! time limit, and nothing new can be learnt by waiting.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use crate::log::{LONGEST_LINE, LogParser};
+use crate::log::{LogParser, MAX_LINE_LEN};
 
 /// With Rust's backtraces, 10,000 errors take 25 to 80 MB, so the print limit usually comes first.
-const LARGEST_LOG_MIB: u64 = 128;
+const MAX_LOG_MIB: u64 = 128;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum LogLimit {
+    #[display("the sanitizer had reached its print limit")]
     PrintLimit,
+    #[display("the sanitizer's log had reached {MAX_LOG_MIB} MiB")]
     Size,
 }
 
-impl fmt::Display for LogLimit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::PrintLimit => f.write_str("the sanitizer had reached its print limit"),
-            Self::Size => write!(f, "the sanitizer's log had reached {LARGEST_LOG_MIB} MiB"),
-        }
-    }
-}
-
-pub struct LogMeter {
+pub struct LogMonitor {
     /// 0 means that there is none.
     print_limit: u64,
     size: u64,
@@ -36,7 +27,7 @@ pub struct LogMeter {
     parser: LogParser,
 }
 
-impl LogMeter {
+impl LogMonitor {
     pub(crate) fn new(print_limit: u64) -> Self {
         Self { print_limit, size: 0, unfinished_line: Vec::new(), parser: LogParser::default() }
     }
@@ -46,7 +37,7 @@ impl LogMeter {
     pub fn read(&mut self, new_bytes: &[u8]) -> Option<LogLimit> {
         self.size += new_bytes.len() as u64;
         for piece in new_bytes.split_inclusive(|byte| *byte == b'\n') {
-            let room = LONGEST_LINE as usize - self.unfinished_line.len();
+            let room = MAX_LINE_LEN as usize - self.unfinished_line.len();
             self.unfinished_line.extend(&piece[..piece.len().min(room)]);
             if piece.ends_with(b"\n") {
                 self.parser.read_line(&self.unfinished_line);
@@ -57,7 +48,7 @@ impl LogMeter {
             None
         } else if self.print_limit > 0 && self.parser.errors_read() >= self.print_limit {
             Some(LogLimit::PrintLimit)
-        } else if self.size >= LARGEST_LOG_MIB << 20 {
+        } else if self.size >= MAX_LOG_MIB << 20 {
             Some(LogLimit::Size)
         } else {
             None
@@ -75,7 +66,7 @@ mod tests {
     #[test]
     fn the_print_limit_is_reached_when_the_last_error_is_whole() {
         let log = ERROR.repeat(3);
-        let mut meter = LogMeter::new(3);
+        let mut meter = LogMonitor::new(3);
         let reached = log.bytes().position(|byte| meter.read(&[byte]).is_some());
         assert_eq!(reached, Some(log.len() - 1));
         assert_eq!(meter.read(b""), Some(LogLimit::PrintLimit));
@@ -84,12 +75,12 @@ mod tests {
     #[test]
     fn a_test_that_is_over_is_not_stopped() {
         let log = format!("{ERROR}========= ERROR SUMMARY: 1 error\n");
-        assert_eq!(LogMeter::new(1).read(log.as_bytes()), None);
+        assert_eq!(LogMonitor::new(1).read(log.as_bytes()), None);
     }
 
     #[test]
     fn with_no_print_limit_the_size_stops_the_test() {
-        let mut meter = LogMeter::new(0);
+        let mut meter = LogMonitor::new(0);
         assert_eq!(meter.read(ERROR.as_bytes()), None);
         meter.size = (128 << 20) - 100_001;
         assert_eq!(meter.read(&vec![b'x'; 100_000]), None);

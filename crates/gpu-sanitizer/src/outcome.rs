@@ -9,7 +9,8 @@ use self::SanitizerVerdict::*;
 use crate::{
     assertion::locate_assertions,
     finding::{Finding, error_count},
-    log::{LogFlaw, SanitizerLog},
+    gap::CheckGap,
+    log::{LogProblem, SanitizerLog},
     meter::LogLimit,
     render::errors,
     suppression::Suppressions,
@@ -31,15 +32,18 @@ pub enum SanitizerVerdict {
     UnreadableLog,
     UnsupportedDevice,
     NotStarted,
+    /// The sanitizer said that it was off, or that it checked only part of the test.
+    NotChecked,
 }
 
 impl SanitizerVerdict {
     /// `log` must no longer hold the findings that were suppressed.
-    fn of(ending: Ending, log: &SanitizerLog) -> Self {
+    fn judge(ending: Ending, log: &SanitizerLog) -> Self {
         match ending {
-            _ if log.unsupported => UnsupportedDevice,
+            _ if log.gap.is_some_and(CheckGap::is_unsupported_device) => UnsupportedDevice,
             // A fault in a kernel makes the test fail too, and is the better explanation.
             _ if !log.findings.is_empty() || log.unlisted > 0 => Findings,
+            _ if log.gap.is_some() => NotChecked,
             Ending::NeverStarted => NotStarted,
             Ending::TimedOut => TimedOut,
             Ending::Signaled(_) => Crashed,
@@ -64,6 +68,7 @@ impl fmt::Display for SanitizerVerdict {
             UnreadableLog => "unreadable log",
             UnsupportedDevice => "unsupported device",
             NotStarted => "not started",
+            NotChecked => "not checked",
         })
     }
 }
@@ -98,50 +103,40 @@ pub struct SanitizerOutcome {
     pub suppressed: Vec<Finding>,
     /// Errors known only by their number, which nothing can suppress.
     pub unlisted: u64,
-    pub flaw: Option<LogFlaw>,
+    pub flaw: Option<LogProblem>,
     /// Lines of the log, kept if it has a flaw or the sanitizer could not check the test.
     pub raw: Vec<String>,
     /// The limit at which the test was stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<LogLimit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gap: Option<CheckGap>,
 }
 
 impl SanitizerOutcome {
-    pub fn judge(
-        tool: SanitizerTool,
-        ending: Ending,
-        mut log: SanitizerLog,
-        accepted: &Suppressions,
-    ) -> Self {
-        let suppressed = log.findings.extract_if(.., |finding| accepted.cover(tool, finding));
-        let suppressed = suppressed.collect();
-        let verdict = SanitizerVerdict::of(ending, &log);
-        let SanitizerLog { findings, unlisted, flaw, mut raw, .. } = log;
-        if flaw.is_none() && !matches!(verdict, UnsupportedDevice | NotStarted) {
-            raw.clear();
-        }
-        Self { tool, verdict, ending, findings, suppressed, unlisted, flaw, raw, stopped: None }
-    }
-
-    /// As [`Self::judge`], with all that the caller saw of the run.
-    pub fn judge_run(
-        run: SanitizedRun<'_>,
-        mut log: SanitizerLog,
-        accepted: &Suppressions,
-    ) -> Self {
+    pub fn judge(run: SanitizedRun<'_>, mut log: SanitizerLog, accepted: &Suppressions) -> Self {
         if run.stopped.is_some() && log.ends_in_partial_finding && log.findings.len() > 1 {
             // Half a record would read as a mistake of its own.
             log.findings.pop();
             log.unlisted = log.unlisted.saturating_add(1);
         }
-        if run.launched == Launched::Yes && !log.used_cuda {
-            log.flaw = log.flaw.or(Some(LogFlaw::MissedLaunch));
+        if run.launched == Launched::Yes && !log.used_cuda && log.gap.is_none() {
+            log.flaw = log.flaw.or(Some(LogProblem::MissedLaunch));
         }
         locate_assertions(&mut log.findings, run.output);
 
-        let mut outcome = Self::judge(run.tool, run.ending, log, accepted);
-        if let Some(limit) = run.stopped {
-            outcome.mark_stopped(limit);
+        let SanitizedRun { tool, ending, stopped, .. } = run;
+        let suppressed = log.findings.extract_if(.., |finding| accepted.matches_any(tool, finding));
+        let suppressed = suppressed.collect();
+        let verdict = SanitizerVerdict::judge(ending, &log);
+        let SanitizerLog { findings, unlisted, flaw, gap, mut raw, .. } = log;
+        if flaw.is_none() && gap.is_none() && verdict != NotStarted {
+            raw.clear();
+        }
+        let mut outcome =
+            Self { tool, verdict, ending, findings, suppressed, unlisted, flaw, raw, stopped, gap };
+        if stopped.is_some() {
+            outcome.mark_stopped();
         } else if outcome.verdict == Clean && run.launched == Launched::No {
             outcome.verdict = NoLaunch;
         }
@@ -149,9 +144,8 @@ impl SanitizerOutcome {
     }
 
     /// The rest of a stopped test went unchecked, so it fails even if each finding is suppressed.
-    fn mark_stopped(&mut self, limit: LogLimit) {
-        self.stopped = Some(limit);
-        if self.verdict == UnsupportedDevice {
+    fn mark_stopped(&mut self) {
+        if matches!(self.verdict, UnsupportedDevice | NotChecked) {
             return;
         }
         if self.findings.is_empty() && self.suppressed.is_empty() {
@@ -160,7 +154,7 @@ impl SanitizerOutcome {
         }
         self.verdict = Findings;
         // Stopping the test is what cut the log.
-        if matches!(self.flaw, Some(LogFlaw::Cut | LogFlaw::NoSummary)) {
+        if matches!(self.flaw, Some(LogProblem::Cut | LogProblem::NoSummary)) {
             self.flaw = None;
             self.raw.clear();
         }
@@ -176,35 +170,40 @@ impl SanitizerOutcome {
                 .hint("read the test's output, and see if it passes under `cargo test`"),
             TimedOut => Error::check(describe(self.ending))
                 .hint(format!("raise `--timeout`, since {tool} slows kernels down")),
-            UnreadableLog => Error::check(format!("{tool} left no complete log of the test"))
-                .hint("read the whole log, and check that the disk is not full"),
-            UnsupportedDevice => Error::machine(format!("{tool} cannot check this GPU"))
-                .hint("use a toolkit that knows this GPU, on a machine that allows GPU debugging"),
+            UnreadableLog => {
+                Error::check(format!("cannot tell from its log whether {tool} passed the test"))
+                    .hint("read the whole log; if it is cut off, check that the disk is not full")
+            }
+            UnsupportedDevice | NotChecked => {
+                self.gap.unwrap_or(CheckGap::UnsupportedGpu).error(tool)
+            }
             NotStarted => Error::machine(describe(self.ending))
                 .hint("check the driver and the GPU with `cargo gpu detect`"),
         };
-        // On a GPU that it cannot check, the sanitizer's count means nothing.
-        let flaw = self.flaw.filter(|_| self.verdict != UnsupportedDevice);
         let stopped = self.stopped.map(|limit| format!("the test was stopped, since {limit}"));
-        Some(error.notes(stopped).notes(flaw.map(|flaw| flaw.to_string())).notes(&self.raw))
+        Some(error.notes(stopped).notes(self.flaw.map(|flaw| flaw.to_string())).notes(&self.raw))
     }
 
     fn findings_error(&self) -> Error {
         let total = error_count(&self.findings).saturating_add(self.unlisted);
         let mut error = Error::check(match self.stopped {
             None => format!("{} found {}", self.tool, errors(total)),
-            Some(_) if total == 0 => format!("{} filled its log with suppressed errors", self.tool),
+            Some(_) if total == 0 => {
+                format!("{} could not finish, since suppressed errors filled its log", self.tool)
+            }
             Some(_) => format!("{} found at least {}", self.tool, errors(total)),
         });
         if self.unlisted > 0 {
             let unlisted = errors(self.unlisted);
-            error = error.note(format!("{unlisted} past the limits cannot be shown or suppressed"));
+            error = error.note(format!(
+                "{unlisted} went unlisted because there were too many, and cannot be suppressed"
+            ));
         }
         if self.ending != Ending::Exited(0) && self.stopped.is_none() {
             error = error.note(describe(self.ending));
         }
         error.hint(if self.findings.is_empty() {
-            "give the test less work, so that every error is printed"
+            "give the test less work, or raise `--print-limit` in `sanitizer-args`"
         } else {
             "fix each finding, or accept it in `[[workspace.metadata.gpu.suppressions]]`"
         })
@@ -228,7 +227,7 @@ mod tests {
     fn verdict(ending: Ending, change: fn(&mut SanitizerLog)) -> SanitizerVerdict {
         let mut log = SanitizerLog::read(&b"========= ERROR SUMMARY: 0 errors\n"[..]).unwrap();
         change(&mut log);
-        SanitizerVerdict::of(ending, &log)
+        SanitizerVerdict::judge(ending, &log)
     }
 
     #[test]
@@ -236,7 +235,7 @@ mod tests {
         let passed = |change| verdict(Ending::Exited(0), change);
         assert_eq!(passed(|_| {}), Clean);
         assert_eq!(passed(|log| log.used_cuda = false), NoCuda);
-        assert_eq!(passed(|log| log.flaw = Some(LogFlaw::Cut)), UnreadableLog);
+        assert_eq!(passed(|log| log.flaw = Some(LogProblem::Cut)), UnreadableLog);
         assert_eq!(passed(|log| log.unlisted = 1), Findings);
         assert_eq!(passed(|log| log.findings.push(Finding::default())), Findings);
     }
@@ -250,14 +249,16 @@ mod tests {
             (Ending::NeverStarted, NotStarted),
         ] {
             assert_eq!(verdict(ending, |_| {}), expected);
-            assert_eq!(verdict(ending, |log| log.flaw = Some(LogFlaw::Cut)), expected);
+            assert_eq!(verdict(ending, |log| log.flaw = Some(LogProblem::Cut)), expected);
             assert_eq!(verdict(ending, |log| log.unlisted = 1), Findings);
         }
     }
 
     #[test]
     fn errors_on_an_unsupported_device_are_not_findings() {
-        let found = verdict(Ending::Exited(0), |log| (log.unsupported, log.unlisted) = (true, 1));
+        let found = verdict(Ending::Exited(0), |log| {
+            (log.gap, log.unlisted) = (Some(CheckGap::UnsupportedGpu), 1)
+        });
         assert_eq!(found, UnsupportedDevice);
     }
 }

@@ -5,12 +5,12 @@ use gpu_core::join;
 use crate::{
     finding::{Allocation, Finding, FindingKind},
     frame::Frame,
-    scan::{after, before, coordinates, keep, number},
+    scan::{after, before, leading_number, parse_coordinates, printable},
 };
 
 /// The most frames, accesses or details that a finding keeps.
-const MOST_KEPT: usize = 8;
-const MOST_LIBRARIES: usize = 32;
+const MAX_ITEMS: usize = 8;
+const MAX_LIBRARIES: usize = 32;
 const ADDRESS_LINES: [&str; 3] = ["Address 0x", "Access at 0x", "Access to 0x"];
 
 const HEADINGS: [(&str, FindingKind); 15] = [
@@ -65,9 +65,9 @@ impl LogRecord {
             FindingKind::ApiError => heading,
             _ => [" at ", " on allocation", " called by "].into_iter().fold(heading, before),
         };
-        finding.message = keep(message.trim_end_matches('.'));
+        finding.message = printable(message.trim_end_matches('.'));
         finding.api = after(heading, "API call to ").map(api_name);
-        finding.block = after(heading, " in block ").and_then(coordinates);
+        finding.block = after(heading, " in block ").and_then(parse_coordinates);
         finding.allocation = allocation(heading);
         if let Some(access) = heading.strip_prefix("Race reported between ") {
             self.read_access(access);
@@ -87,12 +87,12 @@ impl LogRecord {
         } else if let Some(frame) = device_frame {
             self.add_device_frame(Frame::parse(frame));
         } else if let Some(thread) = line.strip_prefix("by thread ") {
-            self.finding.thread = coordinates(thread);
-            self.finding.block = after(thread, " in block ").and_then(coordinates);
+            self.finding.thread = parse_coordinates(thread);
+            self.finding.block = after(thread, " in block ").and_then(parse_coordinates);
         } else if line.starts_with("Saved host backtrace") {
             self.backtraces += 1;
             if self.backtraces == 2 {
-                self.second_heading = keep(after(line, " entry point ").unwrap_or(line));
+                self.second_heading = printable(after(line, " entry point ").unwrap_or(line));
             }
         } else if is_race && line.contains(" at ") {
             self.read_access(line.strip_prefix("and ").unwrap_or(line));
@@ -107,13 +107,13 @@ impl LogRecord {
         let mut finding = self.finding;
         if !self.second_stack.is_empty() {
             let frames = join(&self.second_stack, ", from ");
-            finding.details.push(keep(&format!("{}: {frames}", self.second_heading)));
+            finding.details.push(printable(&format!("{}: {frames}", self.second_heading)));
         }
         let located = || finding.stack().iter().filter(|frame| frame.location.is_some());
-        let culprit = located()
+        let user_frame = located()
             .find(|frame| !frame.is_intrinsic() && !frame.is_in_toolkit_header())
             .or_else(|| located().next());
-        finding.location = culprit.and_then(|frame| frame.location.clone());
+        finding.location = user_frame.and_then(|frame| frame.location.clone());
         let outermost = finding.device_stack.last().map(|frame| frame.function.clone());
         finding.kernel = outermost.filter(|name| !name.is_empty());
         (finding.kind != FindingKind::Other || !finding.device_stack.is_empty()).then_some(finding)
@@ -121,7 +121,7 @@ impl LogRecord {
 
     /// If the stack is full, its last frame is replaced: the outermost one names the kernel.
     fn add_device_frame(&mut self, frame: Frame) {
-        self.finding.device_stack.truncate(MOST_KEPT - 1);
+        self.finding.device_stack.truncate(MAX_ITEMS - 1);
         self.finding.device_stack.push(frame);
     }
 
@@ -136,7 +136,7 @@ impl LogRecord {
             2 => &mut self.second_stack,
             _ => return,
         };
-        if stack.len() < MOST_KEPT {
+        if stack.len() < MAX_ITEMS {
             let frame = Frame::parse_host(place);
             let is_wrapper = stack.last().is_some_and(|callee| frame.is_wrapper_of(callee));
             if !frame.function.is_empty() && !frame.is_rust_dependency() && !is_wrapper {
@@ -146,8 +146,8 @@ impl LogRecord {
     }
 
     fn read_binary(&mut self, path: &str) {
-        if self.finding.libraries.len() < MOST_LIBRARIES {
-            self.finding.libraries.insert(keep(path.rsplit('/').next().unwrap_or(path)));
+        if self.finding.libraries.len() < MAX_LIBRARIES {
+            self.finding.libraries.insert(printable(path.rsplit('/').next().unwrap_or(path)));
         }
     }
 
@@ -155,8 +155,8 @@ impl LogRecord {
     fn read_access(&mut self, text: &str) {
         let Some((who, place)) = text.split_once(" at ") else { return self.read_detail(text) };
         let frame = Frame::parse(place);
-        let access = format!("{} in {frame}", keep(before(who, " ")).to_lowercase());
-        let thread = after(who, "Thread ").and_then(coordinates);
+        let access = format!("{} in {frame}", printable(before(who, " ")).to_lowercase());
+        let thread = after(who, "Thread ").and_then(parse_coordinates);
         let leads = match self.finding.accesses.first() {
             None => true,
             // Only a hazard names threads. It lists its two sides in the order that they ran, so
@@ -167,8 +167,8 @@ impl LogRecord {
             self.finding.thread = thread;
             self.finding.device_stack = vec![frame];
             self.finding.accesses.insert(0, access);
-            self.finding.accesses.truncate(MOST_KEPT);
-        } else if self.finding.accesses.len() < MOST_KEPT
+            self.finding.accesses.truncate(MAX_ITEMS);
+        } else if self.finding.accesses.len() < MAX_ITEMS
             && !self.finding.accesses.contains(&access)
         {
             self.finding.accesses.push(access);
@@ -186,7 +186,7 @@ impl LogRecord {
         } else if let Some(cause) = after(line, " is ")
             && ADDRESS_LINES.iter().any(|start| line.starts_with(start))
         {
-            finding.message = keep(&format!("{}: {cause}", finding.message));
+            finding.message = printable(&format!("{}: {cause}", finding.message));
         } else if finding.allocation.is_none() {
             finding.allocation = allocation(line);
         }
@@ -195,9 +195,9 @@ impl LogRecord {
     fn read_detail(&mut self, line: &str) {
         let details = &mut self.finding.details;
         if let Some(sentence) = details.last_mut().filter(|_| line.starts_with("and ")) {
-            *sentence = keep(&format!("{sentence} {line}"));
-        } else if details.len() < MOST_KEPT {
-            details.push(keep(line));
+            *sentence = printable(&format!("{sentence} {line}"));
+        } else if details.len() < MAX_ITEMS {
+            details.push(printable(line));
         }
     }
 }
@@ -214,14 +214,14 @@ fn access_order(access: &str) -> (bool, &str) {
 }
 
 fn api_name(text: &str) -> String {
-    keep(before(text, " ").trim_end_matches('.'))
+    printable(before(text, " ").trim_end_matches('.'))
 }
 
 /// `Leaked 64 bytes at 0x10`, or an allocation with `0x10` and `of size 64` in either order.
 fn allocation(text: &str) -> Option<Allocation> {
     let leak = text.strip_prefix("Leaked ");
     let described = leak.or_else(|| after(text, "allocation"))?;
-    let (size, _) = number(leak.or_else(|| after(described, " of size "))?)?;
+    let (size, _) = leading_number(leak.or_else(|| after(described, " of size "))?)?;
     let address = format!("0x{}", before(after(described, " 0x")?, " "));
-    Some(Allocation { address: keep(&address), size })
+    Some(Allocation { address: printable(&address), size })
 }

@@ -1,11 +1,11 @@
 //! Takes values out of a line of the log.
 
 /// Kernel names from templates run to many kilobytes, and a log can hold thousands.
-const LONGEST_KEPT: usize = 512;
+const MAX_TEXT_LEN: usize = 512;
 
 /// A copy that is short enough to keep, and that has no control character for a terminal to obey.
-pub(crate) fn keep(text: &str) -> String {
-    let (head, rest) = text.split_at(text.floor_char_boundary(LONGEST_KEPT));
+pub(crate) fn printable(text: &str) -> String {
+    let (head, rest) = text.split_at(text.floor_char_boundary(MAX_TEXT_LEN));
     let mut kept = head.replace(char::is_control, " ");
     if !rest.is_empty() {
         kept.push_str("...");
@@ -24,14 +24,14 @@ pub(crate) fn before<'a>(text: &'a str, marker: &str) -> &'a str {
 }
 
 /// The first word as a number, and the rest. The locale decides how digits are grouped.
-pub(crate) fn number(text: &str) -> Option<(u64, &str)> {
+pub(crate) fn leading_number(text: &str) -> Option<(u64, &str)> {
     let (word, rest) = text.split_once(' ').unwrap_or((text, ""));
     let digits = word.replace([',', '.', '\'', '\u{2019}', '\u{a0}', '\u{202f}'], "");
     Some((digits.parse().ok()?, rest))
 }
 
 /// The `(1,2,3)` that opens the text.
-pub(crate) fn coordinates(text: &str) -> Option<[u32; 3]> {
+pub(crate) fn parse_coordinates(text: &str) -> Option<[u32; 3]> {
     let (list, _) = text.strip_prefix('(')?.split_once(')')?;
     let mut parts = list.split(',').map(|part| part.trim().parse().ok());
     Some([parts.next()??, parts.next()??, parts.next()??])
@@ -43,15 +43,15 @@ mod tests {
 
     #[test]
     fn digits_may_be_grouped() {
-        assert_eq!(number("1,024 bytes"), Some((1024, "bytes")));
-        assert_eq!(number("1.048.576"), Some((1_048_576, "")));
-        assert_eq!(number("no errors"), None);
-        assert_eq!(number("99999999999999999999 errors"), None);
+        assert_eq!(leading_number("1,024 bytes"), Some((1024, "bytes")));
+        assert_eq!(leading_number("1.048.576"), Some((1_048_576, "")));
+        assert_eq!(leading_number("no errors"), None);
+        assert_eq!(leading_number("99999999999999999999 errors"), None);
     }
 
     #[test]
     fn kept_text_is_short_and_inert() {
-        assert_eq!(keep("a\x1b[2Jb"), "a [2Jb");
-        assert_eq!(keep(&"€".repeat(999)), "€".repeat(170) + "...");
+        assert_eq!(printable("a\x1b[2Jb"), "a [2Jb");
+        assert_eq!(printable(&"€".repeat(999)), "€".repeat(170) + "...");
     }
 }

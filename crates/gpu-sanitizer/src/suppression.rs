@@ -13,9 +13,10 @@ use gpu_core::{
     config::{List, read_key},
 };
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<Suppression>")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Suppressions(pub(crate) Vec<Suppression>);
+
+gpu_core::deserialize_via!(Vec<Suppression> => Suppressions);
 
 /// It matches a finding only if every key that it sets does.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,8 +37,9 @@ impl Suppressions {
         Self::try_from(list.unwrap_or_default()).map_err(|error| error.note(format!("in {file}")))
     }
 
-    pub(crate) fn cover(&self, tool: SanitizerTool, finding: &Finding) -> bool {
-        self.0.iter().any(|entry| entry.applies_to(tool) && entry.matches(finding))
+    pub(crate) fn matches_any(&self, tool: SanitizerTool, finding: &Finding) -> bool {
+        is_nccl_probe(finding)
+            || self.0.iter().any(|entry| entry.applies_to(tool) && entry.matches(finding))
     }
 }
 
@@ -60,7 +62,32 @@ impl TryFrom<Vec<Suppression>> for Suppressions {
     }
 }
 
+/// At start-up NCCL asks for kernels and driver functions that may be absent, and handles each miss.
+/// A kernel that it needs and lacks fails at its launch, which is another call.
+pub(crate) fn is_nccl_probe(finding: &Finding) -> bool {
+    const NO_KERNEL_IMAGE: u32 = 209;
+    const NOT_FOUND: u32 = 500;
+    let is_miss = matches!(
+        (finding.error_code(), finding.api.as_deref()),
+        (Some(NO_KERNEL_IMAGE), Some("cudaFuncGetAttributes" | "cudaGetLastError"))
+            | (Some(NOT_FOUND), Some("cuGetProcAddress" | "cuGetProcAddress_v2"))
+    );
+    is_miss && finding.libraries.iter().any(|library| library.starts_with("libnccl.so"))
+}
+
 impl Suppression {
+    /// Stands for [`is_nccl_probe`] in a report.
+    pub(crate) fn for_nccl_probes() -> Self {
+        Self {
+            tool: Some(SanitizerTool::Memcheck),
+            kind: Some(FindingKind::ApiError),
+            kernel: None,
+            api: None,
+            library: None,
+            reason: "NCCL's probes at start-up, which are always accepted".to_owned(),
+        }
+    }
+
     pub(crate) fn applies_to(&self, tool: SanitizerTool) -> bool {
         self.tool.is_none_or(|named| named == tool)
     }
@@ -76,9 +103,11 @@ impl Suppression {
 }
 
 /// One glob, or a list of them.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "List<String>", into = "Vec<String>")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(into = "Vec<String>")]
 struct NamePatterns(Vec<Pattern>);
+
+gpu_core::deserialize_via!(List<String> => NamePatterns);
 
 impl NamePatterns {
     fn match_any(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> bool {
@@ -128,7 +157,11 @@ mod tests {
         ] {
             let manifest = format!("[[workspace.metadata.gpu.suppressions]]\nreason = 'x'\n{keys}");
             let suppressions = Suppressions::from_manifest(&manifest, "Cargo.toml").unwrap();
-            assert_eq!(suppressions.cover(SanitizerTool::Racecheck, &race), is_covered, "{keys}");
+            assert_eq!(
+                suppressions.matches_any(SanitizerTool::Racecheck, &race),
+                is_covered,
+                "{keys}"
+            );
         }
     }
 }

@@ -3,16 +3,18 @@
 use std::{collections::BTreeSet, fmt};
 
 use gpu_core::{Error, Result, did_you_mean};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", try_from = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum SanitizerTool {
     Memcheck,
     Racecheck,
     Initcheck,
     Synccheck,
 }
+
+gpu_core::deserialize_via!(String => SanitizerTool);
 
 /// Defaults are spelled out where a verdict depends on them, since they change between releases.
 const SHARED_OPTIONS: [[&str; 2]; 4] = [
@@ -39,7 +41,7 @@ impl SanitizerTool {
             if word.eq_ignore_ascii_case("all") {
                 tools.extend(Self::ALL);
             } else {
-                tools.insert(Self::named(word, &["all"])?);
+                tools.insert(Self::parse(word, &["all"])?);
             }
         }
         if tools.is_empty() {
@@ -60,7 +62,7 @@ impl SanitizerTool {
     }
 
     /// The hint for a wrong name may also suggest one of `other_words`.
-    fn named(name: &str, other_words: &[&str]) -> Result<Self> {
+    fn parse(name: &str, other_words: &[&str]) -> Result<Self> {
         Self::ALL.into_iter().find(|tool| name.eq_ignore_ascii_case(tool.name())).ok_or_else(|| {
             let known = [&Self::ALL.map(Self::name), other_words].concat();
             Error::input(format!("`{name}` is not a sanitizer tool"))
@@ -88,7 +90,7 @@ impl TryFrom<String> for SanitizerTool {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        Self::named(&text, &[])
+        Self::parse(&text, &[])
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_core::{Error, Result, config::read_key};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::tool::SanitizerTool;
 
@@ -53,9 +53,10 @@ const REPEATABLE: &str = "--kernel-name-exclude";
 
 type WordsByTool = BTreeMap<SanitizerTool, Vec<String>>;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "WordsByTool")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct SanitizerArgs(WordsByTool);
+
+gpu_core::deserialize_via!(WordsByTool => SanitizerArgs);
 
 pub(crate) struct SanitizerOption<'a> {
     /// The long name, with its dashes.
@@ -120,7 +121,7 @@ impl SanitizerOption<'_> {
             |value: &str| value.is_empty() || value.starts_with('-') || value.contains('\0');
         if self.value.is_some_and(is_bad) {
             return Err(self
-                .error(tool, "has a value that cannot be passed on")
+                .error(tool, "has an invalid value")
                 .hint("give a value that is not empty, does not start with `-` and has no NUL"));
         }
         Ok(())
@@ -159,8 +160,8 @@ mod tests {
             ("'--'", "is not the long name"),
             ("'--padding 8'", "is not the long name"),
             ("'--padding', '8', 'true'", "is not the long name"),
-            ("'--padding=--xml'", "cannot be passed on"),
-            ("'--padding', ''", "cannot be passed on"),
+            ("'--padding=--xml'", "has an invalid value"),
+            ("'--padding', ''", "has an invalid value"),
             ("'--padding=8', '--padding', '9'", "is given twice"),
         ] {
             let error = read(&format!("memcheck = [{words}]")).unwrap_err();

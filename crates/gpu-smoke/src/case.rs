@@ -1,8 +1,9 @@
 //! A case, as its author declares it.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
 use gpu_core::{Error, arch::Sm, case_needs::CaseNeeds, gate::Gate, smoke_protocol::ListedCase};
+use itertools::Itertools;
 
 use crate::check::Check;
 
@@ -112,9 +113,7 @@ fn parse_gate(min: Option<String>, max: Option<String>) -> Result<Gate, Error> {
 
 pub(crate) fn parse_all(cases: impl IntoIterator<Item = Case>) -> Result<Vec<ParsedCase>, Error> {
     let cases = cases.into_iter().map(Case::parse).collect::<Result<Vec<_>, _>>()?;
-    let mut seen = BTreeSet::new();
-    let mut names = cases.iter().map(|case| &case.listed.name);
-    if let Some(name) = names.find(|name| !seen.insert(*name)) {
+    if let Some(name) = cases.iter().map(|case| &case.listed.name).duplicates().next() {
         return Err(Error::input(format!("two cases are named `{name}`")).hint("rename one"));
     }
     Ok(cases)

@@ -13,7 +13,7 @@ use std::{
 use crate::{
     driver::{Handle, SUCCESS, call_driver},
     journal,
-    record::{ImageFingerprint, KernelLaunch},
+    record::{ImageFingerprint, KernelLaunch, Record},
 };
 
 /// A `CUfunction` or a `CUkernel`. A launch call takes either.
@@ -38,13 +38,20 @@ fn handles() -> RwLockWriteGuard<'static, Handles> {
 }
 
 impl Function {
-    /// Whether a launch of it is in the log, so that another needs no work.
-    pub(crate) fn is_on_record(&self) -> bool {
-        self.is_on_record.load(Ordering::Relaxed)
+    pub(crate) fn is_named(&self) -> bool {
+        self.kernel.symbol.is_some()
     }
 
-    pub(crate) fn mark_on_record(&self) {
-        self.is_on_record.store(true, Ordering::Relaxed);
+    pub(crate) fn is_dropped(&self) -> bool {
+        journal::is_dropped(self.kernel.symbol.as_deref())
+    }
+
+    pub(crate) fn record_launch(&self) {
+        if !self.is_on_record.load(Ordering::Relaxed) {
+            journal::write(&Record::Launched(self.kernel.clone()));
+            self.is_on_record.store(true, Ordering::Relaxed);
+        }
+        journal::end_denial();
     }
 }
 
@@ -63,16 +70,16 @@ pub(crate) fn unloaded(owner: Handle) {
 
 /// `module` is what `library` becomes in the current context.
 pub(crate) fn share_image(module: Handle, library: Handle) {
-    let image = image_of(library);
+    let image = find_image(library);
     handles().images.extend(image.map(|image| (module as usize, image)));
 }
 
-fn image_of(owner: Handle) -> Option<ImageFingerprint> {
+pub(crate) fn find_image(owner: Handle) -> Option<ImageFingerprint> {
     handles().images.get(&(owner as usize)).copied()
 }
 
 pub(crate) fn named(function: Handle, owner: Handle, symbol: Option<String>) -> Arc<Function> {
-    let kernel = KernelLaunch { symbol, image: image_of(owner) };
+    let kernel = KernelLaunch { symbol, image: find_image(owner) };
     let entry =
         Arc::new(Function { kernel, owner: owner as usize, is_on_record: AtomicBool::new(false) });
     handles().functions.insert(function as usize, Arc::clone(&entry));
@@ -86,7 +93,7 @@ pub(crate) fn same_as(function: Handle, kernel: Handle) {
     }
 }
 
-fn known(function: Handle) -> Option<Arc<Function>> {
+pub(crate) fn known(function: Handle) -> Option<Arc<Function>> {
     HANDLES
         .read()
         .unwrap_or_else(PoisonError::into_inner)
@@ -99,7 +106,7 @@ fn known(function: Handle) -> Option<Arc<Function>> {
 ///
 /// # Safety
 ///
-/// `function` must be a handle that the program is about to launch.
+/// `function` must be a handle that the program gives the driver as a kernel.
 pub(crate) unsafe fn describe(function: Handle) -> Arc<Function> {
     if let Some(known) = known(function) {
         return known;
@@ -125,6 +132,6 @@ pub(crate) unsafe fn describe(function: Handle) -> Arc<Function> {
         (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
     };
     // cudart 12 launches from a module that it never loaded by a call that is wrapped.
-    let owner = if image_of(owner).is_some() { owner } else { ptr::null_mut() };
+    let owner = if find_image(owner).is_some() { owner } else { ptr::null_mut() };
     named(function, owner, symbol)
 }

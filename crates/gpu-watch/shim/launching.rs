@@ -1,21 +1,52 @@
-//! Wraps the calls that launch kernels and graphs.
+//! Wraps the calls that launch kernels, and those that can refuse a launch ahead of it.
 //!
-//! Each has a second form, whose name ends in `_ptsz`, for code that is compiled with a default
+//! Most have a second form, whose name ends in `_ptsz`, for code that is compiled with a default
 //! stream for each thread.
 
-use std::ffi::{c_int, c_uint};
+use std::{
+    ffi::{c_int, c_uint},
+    ptr, slice,
+    sync::Arc,
+};
 
 use crate::{
     driver::{DriverCode, Handle, SUCCESS, call_driver, wrap},
-    handles, journal,
-    record::{GRAPHS, Record},
+    faults,
+    handles::{self, Function},
+    journal,
 };
 
-/// What a null stream means to the call that was made.
+/// `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`. A launch that needs more than the default
+/// asks for it first, and a program that is refused there does not go on to launch.
+const DYNAMIC_SHARED_BYTES: c_int = 8;
+
+/// A stream's handle, by what null means to the call that was given it.
 #[derive(Clone, Copy)]
-enum DefaultStream {
-    Legacy,
-    PerThread,
+pub(crate) enum Stream {
+    Legacy(Handle),
+    PerThread(Handle),
+}
+
+impl Stream {
+    /// # Safety
+    ///
+    /// It must be a stream that the program launches on.
+    unsafe fn is_capturing(self) -> bool {
+        let mut status: c_int = 0;
+        // SAFETY: the signature is that of cuda.h, and the call writes one `int`. The driver has no
+        // reason to refuse it for a stream that takes a launch.
+        let code = unsafe {
+            match self {
+                Self::Legacy(stream) => {
+                    call_driver!(cuStreamIsCapturing(stream => Handle, &mut status => *mut c_int))
+                }
+                Self::PerThread(stream) => call_driver!(
+                    cuStreamIsCapturing_ptsz(stream => Handle, &mut status => *mut c_int)
+                ),
+            }
+        };
+        code == SUCCESS && status != 0
+    }
 }
 
 /// The start of a `CUlaunchConfig`.
@@ -25,75 +56,81 @@ pub(crate) struct LaunchConfig {
     stream: Handle,
 }
 
+/// A `CUDA_LAUNCH_PARAMS`.
+#[repr(C)]
+pub(crate) struct DeviceLaunch {
+    function: Handle,
+    config: LaunchConfig,
+    parameters: Handle,
+}
+
+/// Gives whether the work went to the GPU. What a stream captures runs only when its graph does.
+///
+/// # Safety
+///
+/// `code` must be what the driver answered when it was asked to launch `functions` on `stream`.
+pub(crate) unsafe fn after_launch(
+    code: DriverCode,
+    functions: &[Arc<Function>],
+    stream: Stream,
+) -> bool {
+    if code != SUCCESS {
+        functions.iter().for_each(|function| journal::refused(&function.kernel, code));
+        return false;
+    }
+    // SAFETY: the driver has just accepted the stream.
+    if unsafe { stream.is_capturing() } {
+        return false;
+    }
+    functions.iter().for_each(|function| function.record_launch());
+    let (Stream::Legacy(stream) | Stream::PerThread(stream)) = stream;
+    // SAFETY: the stream has just taken the launch, and is not capturing.
+    unsafe { faults::launched_on(stream) };
+    true
+}
+
 /// # Safety
 ///
 /// The handles must be those of the launch that `forward` makes.
 unsafe fn launch(
     function: Handle,
-    stream: Handle,
-    default: DefaultStream,
+    stream: Stream,
     forward: impl FnOnce() -> DriverCode,
 ) -> DriverCode {
-    // SAFETY: the program is about to launch it.
-    let function = unsafe { handles::describe(function) };
-    if journal::is_dropped(function.kernel.symbol.as_deref()) {
-        journal::write(&Record::Dropped);
-        return SUCCESS;
-    }
-    let code = forward();
-    if code == SUCCESS && !function.is_on_record() {
-        // SAFETY: the driver has just accepted the stream.
-        if unsafe { is_capturing(stream, default) } {
-            journal::write(&Record::Captured(function.kernel.clone()));
-        } else {
-            journal::write(&Record::Launched(function.kernel.clone()));
-            function.mark_on_record();
+    // SAFETY: the program is about to launch this function on this stream.
+    unsafe {
+        let function = handles::describe(function);
+        // A captured launch is dropped from its executable graph, so that the graph keeps its shape.
+        if function.is_dropped() && !stream.is_capturing() {
+            journal::dropped();
+            return SUCCESS;
         }
+        let code = forward();
+        after_launch(code, &[function], stream);
+        code
     }
-    code
 }
 
 /// # Safety
 ///
-/// `stream` must be a live stream, or null.
-unsafe fn is_capturing(stream: Handle, default: DefaultStream) -> bool {
-    let mut status: c_int = 0;
-    // SAFETY: the signature is that of cuda.h, and the call writes one `int`. The driver has no
-    // reason to refuse it for a stream that has just taken a launch.
-    let code = unsafe {
-        match default {
-            DefaultStream::Legacy => {
-                call_driver!(cuStreamIsCapturing(stream => Handle, &mut status => *mut c_int))
-            }
-            DefaultStream::PerThread => {
-                call_driver!(cuStreamIsCapturing_ptsz(stream => Handle, &mut status => *mut c_int))
-            }
-        }
-    };
-    code == SUCCESS && status != 0
-}
-
-fn launch_graph(forward: impl FnOnce() -> DriverCode) -> DriverCode {
-    if journal::is_dropped(Some(GRAPHS)) {
-        journal::write(&Record::Dropped);
-        return SUCCESS;
-    }
-    let code = forward();
-    if code == SUCCESS {
-        journal::write(&Record::Graph);
+/// `code` must be what the driver answered when it was asked to make `function` ready to launch.
+pub(crate) unsafe fn after_preparing(code: DriverCode, function: Handle) -> DriverCode {
+    if code != SUCCESS {
+        // SAFETY: the driver has just been given the handle.
+        journal::refused(&unsafe { handles::describe(function) }.kernel, code);
     }
     code
 }
 
 macro_rules! wrap_launches {
-    ($default:expr, $plain:ident, $cooperative:ident, $extended:ident, $graph:ident) => {
+    ($stream:path, $plain:ident, $cooperative:ident, $extended:ident) => {
         wrap!(fn $plain(
             function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
             block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
             stream: Handle, parameters: Handle, extra: Handle,
         ) |forward| {
             // SAFETY: the handles are those of this launch.
-            unsafe { launch(function, stream, $default, forward) }
+            unsafe { launch(function, $stream(stream), forward) }
         });
 
         wrap!(fn $cooperative(
@@ -102,7 +139,7 @@ macro_rules! wrap_launches {
             stream: Handle, parameters: Handle,
         ) |forward| {
             // SAFETY: the handles are those of this launch.
-            unsafe { launch(function, stream, $default, forward) }
+            unsafe { launch(function, $stream(stream), forward) }
         });
 
         wrap!(fn $extended(
@@ -111,26 +148,82 @@ macro_rules! wrap_launches {
             // SAFETY: the config is null, which the driver refuses, or starts with these fields.
             match unsafe { config.as_ref() } {
                 // SAFETY: the handles are those of this launch.
-                Some(config) => unsafe { launch(function, config.stream, $default, forward) },
+                Some(config) => unsafe { launch(function, $stream(config.stream), forward) },
                 None => forward(),
             }
         });
-
-        wrap!(fn $graph(graph: Handle, stream: Handle) |forward| { launch_graph(forward) });
     };
 }
 
+wrap_launches!(Stream::Legacy, cuLaunchKernel, cuLaunchCooperativeKernel, cuLaunchKernelEx);
 wrap_launches!(
-    DefaultStream::Legacy,
-    cuLaunchKernel,
-    cuLaunchCooperativeKernel,
-    cuLaunchKernelEx,
-    cuGraphLaunch
-);
-wrap_launches!(
-    DefaultStream::PerThread,
+    Stream::PerThread,
     cuLaunchKernel_ptsz,
     cuLaunchCooperativeKernel_ptsz,
-    cuLaunchKernelEx_ptsz,
-    cuGraphLaunch_ptsz
+    cuLaunchKernelEx_ptsz
 );
+
+wrap!(fn cuLaunch(function: Handle) |forward| {
+    // SAFETY: the handles are those of this launch.
+    unsafe { launch(function, Stream::Legacy(ptr::null_mut()), forward) }
+});
+
+wrap!(fn cuLaunchGrid(function: Handle, width: c_int, height: c_int) |forward| {
+    // SAFETY: the handles are those of this launch.
+    unsafe { launch(function, Stream::Legacy(ptr::null_mut()), forward) }
+});
+
+wrap!(fn cuLaunchGridAsync(function: Handle, width: c_int, height: c_int, stream: Handle) |forward| {
+    // SAFETY: the handles are those of this launch.
+    unsafe { launch(function, Stream::Legacy(stream), forward) }
+});
+
+wrap!(fn cuLaunchCooperativeKernelMultiDevice(
+    list: *const DeviceLaunch, count: c_uint, flags: c_uint,
+) |forward| {
+    if list.is_null() {
+        return forward();
+    }
+    // SAFETY: the list has `count` entries, and the program is about to launch each.
+    unsafe {
+        let list = slice::from_raw_parts(list, count as usize);
+        let functions = Vec::from_iter(list.iter().map(|each| handles::describe(each.function)));
+        if functions.iter().any(|function| function.is_dropped()) {
+            journal::dropped();
+            return SUCCESS;
+        }
+        let code = forward();
+        for (each, function) in list.iter().zip(functions) {
+            after_launch(code, &[function], Stream::Legacy(each.config.stream));
+        }
+        code
+    }
+});
+
+wrap!(fn cuFuncSetBlockShape(function: Handle, x: c_int, y: c_int, z: c_int) |forward| {
+    // SAFETY: the code is the driver's answer for this function.
+    unsafe { after_preparing(forward(), function) }
+});
+
+wrap!(fn cuFuncSetAttribute(function: Handle, attribute: c_int, value: c_int) |forward| {
+    match attribute {
+        // SAFETY: the code is the driver's answer for this function.
+        DYNAMIC_SHARED_BYTES => unsafe { after_preparing(forward(), function) },
+        _ => forward(),
+    }
+});
+
+wrap!(fn cuKernelSetAttribute(
+    attribute: c_int, value: c_int, kernel: Handle, device: c_int,
+) |forward| {
+    match attribute {
+        // SAFETY: the code is the driver's answer for this kernel.
+        DYNAMIC_SHARED_BYTES => unsafe { after_preparing(forward(), kernel) },
+        _ => forward(),
+    }
+});
+
+wrap!(fn cuFuncLoad(function: Handle) |forward| {
+    // SAFETY: the code is the driver's answer for this function.
+    unsafe { after_preparing(forward(), function) }
+});

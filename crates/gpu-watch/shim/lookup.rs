@@ -1,62 +1,94 @@
 //! Wraps `cuGetProcAddress`, through which cudart and NVIDIA's libraries get every other function.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::{
+    ffi::{CStr, CString, c_char, c_int},
+    ptr,
+};
 
 use crate::{
     driver::{self, DriverCode, Handle, SUCCESS, wrap},
-    journal, launching, loading,
+    forms, journal,
     record::Record,
 };
 
-/// In the flags of a lookup: the caller wants the form with a default stream for each thread.
-const PER_THREAD_STREAM: u64 = 2;
+/// A `Dl_info`.
+#[repr(C)]
+struct AddressInfo {
+    file_and_base: [Handle; 2],
+    symbol: *const c_char,
+    symbol_address: Handle,
+}
 
-/// From this CUDA version on, `cuGetProcAddress` itself means its second form.
-const SECOND_FORM_SINCE: c_int = 12_000;
+unsafe extern "C" {
+    fn dladdr(address: Handle, info: *mut AddressInfo) -> c_int;
+}
 
 fn wrapper_named(name: &str) -> Option<Handle> {
     macro_rules! one_of {
-        ($($module:ident::$function:ident),* $(,)?) => {
+        ($($module:ident: $($function:ident)+;)*) => {
             match name {
-                $(stringify!($function) => Some($module::$function as Handle),)*
+                $($(stringify!($function) => Some(crate::$module::$function as Handle),)+)*
                 _ => None,
             }
         };
     }
-    one_of!(
-        launching::cuLaunchKernel,
-        launching::cuLaunchKernel_ptsz,
-        launching::cuLaunchCooperativeKernel,
-        launching::cuLaunchCooperativeKernel_ptsz,
-        launching::cuLaunchKernelEx,
-        launching::cuLaunchKernelEx_ptsz,
-        launching::cuGraphLaunch,
-        launching::cuGraphLaunch_ptsz,
-        loading::cuModuleLoadData,
-        loading::cuModuleLoadDataEx,
-        loading::cuModuleLoadFatBinary,
-        loading::cuLibraryLoadData,
-        loading::cuModuleUnload,
-        loading::cuLibraryUnload,
-        loading::cuModuleGetFunction,
-        loading::cuLibraryGetKernel,
-        loading::cuLibraryGetModule,
-        loading::cuKernelGetFunction,
-        self::cuGetProcAddress,
-        self::cuGetProcAddress_v2,
-    )
+    one_of! {
+        contexts: cuInit cuCtxCreate cuCtxCreate_v2 cuCtxCreate_v3 cuCtxCreate_v4 cuGreenCtxCreate
+            cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2
+            cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2 cuCtxDestroy cuCtxDestroy_v2
+            cuCtxDetach cuGreenCtxDestroy;
+        faults: cuCtxSynchronize cuCtxSynchronize_v2 cuEventSynchronize cuEventQuery
+            cuStreamSynchronize cuStreamSynchronize_ptsz cuStreamQuery cuStreamQuery_ptsz
+            cuMemcpyDtoH_v2 cuMemcpyDtoH_v2_ptds cuMemcpyDtoHAsync_v2 cuMemcpyDtoHAsync_v2_ptsz;
+        graphs: cuGraphLaunch cuGraphLaunch_ptsz cuGraphInstantiate cuGraphInstantiate_v2
+            cuGraphInstantiateWithFlags cuGraphInstantiateWithParams
+            cuGraphInstantiateWithParams_ptsz cuGraphExecDestroy cuGraphExecUpdate
+            cuGraphExecUpdate_v2 cuGraphExecChildGraphNodeSetParams cuGraphExecKernelNodeSetParams
+            cuGraphExecKernelNodeSetParams_v2 cuGraphExecNodeSetParams cuGraphExecNodeSetParams_v2
+            cuGraphNodeSetEnabled cuGraphAddKernelNode cuGraphAddKernelNode_v2 cuGraphAddNode
+            cuGraphAddNode_v2 cuGraphAddNode_v3 cuGraphKernelNodeSetParams
+            cuGraphKernelNodeSetParams_v2 cuGraphNodeSetParams cuGraphNodeSetParams_v2;
+        launching: cuLaunchKernel cuLaunchCooperativeKernel cuLaunchKernelEx cuLaunchKernel_ptsz
+            cuLaunchCooperativeKernel_ptsz cuLaunchKernelEx_ptsz cuLaunch cuLaunchGrid
+            cuLaunchGridAsync cuLaunchCooperativeKernelMultiDevice cuFuncSetBlockShape
+            cuFuncSetAttribute cuKernelSetAttribute cuFuncLoad;
+        loading: cuModuleLoadData cuModuleLoadFatBinary cuModuleLoadDataEx cuLibraryLoadData
+            cuModuleLoad cuLibraryLoadFromFile cuModuleUnload cuLibraryUnload cuModuleGetFunction
+            cuLibraryGetKernel cuLibraryGetModule cuKernelGetFunction;
+        memory: cuMemAlloc_v2 cuMemAllocManaged cuMemAllocPitch_v2 cuMemAllocAsync
+            cuMemAllocAsync_ptsz cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz
+            cuArrayCreate_v2 cuArray3DCreate_v2 cuMipmappedArrayCreate cuMemCreate;
+        lookup: cuGetProcAddress cuGetProcAddress_v2;
+    }
 }
 
-/// The exported function that a lookup stands for. It is chosen by name, since the address that
-/// the driver hands out need not be the exported one.
-fn exported_name(symbol: &str, version: c_int, flags: u64) -> String {
-    match symbol {
-        "cuGetProcAddress" if version >= SECOND_FORM_SINCE => format!("{symbol}_v2"),
-        _ if symbol.contains("Launch") && flags & PER_THREAD_STREAM != 0 => {
-            format!("{symbol}_ptsz")
-        }
-        _ => symbol.to_owned(),
+/// The exported function that starts at this address.
+fn name_at(address: Handle) -> Option<String> {
+    let null = ptr::null_mut();
+    let mut info =
+        AddressInfo { file_and_base: [null; 2], symbol: ptr::null(), symbol_address: null };
+    // SAFETY: `dladdr` takes any address. It gives a symbol's name, a C string, with its address.
+    unsafe {
+        (dladdr(address, &mut info) != 0 && info.symbol_address == address)
+            .then(|| CStr::from_ptr(info.symbol).to_string_lossy().into_owned())
     }
+}
+
+/// The exported function that a lookup stands for, if it is wrapped.
+///
+/// The address that the driver hands out need not be an exported one, so the name and the version
+/// decide. But if it is that of another form, which may be newer than this shim, the address does.
+fn wrapped_name(symbol: &str, address: Handle, version: c_int, flags: u64) -> Option<String> {
+    let is_exported = |name: &String| {
+        CString::new(name.as_str()).is_ok_and(|name| driver::find_symbol(&name) != 0)
+    };
+    let mut names = forms::exported_names(symbol, version, flags);
+    if !names.iter().any(|name| wrapper_named(name).is_some()) {
+        return None;
+    }
+    let is_a_form = |name: &String| name.split('_').next() == Some(symbol);
+    names.splice(..0, name_at(address).filter(is_a_form));
+    names.into_iter().find(is_exported)
 }
 
 /// # Safety
@@ -74,10 +106,9 @@ unsafe fn after_lookup(
         if code != SUCCESS || (*address).is_null() {
             return code;
         }
-        let name = exported_name(&CStr::from_ptr(symbol).to_string_lossy(), version, flags);
-        let is_exported =
-            || CString::new(name.as_str()).is_ok_and(|name| driver::address_of(&name) != 0);
-        if let Some(wrapper) = wrapper_named(&name).filter(|_| is_exported()) {
+        let name =
+            wrapped_name(&CStr::from_ptr(symbol).to_string_lossy(), *address, version, flags);
+        if let Some((wrapper, name)) = name.and_then(|name| Some((wrapper_named(&name)?, name))) {
             *address = wrapper;
             journal::write(&Record::Lookup(name));
         }

@@ -1,45 +1,90 @@
 //! What a watched program and its children launched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use crate::record::KernelLaunch;
-use crate::record::{GRAPHS, Record};
+use crate::{
+    driver_error::DriverError,
+    record::{Denial, ImageFingerprint, KernelLaunch, Record},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Launches {
+    /// Those of launched graphs too.
     pub kernels: BTreeSet<KernelLaunch>,
-    /// These went into a graph. The shim cannot tell whether that graph ran.
-    pub captured: BTreeSet<KernelLaunch>,
-    /// Whether a graph was launched. Its kernels are not among `kernels`.
-    pub has_graph: bool,
+    /// Whether launches were dropped, and only those that were to be.
     pub has_dropped: bool,
+    /// The first sticky error of a context.
+    pub fault: Option<DriverError>,
+    /// The kernels that the driver refused to launch, or to make ready for a launch. They may also
+    /// be among `kernels`.
+    pub refused: BTreeMap<KernelLaunch, DriverError>,
+    /// The well-formed images that the driver could not run, so that none of their kernels was named.
+    pub refused_images: BTreeMap<ImageFingerprint, DriverError>,
+    /// Set only if no launch followed it.
+    pub denial: Option<Denial>,
+    pub blind_spots: BTreeSet<BlindSpot>,
     /// The wrapped functions that the program got through `cuGetProcAddress`.
     pub lookups: BTreeSet<String>,
+    /// The same, for each process alone.
+    pub by_process: Vec<Launches>,
+}
+
+/// Something that the watcher knows it did not see.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+pub enum BlindSpot {
+    /// A kernel outlasted the wait for its context, and may have been about to fault.
+    #[display("a kernel was still running at the end, and may yet have faulted")]
+    StillRunning,
+    /// A context that launched could not be asked for its error, as when its process was killed or
+    /// called `_exit`. An error that the process got from a wait is still in `fault`.
+    #[display("a process ended before it could be checked for a kernel's fault")]
+    UnaskedContext,
+    /// A launched graph may have run kernels that are not in `kernels`.
+    #[display("a graph has a node whose kernels cannot be counted, such as a conditional one")]
+    UnseenNode,
 }
 
 impl Launches {
     pub(crate) fn from_log(log: &str) -> Self {
+        let lines = || log.split_inclusive('\n').filter_map(Record::from_line);
+        let mut by_process: BTreeMap<u32, Vec<Record>> = BTreeMap::new();
+        lines().for_each(|(process, record)| by_process.entry(process).or_default().push(record));
+        let by_process = by_process.into_values().map(Self::from_records).collect();
+        Self { by_process, ..Self::from_records(lines().map(|(_, record)| record)) }
+    }
+
+    fn from_records(records: impl IntoIterator<Item = Record>) -> Self {
         let mut launches = Self::default();
-        for record in log.split_inclusive('\n').filter_map(Record::from_line) {
+        let (mut unasked_contexts, mut has_dropped_another) = (0_i64, false);
+        for record in records {
             match record {
                 Record::Launched(kernel) => _ = launches.kernels.insert(kernel),
-                Record::Captured(kernel) => _ = launches.captured.insert(kernel),
+                Record::Refused(kernel, error) => {
+                    _ = launches.refused.entry(kernel).or_insert(error)
+                }
+                Record::RefusedImage(image, error) => {
+                    launches.refused_images.entry(image).or_insert(error);
+                }
                 Record::Dropped => launches.has_dropped = true,
-                Record::Graph => launches.has_graph = true,
+                Record::DroppedAnother => has_dropped_another = true,
+                Record::Fault(error) => _ = launches.fault.get_or_insert(error),
+                Record::Denied(denial) => _ = launches.denial.get_or_insert(denial),
+                Record::DenialEnded => launches.denial = None,
+                Record::ContextInUse => unasked_contexts += 1,
+                Record::ContextAsked => unasked_contexts -= 1,
+                Record::StillRunning => _ = launches.blind_spots.insert(BlindSpot::StillRunning),
+                Record::UnseenNode => _ = launches.blind_spots.insert(BlindSpot::UnseenNode),
                 Record::Lookup(function) => _ = launches.lookups.insert(function),
             }
         }
+        launches.has_dropped &= !has_dropped_another;
+        launches.blind_spots.extend((unasked_contexts > 0).then_some(BlindSpot::UnaskedContext));
         launches
     }
 
-    /// Whether a kernel ran. A graph may hold only copies, so it counts only if one was captured.
+    /// Whether a kernel ran.
     pub fn any(&self) -> bool {
-        !self.kernels.is_empty() || (self.has_graph && !self.captured.is_empty())
-    }
-
-    /// What can be dropped by itself: each symbol, and all graphs together.
-    pub fn droppable(&self) -> Vec<&str> {
-        self.symbols().into_iter().chain(self.has_graph.then_some(GRAPHS)).collect()
+        !self.kernels.is_empty()
     }
 
     /// The symbols of the launched kernels that have a known one.
@@ -51,13 +96,16 @@ impl Launches {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ImageFingerprint;
+
+    fn read(records: &[Record]) -> Launches {
+        Launches::from_log(&String::from_iter(records.iter().map(|it| it.to_line(1))))
+    }
 
     #[test]
     fn records_read_back_and_an_unfinished_line_is_left_out() {
         let axpy = KernelLaunch {
             symbol: Some("axpy".into()),
-            image: Some(ImageFingerprint::of(b"code")),
+            image: Some(ImageFingerprint::new(b"code")),
         };
         let records = [
             Record::Launched(axpy.clone()),
@@ -65,24 +113,39 @@ mod tests {
             Record::Dropped,
         ];
         let launches = Launches::from_log(
-            &(String::from_iter(records.iter().map(Record::to_line)) + "launched 1 soft"),
+            &(String::from_iter(records.iter().map(|it| it.to_line(1))) + "1 launched 1 soft"),
         );
         assert_eq!(launches.kernels, BTreeSet::from([axpy, KernelLaunch::default()]));
         assert_eq!(Vec::from_iter(launches.symbols()), ["axpy"]);
-        assert!(launches.has_dropped && !launches.has_graph);
+        assert!(launches.has_dropped);
     }
 
     #[test]
-    fn a_graph_counts_only_with_a_captured_kernel() {
-        assert!(!Launches::from_log(&Record::Graph.to_line()).any());
-        let captured = Record::Captured(KernelLaunch::default()).to_line();
-        assert!(!Launches::from_log(&captured).any());
-        assert!(Launches::from_log(&(captured + &Record::Graph.to_line())).any());
+    fn a_denial_stands_until_a_launch_follows_it() {
+        let (context, memory) = (Denial::Context(DriverError(46)), Denial::Memory { bytes: 8 });
+        let [first, second] = [&context, &memory].map(|denial| Record::Denied(denial.clone()));
+        assert_eq!(read(&[first.clone(), second.clone()]).denial, Some(context));
+        assert_eq!(read(&[first.clone(), Record::DenialEnded]).denial, None);
+        assert_eq!(read(&[first, Record::DenialEnded, second]).denial, Some(memory));
+    }
+
+    #[test]
+    fn a_launch_ends_only_its_own_processs_denial_when_each_is_read_alone() {
+        let denied = Record::Denied(Denial::Memory { bytes: 8 }).to_line(1);
+        let launches = Launches::from_log(&(denied + &Record::DenialEnded.to_line(2)));
+        assert!(launches.denial.is_none() && launches.by_process[0].denial.is_some());
+    }
+
+    #[test]
+    fn each_context_that_launched_has_to_be_asked() {
+        let records = [Record::ContextInUse, Record::ContextAsked, Record::ContextInUse];
+        assert_eq!(read(&records[..2]).blind_spots, BTreeSet::new());
+        assert_eq!(read(&records).blind_spots, BTreeSet::from([BlindSpot::UnaskedContext]));
     }
 
     #[test]
     fn one_changed_byte_or_another_length_is_another_image() {
-        let of = |bytes: &[u8]| ImageFingerprint::of(bytes);
+        let of = |bytes: &[u8]| ImageFingerprint::new(bytes);
         assert_ne!(of(b"abc"), of(b"abd"));
         assert_ne!(of(&vec![0; 1 << 20]), of(&vec![0; (1 << 20) + 1]));
     }

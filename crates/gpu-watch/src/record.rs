@@ -1,20 +1,22 @@
 //! What the shim and the command tell each other. Both compile this file, and each uses half.
 #![allow(dead_code, unreachable_pub)]
 
-/// Names the file that the shim appends its records to, a line each.
+use crate::driver_error::DriverError;
+
+/// Names the file that the shim appends its records to, a line each, after the process's id.
 pub const LOG_VARIABLE: &str = "CARGO_GPU_INTERNAL_WATCH_LOG";
 /// Names a file with the symbols of the kernels to drop, a line each.
 pub const DROP_VARIABLE: &str = "CARGO_GPU_INTERNAL_WATCH_DROP";
-/// If this is set, the shim makes no driver call of its own.
+/// If this is set, the shim makes no call of its own that the driver could refuse.
 pub const SILENT_VARIABLE: &str = "CARGO_GPU_INTERNAL_WATCH_SILENT";
 
-/// In the list of kernels to drop, this stands for every launch, graphs included.
+/// With this extension, the log's path names a file of one byte that the run's processes share.
+pub const DENIED_EXTENSION: &str = "denied";
+
+/// In the list of kernels to drop, this stands for every kernel, named or not.
 pub const EVERY_LAUNCH: &str = "*";
 
-/// In that list, this stands for every launch of a graph. No symbol has a space.
-pub const GRAPHS: &str = "its graphs";
-
-/// The name by which the shim depends on the real driver.
+/// A link to the real driver, beside the shim.
 pub const REAL_DRIVER: &std::ffi::CStr = c"libcuda-real.so";
 
 /// Tells images apart by their content, since a program may load a copy at any address.
@@ -26,7 +28,7 @@ impl ImageFingerprint {
     const MOST_SAMPLES: usize = 1 << 16;
 
     /// `image` is a fatbin, or the text of PTX with no NUL after it.
-    pub fn of(image: &[u8]) -> Self {
+    pub fn new(image: &[u8]) -> Self {
         // FNV-1a. The step is odd, so that it does not always meet the same byte of an instruction.
         let step = (image.len() / Self::MOST_SAMPLES) | 1;
         let bytes =
@@ -44,51 +46,104 @@ pub struct KernelLaunch {
     pub image: Option<ImageFingerprint>,
 }
 
-/// Each process writes a record once, however often the thing happens.
+/// What the driver withheld from a program, which then could not use the GPU.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Denial {
+    Context(DriverError),
+    /// An allocation that the GPU is large enough for.
+    Memory {
+        bytes: u64,
+    },
+}
+
+/// A line of the log.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Record {
-    /// The driver accepted a launch.
+    /// The driver accepted a launch, of the kernel or of a graph that holds it.
     Launched(KernelLaunch),
-    /// A launch went into a graph, which may never run.
-    Captured(KernelLaunch),
+    Refused(KernelLaunch, DriverError),
+    RefusedImage(ImageFingerprint, DriverError),
     /// A launch was kept from the driver.
     Dropped,
-    /// The driver accepted the launch of a graph.
-    Graph,
+    /// So was the launch of a kernel that was to run.
+    DroppedAnother,
+    /// A call gave a sticky error.
+    Fault(DriverError),
+    Denied(Denial),
+    /// A launch followed a denial.
+    DenialEnded,
+    /// A context has launched, and has yet to be asked for its error.
+    ContextInUse,
+    /// One such context has been asked.
+    ContextAsked,
+    /// A context that was asked did not finish its work in time.
+    StillRunning,
+    /// A launched graph has a node whose kernels are not known.
+    UnseenNode,
     /// The program looked up this wrapped function, and got the shim's.
     Lookup(String),
 }
 
 impl Record {
-    pub fn to_line(&self) -> String {
+    pub fn to_line(&self, process: u32) -> String {
         let describe = |kernel: &KernelLaunch| {
             let image = kernel.image.map(|image| image.0.to_string()).unwrap_or_default();
             format!("{image} {}", kernel.symbol.as_deref().unwrap_or_default().replace('\n', " "))
         };
-        match self {
-            Self::Launched(kernel) => format!("launched {}\n", describe(kernel)),
-            Self::Captured(kernel) => format!("captured {}\n", describe(kernel)),
-            Self::Dropped => "dropped \n".to_owned(),
-            Self::Graph => "graph \n".to_owned(),
-            Self::Lookup(function) => format!("lookup {function}\n"),
-        }
+        let (kind, rest) = match self {
+            Self::Launched(kernel) => ("launched", describe(kernel)),
+            Self::Refused(kernel, error) => {
+                ("refused", format!("{} {}", error.0, describe(kernel)))
+            }
+            Self::RefusedImage(image, error) => {
+                ("refused-image", format!("{} {}", error.0, image.0))
+            }
+            Self::Dropped => ("dropped", String::new()),
+            Self::DroppedAnother => ("dropped-another", String::new()),
+            Self::Fault(error) => ("fault", error.0.to_string()),
+            Self::Denied(Denial::Context(error)) => ("denied-context", error.0.to_string()),
+            Self::Denied(Denial::Memory { bytes }) => ("denied-memory", bytes.to_string()),
+            Self::DenialEnded => ("denial-ended", String::new()),
+            Self::ContextInUse => ("context-in-use", String::new()),
+            Self::ContextAsked => ("context-asked", String::new()),
+            Self::StillRunning => ("still-running", String::new()),
+            Self::UnseenNode => ("unseen-node", String::new()),
+            Self::Lookup(function) => ("lookup", function.clone()),
+        };
+        format!("{process} {kind} {rest}\n")
     }
 
-    /// `None` for a line that a killed process left unfinished.
-    pub fn from_line(line: &str) -> Option<Self> {
-        let (kind, rest) = line.strip_suffix('\n')?.split_once(' ')?;
-        let kernel = || {
-            let (image, symbol) = rest.split_once(' ')?;
+    /// With its process's id. `None` for a line that a killed process left unfinished.
+    pub fn from_line(line: &str) -> Option<(u32, Self)> {
+        let (process, record) = line.strip_suffix('\n')?.split_once(' ')?;
+        Some((process.parse().ok()?, Self::parse(record)?))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (kind, rest) = text.split_once(' ')?;
+        let error = |text: &str| text.parse().ok().map(DriverError);
+        let image = |text: &str| text.parse().ok().map(ImageFingerprint);
+        let kernel = |text: &str| {
+            let (fingerprint, symbol) = text.split_once(' ')?;
             let symbol = (!symbol.is_empty()).then(|| symbol.to_owned());
-            Some(KernelLaunch { symbol, image: image.parse().ok().map(ImageFingerprint) })
+            Some(KernelLaunch { symbol, image: image(fingerprint) })
         };
-        match kind {
-            "launched" => kernel().map(Self::Launched),
-            "captured" => kernel().map(Self::Captured),
-            "dropped" => Some(Self::Dropped),
-            "graph" => Some(Self::Graph),
-            "lookup" => Some(Self::Lookup(rest.to_owned())),
-            _ => None,
-        }
+        Some(match (kind, rest.split_once(' ')) {
+            ("launched", _) => Self::Launched(kernel(rest)?),
+            ("refused", Some((code, rest))) => Self::Refused(kernel(rest)?, error(code)?),
+            ("refused-image", Some((code, rest))) => Self::RefusedImage(image(rest)?, error(code)?),
+            ("dropped", _) => Self::Dropped,
+            ("dropped-another", _) => Self::DroppedAnother,
+            ("fault", _) => Self::Fault(error(rest)?),
+            ("denied-context", _) => Self::Denied(Denial::Context(error(rest)?)),
+            ("denied-memory", _) => Self::Denied(Denial::Memory { bytes: rest.parse().ok()? }),
+            ("denial-ended", _) => Self::DenialEnded,
+            ("context-in-use", _) => Self::ContextInUse,
+            ("context-asked", _) => Self::ContextAsked,
+            ("still-running", _) => Self::StillRunning,
+            ("unseen-node", _) => Self::UnseenNode,
+            ("lookup", _) => Self::Lookup(rest.to_owned()),
+            _ => return None,
+        })
     }
 }

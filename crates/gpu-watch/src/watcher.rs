@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    ffi::{OsStr, OsString},
+    ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::Command,
@@ -10,26 +10,30 @@ use std::{
 };
 
 use gpu_core::{Error, Result, join};
+use gpu_host::search_path::{LIBRARY_PATH, SearchPath};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::{
     launches::Launches,
-    record::{DROP_VARIABLE, EVERY_LAUNCH, LOG_VARIABLE, REAL_DRIVER, SILENT_VARIABLE},
+    record::{
+        DENIED_EXTENSION, DROP_VARIABLE, EVERY_LAUNCH, LOG_VARIABLE, REAL_DRIVER, SILENT_VARIABLE,
+    },
 };
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"));
-const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+/// The name of the library that the shim depends on. It is as long as a path can be.
+const DRIVER_PLACEHOLDER: &str = env!("DRIVER_PLACEHOLDER");
 
 /// Which launches are kept from the driver. The program is told that each succeeded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dropping<'a> {
     Nothing,
     Everything,
-    /// These, from [`Launches::droppable`].
+    /// These, from [`Launches::symbols`].
     Kernels(&'a [&'a str]),
 }
 
-/// Whether the shim may ask the driver about a kernel or a stream.
+/// Whether the shim may ask the driver for a kernel's name, and a context for its error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Naming {
     AskTheDriver,
@@ -54,14 +58,16 @@ impl Watcher {
         let unreadable = |error: object::Error| {
             Error::machine(format!("{} cannot be read: {error}", driver.display()))
         };
-        let shim = only_wrapping(&fs_err::read(driver)?).map_err(unreadable)?;
+        let link = OsStr::from_bytes(REAL_DRIVER.to_bytes());
+        // A command that is itself watched finds that watcher's shim in the driver's place.
+        let behind = fs_err::read_link(driver.with_file_name(link));
+        let driver = &std::path::absolute(behind.as_deref().unwrap_or(driver))?;
+        let mut shim = only_wrapping(&fs_err::read(driver)?).map_err(unreadable)?;
+        depend_on(&mut shim, driver);
         fs_err::write(folder.join("libcuda.so.1"), shim)?;
         // cudarc asks for this name first.
         fs_err::os::unix::fs::symlink("libcuda.so.1", folder.join("libcuda.so"))?;
-        fs_err::os::unix::fs::symlink(
-            driver,
-            folder.join(OsStr::from_bytes(REAL_DRIVER.to_bytes())),
-        )?;
+        fs_err::os::unix::fs::symlink(driver, folder.join(link))?;
         Ok(Self { folder: folder.to_owned(), runs: AtomicUsize::new(0) })
     }
 
@@ -82,15 +88,10 @@ impl Watcher {
         };
         fs_err::write(&drop_list, dropped)?;
         fs_err::write(&log, "")?;
+        fs_err::write(log.with_extension(DENIED_EXTENSION), [0])?;
 
-        let own = command
-            .get_envs()
-            .find(|(name, _)| *name == LIBRARY_PATH)
-            .map(|(_, value)| value.map(OsStr::to_owned));
-        let rest =
-            own.unwrap_or_else(|| std::env::var_os(LIBRARY_PATH)).filter(|rest| !rest.is_empty());
-        let mut path = OsString::from(&self.folder);
-        path.extend(rest.into_iter().flat_map(|rest| [":".into(), rest]));
+        let path = SearchPath::from_command(command, LIBRARY_PATH);
+        let path = path.prepend([self.folder.clone()]).join()?;
         command.env(LIBRARY_PATH, path).env(LOG_VARIABLE, &log).env(DROP_VARIABLE, drop_list);
         match naming {
             Naming::AskTheDriver => command.env_remove(SILENT_VARIABLE),
@@ -105,6 +106,17 @@ impl WatchLog {
     pub fn read(self) -> Result<Launches> {
         Ok(Launches::from_log(&String::from_utf8_lossy(&fs_err::read(self.0)?)))
     }
+}
+
+/// Has the loader open the driver by its own path, which must be one that can be opened. Through a
+/// link, `$ORIGIN` in the driver's run path would be the link's folder.
+fn depend_on(shim: &mut [u8], driver: &Path) {
+    let placeholder = DRIVER_PLACEHOLDER.as_bytes();
+    let start = shim.windows(placeholder.len()).position(|bytes| bytes == placeholder);
+    let name = &mut shim[start.expect("build.rs links the shim with it")..][..placeholder.len()];
+    let path = driver.as_os_str().as_bytes();
+    name.fill(0);
+    name[..path.len()].copy_from_slice(path);
 }
 
 /// The shim, less the functions that this driver lacks. A program that looks one up has to find

@@ -6,7 +6,7 @@ namespace doubles {
 namespace {
 
 bool is_tegra(int sm) {
-    return sm == 53 || sm == 62 || sm == 72 || sm == 87 || sm == 101 || sm == 110;
+    return sm == 53 || sm == 62 || sm == 72 || sm == 87 || sm == 88 || sm == 101 || sm == 110;
 }
 
 bool is_same_family_or_later(int target, int gpu) {

@@ -1,6 +1,8 @@
-// Primary contexts, each thread's stack of them, and the running of queued work.
+// Contexts, each thread's stack of them, and the running of queued work.
 
 #include "context.h"
+
+#include <vector>
 
 #include "../machine.h"
 
@@ -9,7 +11,9 @@ namespace {
 
 constexpr int max_depth = 64;
 
-Context* primaries[max_gpus];  // never freed, so that a stale handle can be told from a wild one
+// Never freed, so that a stale handle can be told from a wild one.
+std::vector<Context*>& contexts = *new std::vector<Context*>;
+Context* primaries[max_gpus];
 thread_local Context* stack[max_depth];
 thread_local int depth = 0;
 
@@ -20,6 +24,16 @@ void reset(Context& context) {
     while (context.resources) context.destroy(context.resources);
     context.sticky_error = success;
 }
+
+// Does what DOUBLE_CONTEXT asks for.
+Result context_refusal() {
+    std::string_view code = variable("DOUBLE_CONTEXT");
+    if (code.empty()) return success;
+    if (number(code) < 0) give_up("DOUBLE_CONTEXT", "expected an error code such as 46");
+    return Result(number(code));
+}
+
+Context* new_context(int device) { return contexts.emplace_back(new Context{.device = device}); }
 
 }  // namespace
 
@@ -62,8 +76,8 @@ Result current_context(Context*& out) {
 }
 
 Context* find_context(const void* handle) {
-    for (Context* context : primaries) {
-        if (context && context == handle && context->retained > 0) return context;
+    for (Context* context : contexts) {
+        if (context == handle && context->retained > 0) return context;
     }
     return nullptr;
 }
@@ -73,7 +87,8 @@ extern "C" {
 Result cuDevicePrimaryCtxRetain(Context** out, int device) {
     return with_gpu(device, [&](const Gpu&) {
         if (!out) return invalid_value;
-        if (!primaries[device]) primaries[device] = new Context{.device = device};
+        if (Result refusal = context_refusal(); refusal != success) return refusal;
+        if (!primaries[device]) primaries[device] = new_context(device);
         primaries[device]->retained++;
         return answer(out, primaries[device]);
     });
@@ -84,6 +99,42 @@ Result cuDevicePrimaryCtxRelease_v2(int device) {
         Context* context = find_context(primaries[device]);
         if (!context) return invalid_context;
         if (--context->retained == 0) reset(*context);
+        return success;
+    });
+}
+
+Result cuDevicePrimaryCtxReset_v2(int device) {
+    return with_gpu(device, [&](const Gpu&) {
+        if (primaries[device]) reset(*primaries[device]);
+        return success;
+    });
+}
+
+Result cuCtxCreate_v2(Context** out, unsigned, int device) {
+    return with_gpu(device, [&](const Gpu&) {
+        if (!out) return invalid_value;
+        if (Result refusal = context_refusal(); refusal != success) return refusal;
+        if (depth == max_depth) return out_of_memory;
+        Context* context = stack[depth++] = new_context(device);
+        context->retained = 1;
+        return answer(out, context);
+    });
+}
+
+Result cuCtxCreate_v3(Context** out, void*, int, unsigned flags, int device) {
+    return cuCtxCreate_v2(out, flags, device);
+}
+
+Result cuCtxCreate_v4(Context** out, void*, unsigned flags, int device) {
+    return cuCtxCreate_v2(out, flags, device);
+}
+
+Result cuCtxDestroy_v2(Context* context) {
+    return with_driver([&] {
+        if (!find_context(context) || context == primaries[context->device]) return invalid_context;
+        reset(*context);
+        context->retained = 0;
+        if (top() == context) depth--;
         return success;
     });
 }

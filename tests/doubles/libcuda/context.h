@@ -1,4 +1,4 @@
-// A GPU's primary context: what it owns, and the work that it has yet to do.
+// A context: what it owns, and the work that it has yet to do.
 #pragma once
 
 #include <cstdint>

@@ -5,6 +5,7 @@
 
 #include "bytes.h"
 #include "context.h"
+#include "graph.h"
 #include "memory.h"
 
 namespace doubles {
@@ -12,18 +13,19 @@ namespace {
 
 template <class T>
 Result fill(DeviceAddress target, T value, std::size_t count, void* stream) {
-    return with_queue(stream, [&](Context& context, Queue& queue) {
-        if (count == 0) return success;
+    return with_context([&](Context& context) {
+        if (count == 0) return stream_status(context, stream);
         std::size_t size = count * sizeof value;
         if (size / sizeof value != count || !resolve(context, target, size)) return invalid_value;
-        return queue.submit([=, &context] {
+        Step step = [=, &context] {
             std::byte* to = resolve(context, target, size);
             if (!to) return illegal_address;
             for (std::size_t at = 0; at < size; at += sizeof value) {
                 std::memcpy(to + at, &value, sizeof value);
             }
             return success;
-        });
+        };
+        return submit_or_capture(context, stream, {NodeType::memset, step});
     });
 }
 
@@ -61,16 +63,17 @@ Result cuMemcpyDtoHAsync_v2(void* target, DeviceAddress source, std::size_t size
 
 Result cuMemcpyDtoDAsync_v2(DeviceAddress target, DeviceAddress source, std::size_t size,
                             void* stream) {
-    return with_queue(stream, [&](Context& context, Queue& queue) {
-        if (size == 0) return success;
+    return with_context([&](Context& context) {
+        if (size == 0) return stream_status(context, stream);
         if (!resolve(context, target, size)) return invalid_value;
         if (!resolve(context, source, size)) return invalid_value;
-        return queue.submit([=, &context] {
+        Step step = [=, &context] {
             std::byte *to = resolve(context, target, size), *from = resolve(context, source, size);
             if (!to || !from) return illegal_address;
             std::memmove(to, from, size);
             return success;
-        });
+        };
+        return submit_or_capture(context, stream, {NodeType::memcpy, step});
     });
 }
 

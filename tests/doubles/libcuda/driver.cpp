@@ -14,6 +14,7 @@ pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 Machine machine;
 const Gpu* visible[max_gpus];
 int visible_count = 0;  // not zero once cuInit has succeeded
+bool has_shut_down = false;
 
 // Whether `id` is a prefix of the GPU's UUID, or names its MIG instance.
 bool is_named(const Gpu& gpu, std::string_view id) {
@@ -112,6 +113,7 @@ DriverLock::~DriverLock() { pthread_mutex_unlock(&mutex); }
 bool is_stub() { return variable("DOUBLE_INIT") == "34"; }
 
 Result driver_status() {
+    if (has_shut_down) return deinitialized;
     if (visible_count > 0) return success;
     return is_stub() ? stub_library : not_initialized;
 }
@@ -128,6 +130,7 @@ Result cuInit(unsigned flags) {
     if (visible_count > 0) return success;
     if (Result result = misbehave(); result != success) return result;
     list_visible_gpus();
+    std::atexit([] { has_shut_down = true; });
     return visible_count > 0 ? success : no_device;
 }
 

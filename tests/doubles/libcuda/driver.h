@@ -17,7 +17,7 @@ struct DriverLock {
 // Whether to act as the toolkit's stub, which answers 34 to everything.
 bool is_stub();
 
-// Success once cuInit has succeeded.
+// Success from when cuInit has succeeded until the driver's exit handler has run.
 Result driver_status();
 
 // Null if the ordinal is out of range.

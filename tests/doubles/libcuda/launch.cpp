@@ -1,5 +1,7 @@
 // Launches: checks the shape, finds the kernel's host build and takes a copy of the arguments.
 
+#include "launch.h"
+
 #include <dlfcn.h>
 #include <limits.h>
 
@@ -22,9 +24,22 @@ constexpr std::string_view empty_kernel = "cargo_gpu_empty";
 
 // The start of CUlaunchConfig. The attributes that follow are not read.
 struct LaunchConfig {
-    Dim3 grid, block;
-    unsigned shared_bytes;
+    Shape shape;
     void* stream;
+};
+
+// CUDA_LAUNCH_PARAMS
+struct DeviceLaunch {
+    const void* function;
+    LaunchConfig config;
+    void** arguments;
+};
+
+// What cuFuncSetBlockShape gave a function, for the legacy launch calls.
+struct BlockShape : Resource {
+    const void* function;
+    Dim3 block;
+    BlockShape(const void* function, Dim3 block) : function(function), block(block) {}
 };
 
 bool fits(Dim3 size, Dim3 limit) {
@@ -79,40 +94,54 @@ Bytes copy_arguments(const HostKernel& kernel, void* const* arguments) {
     return values;
 }
 
-// `function` is a CUfunction or a CUkernel.
+Result launch(Context& context, const void* function, const LaunchConfig& config, void** arguments,
+              void** extra) {
+    Step step;
+    Result status = stream_status(context, config.stream);
+    if (status != success) return status;
+    status = prepare_launch(context, function, config.shape, arguments, extra, step);
+    if (status != success) return status;
+    Node node{NodeType::kernel, step, function, config.shape};
+    return submit_or_capture(context, config.stream, node);
+}
+
 Result launch(const void* function, const LaunchConfig& config, void** arguments, void** extra) {
     return with_context([&](Context& context) {
-        Queue* queue = find_queue(context, config.stream);
-        if (!queue) return invalid_handle;
-        if (is_blocked_by_capture(context, config.stream)) return stream_capture_implicit;
-        if (!module_of(context, function)) {
-            Result status = function_of_kernel(context, function, &function);
-            if (status != success) return status;
-        }
-        const char* name = function_name(function);
-        if (!is_valid_shape(config.grid, config.block)) return invalid_value;
-        if (config.shared_bytes > max_dynamic_shared_bytes) return invalid_value;
-        if (switched_to("DOUBLE_LAUNCH", "nothing") || name == empty_kernel) return success;
-
-        if (extra) {
-            complain(name, "arguments in `extra` are not modelled");
-            return not_supported;
-        }
-        const HostKernel* kernel = find_host_kernel(name);
-        if (!kernel) {
-            complain("no library in DOUBLE_KERNELS has a host build of this kernel", name);
-            return not_supported;
-        }
-        if (!has_all_arguments(*kernel, arguments)) return invalid_value;
-        Launch work{kernel, config.grid, config.block, copy_arguments(*kernel, arguments)};
-        Capture* capture = find_capture(context, config.stream);
-        if (!capture) return queue->submit(work);
-        capture->launches.push_back(work);
-        return success;
+        return launch(context, function, config, arguments, extra);
     });
 }
 
 }  // namespace
+
+Result prepare_launch(Context& context, const void*& function, const Shape& shape, void** arguments,
+                      void** extra, Step& out) {
+    if (!module_of(context, function)) {
+        Result status = function_of_kernel(context, function, &function);
+        if (status != success) return status;
+    }
+    const char* name = function_name(function);
+    if (!is_valid_shape(shape.grid, shape.block)) return invalid_value;
+    if (shape.shared_bytes > max_dynamic_shared_bytes) return invalid_value;
+
+    std::string_view how = name == empty_kernel ? "nothing" : variable("DOUBLE_LAUNCH");
+    if (how == "refuse") return launch_out_of_resources;
+    if (how == "nothing") return answer(&out, [] { return success; });
+    if (how == "fault") return answer(&out, [] { return illegal_address; });
+    if (!how.empty()) give_up("DOUBLE_LAUNCH", "unknown value");
+
+    if (extra) {
+        complain(name, "arguments in `extra` are not modelled");
+        return not_supported;
+    }
+    const HostKernel* kernel = find_host_kernel(name);
+    if (!kernel) {
+        complain("no library in DOUBLE_KERNELS has a host build of this kernel", name);
+        return not_supported;
+    }
+    if (!has_all_arguments(*kernel, arguments)) return invalid_value;
+    out = Launch{kernel, shape.grid, shape.block, copy_arguments(*kernel, arguments)};
+    return success;
+}
 
 extern "C" {
 
@@ -120,14 +149,14 @@ Result cuLaunchKernel(const void* function, unsigned grid_x, unsigned grid_y, un
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       void* stream, void** arguments, void** extra) {
     Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
-    return launch(function, {grid, block, shared_bytes, stream}, arguments, extra);
+    return launch(function, {{grid, block, shared_bytes}, stream}, arguments, extra);
 }
 
 Result cuLaunchKernel_ptsz(const void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                            unsigned block_x, unsigned block_y, unsigned block_z,
                            unsigned shared_bytes, void* stream, void** arguments, void** extra) {
     Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
-    return launch(function, {grid, block, shared_bytes, or_per_thread(stream)}, arguments, extra);
+    return launch(function, {{grid, block, shared_bytes}, or_per_thread(stream)}, arguments, extra);
 }
 
 Result cuLaunchCooperativeKernel(const void* function, unsigned grid_x, unsigned grid_y,
@@ -135,7 +164,7 @@ Result cuLaunchCooperativeKernel(const void* function, unsigned grid_x, unsigned
                                  unsigned block_z, unsigned shared_bytes, void* stream,
                                  void** arguments) {
     Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
-    return launch(function, {grid, block, shared_bytes, stream}, arguments, nullptr);
+    return launch(function, {{grid, block, shared_bytes}, stream}, arguments, nullptr);
 }
 
 Result cuLaunchCooperativeKernel_ptsz(const void* function, unsigned grid_x, unsigned grid_y,
@@ -143,8 +172,52 @@ Result cuLaunchCooperativeKernel_ptsz(const void* function, unsigned grid_x, uns
                                       unsigned block_z, unsigned shared_bytes, void* stream,
                                       void** arguments) {
     Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
-    return launch(function, {grid, block, shared_bytes, or_per_thread(stream)}, arguments, nullptr);
+    return launch(function, {{grid, block, shared_bytes}, or_per_thread(stream)}, arguments,
+                  nullptr);
 }
+
+// Every entry has to be for the current context.
+Result cuLaunchCooperativeKernelMultiDevice(const void* list, unsigned count, unsigned) {
+    Result status = list && count > 0 ? success : invalid_value;
+    for (unsigned i = 0; i < count && status == success; i++) {
+        const DeviceLaunch& each = static_cast<const DeviceLaunch*>(list)[i];
+        status = launch(each.function, each.config, each.arguments, nullptr);
+    }
+    return status;
+}
+
+Result cuFuncSetAttribute(const void* function, int attribute, int value) {
+    constexpr int max_dynamic_shared_size = 8;
+    return with_context([&](Context& context) {
+        if (!module_of(context, function)) return invalid_handle;
+        bool is_too_much = unsigned(value) > max_dynamic_shared_bytes;
+        return attribute == max_dynamic_shared_size && is_too_much ? invalid_value : success;
+    });
+}
+
+Result cuFuncSetBlockShape(const void* function, unsigned x, unsigned y, unsigned z) {
+    return with_context([&](Context& context) {
+        if (!module_of(context, function)) return invalid_handle;
+        if (!is_valid_shape({1, 1, 1}, {x, y, z})) return invalid_value;
+        context.adopt(new BlockShape(function, {x, y, z}));
+        return success;
+    });
+}
+
+Result cuLaunchGridAsync(const void* function, unsigned width, unsigned height, void* stream) {
+    return with_context([&](Context& context) {
+        auto is_its = [&](const BlockShape& shape) { return shape.function == function; };
+        BlockShape* latest = context.find_if<BlockShape>(is_its);
+        Shape shape{{width, height, 1}, latest ? latest->block : Dim3{1, 1, 1}, 0};
+        return launch(context, function, {shape, stream}, nullptr, nullptr);
+    });
+}
+
+Result cuLaunchGrid(const void* function, unsigned width, unsigned height) {
+    return cuLaunchGridAsync(function, width, height, nullptr);
+}
+
+Result cuLaunch(const void* function) { return cuLaunchGrid(function, 1, 1); }
 
 #ifndef DOUBLE_DRIVER_525
 

@@ -34,6 +34,7 @@ void* own_symbol(const std::string& name) {
 }
 
 std::string form_for_version(const std::string& name, int version) {
+    if (name == "cuCtxCreate" && version >= 11040) return name + (version >= 12050 ? "_v4" : "_v3");
     for (const auto& form : second_forms) {
         if (form.name == name) return version >= form.since ? name + "_v2" : name;
     }

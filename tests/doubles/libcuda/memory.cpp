@@ -59,14 +59,15 @@ struct Allocation : Resource {
     DeviceAddress address() const { return std::uintptr_t(bytes()) ^ device_bit(); }
 };
 
-std::size_t free_bytes(const Context& context) {
-    return visible_gpu(context.device)->memory - bytes_in_use[context.device];
+std::size_t free_bytes(int device) {
+    const Gpu& gpu = *visible_gpu(device);
+    return gpu.memory - gpu.used_by_others - bytes_in_use[device];
 }
 
 Result allocate(Context& context, std::size_t size, DeviceAddress* out) {
     if (!out || size == 0) return invalid_value;
-    if (size > free_bytes(context)) context.synchronize();  // queued frees may make room
-    if (size > free_bytes(context)) return out_of_memory;
+    if (size > free_bytes(context.device)) context.synchronize();  // queued frees may make room
+    if (size > free_bytes(context.device)) return out_of_memory;
     std::size_t span = whole_pages(size);
     std::byte* region = reserve(nullptr, guard_size + span + guard_size);
     if (!region) return out_of_memory;
@@ -107,6 +108,30 @@ Result cuMemAllocAsync(DeviceAddress* out, std::size_t size, void* stream) {
     });
 }
 
+Result cuMemAllocFromPoolAsync(DeviceAddress* out, std::size_t size, void*, void* stream) {
+    return cuMemAllocAsync(out, size, stream);
+}
+
+Result cuMemAllocManaged(DeviceAddress* out, std::size_t size, unsigned) {
+    return cuMemAlloc_v2(out, size);
+}
+
+Result cuMemAllocPitch_v2(DeviceAddress* out, std::size_t* pitch, std::size_t width,
+                          std::size_t height, unsigned) {
+    if (answer(pitch, (width + 511) / 512 * 512) != success) return invalid_value;
+    std::size_t size;
+    return __builtin_mul_overflow(*pitch, height, &size) ? out_of_memory : cuMemAlloc_v2(out, size);
+}
+
+// The properties are four integers, of which the last is the device. Nothing can map the result.
+Result cuMemCreate(std::uint64_t* out, std::size_t size, const int* properties, std::uint64_t) {
+    if (!out || !properties) return invalid_value;
+    return with_gpu(properties[3], [&](const Gpu&) {
+        if (size > free_bytes(properties[3])) return out_of_memory;
+        return answer(out, bytes_in_use[properties[3]] += size);
+    });
+}
+
 Result cuMemFree_v2(DeviceAddress address) {
     return with_context([&](Context& context) {
         if (Result result = context.synchronize(); result != success) return result;
@@ -133,7 +158,7 @@ Result cuMemFreeAsync(DeviceAddress address, void* stream) {
 
 Result cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
     return with_context([&](Context& context) {
-        if (answer(free, free_bytes(context)) != success) return invalid_value;
+        if (answer(free, free_bytes(context.device)) != success) return invalid_value;
         return answer(total, visible_gpu(context.device)->memory);
     });
 }

@@ -8,6 +8,7 @@ enum class Result {
     invalid_value = 1,
     out_of_memory = 2,
     not_initialized = 3,
+    deinitialized = 4,
     stub_library = 34,
     no_device = 100,
     invalid_device = 101,
@@ -22,12 +23,14 @@ enum class Result {
     not_found = 500,
     not_ready = 600,
     illegal_address = 700,
+    launch_out_of_resources = 701,
     context_is_destroyed = 709,
     launch_failed = 719,
     not_permitted = 800,
     not_supported = 801,
     stream_capture_unsupported = 900,
     stream_capture_implicit = 906,
+    graph_exec_update_failure = 910,
 };
 using enum Result;
 

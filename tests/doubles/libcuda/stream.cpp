@@ -64,6 +64,12 @@ Result cuStreamCreateWithPriority(void** out, unsigned flags, int) {
 
 Result cuStreamDestroy_v2(void* stream) { return destroy_resource<Stream>(stream); }
 
+Result cuStreamGetCtx(void* stream, Context** out) {
+    return with_context([&](Context& context) {
+        return find_queue(context, stream) ? answer(out, &context) : invalid_handle;
+    });
+}
+
 Result cuStreamSynchronize(void* stream) {
     return with_queue(stream, [](Context&, Queue& queue) { return queue.synchronize(); });
 }

@@ -30,7 +30,7 @@ pub(crate) fn kernels(sources: &[PathBuf], names: &str) -> PathBuf {
     let lines =
         ["#include \"cuda_on_host.h\"".to_owned()].into_iter().chain(texts).chain(registrations);
     let unit = gpu_core::join(lines, "\n");
-    let library = folder().join(format!("kernels-{}.so", Digest::of(&unit).short()));
+    let library = folder().join(format!("kernels-{}.so", Digest::new(&unit).short()));
     let turn = File::create(library.with_extension("lock")).unwrap();
     turn.lock().unwrap();
     if !library.exists() {
@@ -58,7 +58,7 @@ pub(crate) fn old_driver_folder() -> &'static PathBuf {
 fn build(name: &str, defines: &str) -> PathBuf {
     let sources = |part| files::children(&repository().join("tests/doubles").join(part), "");
     let texts = ["", "host", "libcuda", "nvml"].into_iter().flat_map(sources).flat_map(fs::read);
-    let folder = kept(&format!("{name}-{}", Digest::of_all(texts).short()));
+    let folder = kept(&format!("{name}-{}", Digest::from_parts(texts).short()));
     let turn = File::create(kept(&format!("{name}.lock"))).unwrap();
     turn.lock().unwrap();
     if folder.join("libcuda.so").exists() {

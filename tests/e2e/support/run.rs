@@ -102,8 +102,11 @@ impl Run {
 
     pub(crate) fn start(mut self) -> Running {
         let command = self.0.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        // SAFETY: `signal` is async-signal-safe. A test run in the background inherits SIGINT ignored.
-        unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
+        // A test run in the background inherits these as ignored.
+        for signal in [libc::SIGINT, libc::SIGQUIT] {
+            // SAFETY: `signal` is async-signal-safe.
+            unsafe { command.pre_exec(move || Ok(_ = libc::signal(signal, libc::SIG_DFL))) };
+        }
         Running(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
     }
 

@@ -19,6 +19,12 @@ use serde_json::{Value, json};
 use super::{Run, sshd::Sshd, tools};
 
 pub(crate) const API_KEY: &str = "rpa_key_of_the_mock";
+/// A valid key of an account that has no pods, and may rent none.
+pub(crate) const OTHER_ACCOUNTS_KEY: &str = "rpa_key_of_another_account";
+/// A valid key that may do nothing.
+pub(crate) const POWERLESS_KEY: &str = "rpa_key_with_no_access";
+/// The key that a pod is given, which can only end a pod.
+pub(crate) const POD_KEY: &str = "rpa_key_of_a_pod";
 /// The only GPU type in stock, and the CUDA release of its driver.
 pub(crate) const H100: &str = "NVIDIA H100 80GB HBM3";
 const DRIVER: Version = Version::new(13, 0);
@@ -36,6 +42,10 @@ pub(crate) enum RentalFault {
     LostAnswer,
     /// The same, but the pod is not listed until the test shows it.
     LostAnswerAndLatePod,
+    /// It makes a pod, and is answered with 500.
+    FailureAndPod,
+    /// The same, but the pod is not listed until the next request for one.
+    FailureAndLatePod,
     /// The pod stays in this status.
     Stuck(&'static str),
     /// The pod runs, but its sshd lets nobody in.
@@ -117,10 +127,14 @@ impl MockRunPod {
         self.account().pods.iter().map(|pod| pod.id.clone()).collect()
     }
 
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
     /// Makes the command use this mock.
     pub(crate) fn reach(&self, run: Run) -> Run {
         run.first_on_path(&self.bin)
-            .env(vars::RUNPOD_URL, format!("http://{}", self.address))
+            .env(vars::RUNPOD_URL, self.url())
             .env(vars::RUNPOD_KEY, API_KEY)
             .env("NO_PROXY", "127.0.0.1")
     }
@@ -153,16 +167,26 @@ impl MockAccount {
 
     /// `None` closes the connection with no answer.
     fn answer(&mut self, request: &MockRequest) -> Option<(u16, Value)> {
-        if request.authorization != format!("Bearer {API_KEY}") {
-            return problem(401, &format!("{} is not valid", request.authorization));
+        let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
+        let id = path.strip_prefix("/v2/pods/").map(|rest| rest.trim_end_matches("/action"));
+        let method = request.method.as_str();
+        match (request.authorization.strip_prefix("Bearer ").unwrap_or_default(), method, id) {
+            (API_KEY, ..) | (POD_KEY, "DELETE" | "POST", Some(_)) => {}
+            (OTHER_ACCOUNTS_KEY, "GET", None) => return Some((200, json!({ "pods": [] }))),
+            (OTHER_ACCOUNTS_KEY, _, Some(_)) => return problem(404, "pod not found"),
+            (OTHER_ACCOUNTS_KEY | POWERLESS_KEY | POD_KEY, ..) => return problem(403, "no access"),
+            _ => return problem(401, &format!("{} is not valid", request.authorization)),
         }
-        let id = request.path.strip_prefix("/v2/pods/");
         let index = self.pods.iter().position(|pod| Some(pod.id.as_str()) == id);
-        match (request.method.as_str(), request.path.as_str(), index) {
+        match (method, path, index) {
             ("POST", "/v2/pods", _) => self.create(&request.body),
-            ("GET", "/v2/pods", _) => {
-                let listed = self.pods.iter().filter(|pod| pod.is_listed);
-                Some((200, json!({ "pods": Vec::from_iter(listed.map(MockPod::describe)) })))
+            ("GET", "/v2/pods", _) => self.list(query),
+            ("POST", _, Some(index)) if path.ends_with("/action") => {
+                if request.body != json!({ "action": "stop" }) {
+                    return problem(422, "the body does not match the contract");
+                }
+                self.pods[index].statuses = ["EXITED"].into();
+                Some((200, self.pods[index].describe()))
             }
             ("GET", _, Some(index)) => {
                 let pod = &mut self.pods[index];
@@ -183,8 +207,23 @@ impl MockAccount {
         }
     }
 
+    /// A page has one pod, and a cursor has a character that a URL must escape.
+    fn list(&self, query: &str) -> Option<(u16, Value)> {
+        let start = match query.strip_prefix("cursor=at%2B") {
+            Some(number) => number.parse().unwrap(),
+            None if query.is_empty() => 0,
+            None => return problem(422, "the cursor is malformed"),
+        };
+        let mut rest = self.pods.iter().filter(|pod| pod.is_listed).skip(start);
+        let pods = Vec::from_iter(rest.next().map(MockPod::describe));
+        let cursor = rest.next().map(|_| format!("at+{}", start + 1));
+        let pagination = json!({ "hasNextPage": cursor.is_some(), "nextCursor": cursor });
+        Some((200, json!({ "pods": pods, "pagination": pagination })))
+    }
+
     fn create(&mut self, body: &Value) -> Option<(u16, Value)> {
         self.requests.push(body.clone());
+        self.pods.iter_mut().for_each(|pod| pod.is_listed = true);
         if !follows_the_contract(body) {
             return problem(422, "the body does not match the contract");
         }
@@ -205,21 +244,31 @@ impl MockAccount {
         }
         let pod = self.pods.last_mut().unwrap();
         (pod.request, pod.sshd) = (body.clone(), Some(sshd));
-        pod.is_listed = !matches!(fault, Some(RentalFault::LostAnswerAndLatePod));
+        pod.is_listed = !matches!(
+            fault,
+            Some(RentalFault::LostAnswerAndLatePod | RentalFault::FailureAndLatePod)
+        );
         pod.statuses = match fault {
             Some(RentalFault::Stuck(status)) => ["PROVISIONING", status].into(),
             _ => ["PROVISIONING", "STARTING", "RUNNING"].into(),
         };
         match fault {
             Some(RentalFault::LostAnswer | RentalFault::LostAnswerAndLatePod) => None,
+            Some(RentalFault::FailureAndPod | RentalFault::FailureAndLatePod) => {
+                problem(500, "the upstream failed")
+            }
             _ => Some((201, pod.describe())),
         }
     }
 }
 
 impl MockPod {
+    pub(crate) fn status(&self) -> &str {
+        self.statuses[0]
+    }
+
     fn describe(&self) -> Value {
-        let (request, status) = (&self.request, self.statuses[0]);
+        let (request, status) = (&self.request, self.status());
         let has_port =
             request["ports"].as_array().is_some_and(|all| all.contains(&"22/tcp".into()));
         let direct = self.sshd.as_ref().filter(|_| has_port && status == "RUNNING").map(|sshd| {

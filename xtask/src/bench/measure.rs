@@ -26,7 +26,10 @@ pub(super) struct Timer(pub(super) PathBuf);
 
 impl Timer {
     pub(super) fn measure(&self, command: impl Into<Command>) -> Result<Sample> {
-        let command = command.into();
+        self.run(&command.into())
+    }
+
+    pub(super) fn run(&self, command: &Command) -> Result<Sample> {
         // A child's peak memory starts at that of its parent, and GNU time is a small one.
         let mut timed = Command::new(&self.0);
         timed.arg("--format=\n%U %S %M").arg(command.get_program()).args(command.get_args());

@@ -4,7 +4,6 @@
 
 mod contender;
 mod import;
-mod install;
 mod many_cores;
 mod measure;
 mod overheads;
@@ -44,11 +43,7 @@ enum BenchPart {
     ManyCores,
     /// Nothing changed, with 50 and with 500 sources
     Scale,
-    /// Compiling gpu-build itself
-    Dependencies,
     Inspect,
-    /// `cargo install` of the command, into an empty target folder
-    Install,
 }
 
 pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
@@ -89,9 +84,7 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::Import => import::run(&bench),
             BenchPart::ManyCores => many_cores::run(&bench),
             BenchPart::Scale => overheads::scale(&bench),
-            BenchPart::Dependencies => overheads::dependencies(&bench),
             BenchPart::Inspect => overheads::inspect(&bench),
-            BenchPart::Install => install::run(&bench),
         }?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The costs around a build: the command's own, that of its dependencies, and `inspect`'s.
+//! The costs around a build: the command's own, and `inspect`'s.
 
 use std::path::Path;
 
@@ -55,27 +55,13 @@ pub(super) fn scale(bench: &Benchmark<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn dependencies(bench: &Benchmark<'_>) -> Result<()> {
-    let rows = [("gpu-build", BuildTool::Ours), ("cudaforge", BuildTool::Cudaforge)];
-    compare(bench, "Compiling the build dependency", bench.runs, rows, |tool| {
-        let (sh, root) = (bench.sh, bench.empty_folder("dependencies")?);
-        let manifest = root.join("Cargo.toml");
-        let text = tool.manifest(&bench.repository, "") + "[profile.dev]\nincremental = false";
-        sh.write_file(&manifest, text)?;
-        sh.write_file(root.join("build.rs"), "fn main() {}")?;
-        sh.write_file(root.join("src/lib.rs"), "")?;
-        cmd!(sh, "cargo fetch -q --manifest-path {manifest}").quiet().run()?;
-        Ok(cmd!(sh, "cargo build --manifest-path {manifest} --target-dir {root}/target"))
-    })
-}
-
 pub(super) fn inspect(bench: &Benchmark<'_>) -> Result<()> {
     let (sh, packages) = (bench.sh, ["cuda-version 12.9.*", "libcurand"]);
     let prefix = cargo_gpu_cuda::install_tools("bench-library", &packages, &[])?;
     let library = prefix.join("lib/libcurand.so.10");
     // An optimised build of the reader alone takes far less time than one of the command.
-    cmd!(sh, "cargo build -q --profile dist -p gpu-inspect --example tables").quiet().run()?;
-    let reader = bench.repository.join("target/dist/examples/tables");
+    cmd!(sh, "cargo build -q --release -p gpu-inspect --example tables").quiet().run()?;
+    let reader = bench.repository.join("target/release/examples/tables");
     let rows = [("inspect", &reader), ("cuobjdump", &bench.toolkit.join("bin/cuobjdump"))];
     let title = format!("cuRAND, {} MB", library.metadata()?.len() / 1_000_000);
     let runs = bench.runs.saturating_mul(QUICK_RUNS_PER_RUN);

@@ -1,15 +1,9 @@
 //! The edit loop: each tool goes through the same changes to candle-kernels, taking turns.
 
-use std::{
-    collections::BTreeMap,
-    iter,
-    path::Path,
-    process::Command,
-    sync::{Mutex, mpsc},
-    thread,
-};
+use std::{collections::BTreeMap, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
+use gpu_process::parallel;
 use xshell::cmd;
 
 use super::{
@@ -178,21 +172,11 @@ fn floor(bench: &Benchmark<'_>, workload: &Workload, root: &Path) -> Result<f64>
         }
     }
 
-    let (queue, timer) = (Mutex::new(commands.into_iter()), &bench.timer);
-    let next_command = || queue.lock().ok()?.next();
-    let (sender, samples) = mpsc::channel();
-    thread::scope(|scope| {
-        for sender in vec![sender; bench.cores] {
-            scope.spawn(move || {
-                iter::from_fn(next_command).try_for_each(|nvcc| sender.send(timer.measure(nvcc)))
-            });
-        }
-    });
-    let (mut total, mut longest) = (0.0, 0.0);
-    for sample in samples {
-        let seconds = sample?.own_cpu;
-        total += seconds;
-        longest = seconds.max(longest);
-    }
+    let (timer, mut total, mut longest) = (&bench.timer, 0.0, 0.0);
+    let add = |sample: Sample| {
+        total += sample.own_cpu;
+        longest = sample.own_cpu.max(longest);
+    };
+    parallel::try_each(&commands, bench.cores, |nvcc| timer.run(nvcc), add)?;
     Ok(longest.max(total / bench.cores as f64))
 }

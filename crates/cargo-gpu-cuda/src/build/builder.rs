@@ -1,27 +1,29 @@
 //! Locks and installs, and runs cargo until what it left behind is current.
 
-use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, ffi::OsString, process::Command};
 
 use anyhow::{Context, Result};
+use gpu_bundle::LockInUse;
 use gpu_cache::machine::MachineInputs;
-use gpu_core::{Error, built, join, line_info::LineInfo, vars};
+use gpu_core::{
+    Error, built, join, line_info::LineInfo, old_driver, target_selection::Selection, vars,
+};
 use gpu_host::{
-    env, files,
-    setup::{Overrides, Setup},
+    driver, env, files,
+    lockfile::{self, LockFile},
+    setup::{self, Overrides, ProjectPins, Setup},
 };
-use gpu_runner::{
-    command_line::CommandLine,
-    host::machine::{LockInUse, TestHost},
-};
+use gpu_runner::machine::variables::Variables;
 
 use super::{
     editor, executables,
     guard::OutputGuard,
+    output_folders::OutputFolders,
     receipts::{self, KernelCrate, ReceiptCheck},
     verified::VerifiedBuild,
 };
 use crate::{
-    cargo::{self, MessageFormat},
+    cargo::{self, CargoConfig, CommandLine, MessageFormat},
     flags::BuildFlags,
     provision::{Provisioner, Strictness, refuse_kernels_off},
     ui::Ui,
@@ -30,11 +32,13 @@ use crate::{
 
 /// A workspace whose lock is current and installed.
 pub(crate) struct Builder<'a> {
-    ui: &'a Ui,
+    pub(crate) ui: &'a Ui,
     pub(crate) workspace: &'a Workspace,
     overrides: Overrides,
-    lock_path: PathBuf,
+    pub(super) is_for_bundle: bool,
+    lock: LockFile,
     pub(crate) in_use: LockInUse,
+    /// Its targets are those of a build that is no release. [`VerifiedBuild`] has a build's own.
     pub(crate) setup: Setup,
     /// More variables for cargo, which build scripts may read.
     pub(crate) env: BTreeMap<String, String>,
@@ -52,12 +56,13 @@ impl<'a> Builder<'a> {
         let provisioner = Provisioner::new(ui, workspace.project.flags.is_offline())?;
         let (lock, setup) = provisioner.prepare(&workspace.project, &overrides, strictness)?;
         let toolkit = setup.locked.clone().context("the build has no locked toolkit")?;
-        let in_use = LockInUse { lock: lock.lock, toolkit };
+        let in_use = LockInUse { lock: lock.lock.clone(), toolkit };
         Ok(Self {
             ui,
             workspace,
             overrides,
-            lock_path: lock.path,
+            is_for_bundle: false,
+            lock,
             in_use,
             setup,
             env: BTreeMap::new(),
@@ -72,25 +77,28 @@ impl<'a> Builder<'a> {
         mut overrides: Overrides,
     ) -> Result<Self> {
         if overrides.is_quick || env::is_on(vars::QUICK) {
-            let error = Error::input("a bundle cannot have the code of `--quick`");
+            let error = Error::input(
+                "a bundle cannot be built with `--quick`, whose code is not what ships",
+            );
             return Err(error
                 .hint("leave out `--quick`, which is for this machine's edit loop")
                 .into());
         }
         overrides.default_to_locked();
-        Self::prepare(ui, workspace, overrides, Strictness::Refuse("a bundle"))
+        let builder = Self::prepare(ui, workspace, overrides, Strictness::Refuse("a bundle"))?;
+        Ok(Self { is_for_bundle: true, ..builder })
     }
 
-    /// `cargo SUBCOMMAND` in the locked environment, with `host`'s variables as well.
+    /// `cargo SUBCOMMAND` in the locked environment, with these variables as well.
     pub(crate) fn cargo(
         &self,
         subcommand: &str,
         flags: &BuildFlags,
-        mut host: TestHost,
+        mut variables: Variables,
     ) -> Result<Command> {
-        host.add_toolkit_for_cargo(&self.setup)?;
-        let mut command = cargo::command(subcommand, &self.workspace.project.flags);
-        command.args(flags.for_cargo().0).envs(host.env).envs(self.variables());
+        variables.add_toolkit_for_cargo(&self.setup)?;
+        let mut command = cargo::command(subcommand, &self.workspace.project.flags, &variables)?;
+        command.args(flags.for_cargo().0).envs(self.variables());
         Ok(command)
     }
 
@@ -101,14 +109,22 @@ impl<'a> Builder<'a> {
         flags: &BuildFlags,
         more: &CommandLine,
     ) -> Result<VerifiedBuild> {
-        self.announce(flags);
+        let profile = flags.profile().unwrap_or(match subcommand {
+            "test" | "bench" => subcommand,
+            _ => "dev",
+        });
+        let is_release = self.is_release(profile)?;
+        let overrides = Overrides { is_release, ..self.overrides.clone() };
+        let support = &self.setup.toolkit.facts.support;
+        let selection = setup::select(&overrides, ProjectPins::Lock(&self.lock), support)?;
+        self.announce(&selection, is_release);
         let mut guard = OutputGuard::lock(&self.workspace.target_folder(flags), self.ui)?;
-        let machine = MachineInputs::of(&self.setup);
+        let machine =
+            MachineInputs::new(&Setup { selection: selection.clone(), ..self.setup.clone() });
         let mut jobs = Vec::new();
         let mut is_last_try = false;
         loop {
-            let mut command =
-                self.cargo(subcommand, flags, TestHost::new(None, self.env.clone(), None)?)?;
+            let mut command = self.cargo(subcommand, flags, self.env.clone().into())?;
             command.args(&more.0);
             let mut outputs =
                 cargo::build(self.ui, command, &self.in_use.toolkit, self.message_format)?;
@@ -136,6 +152,7 @@ impl<'a> Builder<'a> {
                     return Err(error.into());
                 }
                 self.repeat_warnings(&crates);
+                self.warn_of_old_driver(&crates);
                 let mut library_folders = outputs.library_folders();
                 library_folders.retain(|folder| !folder.ends_with(built::LIBRARY_FOLDER));
                 library_folders.push(self.setup.environment.lib());
@@ -145,6 +162,8 @@ impl<'a> Builder<'a> {
                     artifacts: outputs.artifacts,
                     scripts: outputs.scripts,
                     library_folders,
+                    folders: self.output_folders(flags, profile),
+                    selection,
                     jobs,
                     guard,
                 });
@@ -153,8 +172,13 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn announce(&self, flags: &BuildFlags) {
-        let selection = &self.setup.selection;
+    /// Build scripts get the same answer from cargo.
+    fn is_release(&self, profile: &str) -> Result<bool> {
+        let manifest = lockfile::read_text(&self.workspace.project.root.join("Cargo.toml"))?;
+        Ok(CargoConfig::load()?.is_release(profile, &toml::from_str(&manifest)?))
+    }
+
+    fn announce(&self, selection: &Selection, is_release: bool) {
         self.ui.status("Toolkit", &self.setup.toolkit);
         self.ui.status("Targets", selection);
         // The build scripts show these too, but only to people.
@@ -163,7 +187,8 @@ impl<'a> Builder<'a> {
             self.ui.keep_warnings(vec![built::QUICK_WARNING.to_owned()]);
         }
         let left_out = selection.left_out(&self.in_use.lock.archs);
-        if flags.is_release() && selection.is_local && !left_out.is_empty() {
+        let is_named = self.overrides.named_targets().is_some();
+        if is_release && is_named && selection.is_local && !left_out.is_empty() {
             self.ui.warn(format!(
                 "this release build is for the local GPUs, and leaves out {} of `archs`; \
                  `--arch locked` builds what the project ships",
@@ -174,11 +199,11 @@ impl<'a> Builder<'a> {
 
     /// Build scripts track all but the first two, so those are set only if a flag asks.
     fn variables(&self) -> Vec<(&'static str, OsString)> {
-        let Overrides { arch, toolkit, line_info, is_quick } = &self.overrides;
+        let Overrides { arch, toolkit, line_info, is_quick, is_release: _ } = &self.overrides;
         let switch = |is_on: bool| is_on.then(|| "1".into());
         let has_list = matches!(line_info, LineInfo::Sources(_));
         let asked = [
-            (vars::LOCK, Some(self.lock_path.clone().into())),
+            (vars::LOCK, Some(self.lock.path.clone().into())),
             (vars::MAY_WRITE, switch(!self.workspace.project.flags.is_locked())),
             (vars::ARCH, arch.clone().map(Into::into)),
             (vars::TOOLKIT, toolkit.clone().map(Into::into)),
@@ -187,7 +212,24 @@ impl<'a> Builder<'a> {
             (vars::QUICK, switch(*is_quick)),
         ];
         let asked = asked.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        asked.chain(relative_folders(toolkit.as_deref())).collect()
+        asked.chain(absolute_folder_variables(toolkit.as_deref())).collect()
+    }
+
+    fn output_folders(&self, flags: &BuildFlags, profile: &str) -> OutputFolders {
+        let metadata = &self.workspace.metadata;
+        let build = metadata.build_directory.clone().map(Into::into);
+        OutputFolders::new(self.workspace.target_folder(flags), build, profile)
+    }
+
+    /// A script that cargo took for fresh may have run on another machine, or with another driver.
+    fn warn_of_old_driver(&self, crates: &[KernelCrate]) {
+        let Some(driver) = driver::probe_if_older_than(self.setup.toolkit.release()) else {
+            return;
+        };
+        for KernelCrate { built, .. } in crates {
+            let warnings = old_driver::warnings(&built.modules, driver);
+            self.ui.warn_all(warnings.iter().filter(|warning| !built.warnings.contains(warning)));
+        }
     }
 
     /// Cargo shows a script's warnings only for packages on this machine's disk.
@@ -199,7 +241,9 @@ impl<'a> Builder<'a> {
 }
 
 /// Scripts run in their package's folder, where a relative path would mean another place.
-fn relative_folders(toolkit: Option<&str>) -> impl Iterator<Item = (&'static str, OsString)> {
+fn absolute_folder_variables(
+    toolkit: Option<&str>,
+) -> impl Iterator<Item = (&'static str, OsString)> {
     let toolkit = toolkit.map(str::to_owned).or_else(|| env::text(vars::TOOLKIT));
     let folders = [
         (vars::HOME, env::text(vars::HOME)),

@@ -3,25 +3,25 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Artifact, BuildScript, Package};
-use gpu_core::{Error, built, vars};
-use gpu_host::env;
-use gpu_runner::{
-    cargo_env::{CargoEnv, CargoValue, CargoVariable},
-    host::machine::LIBRARY_PATH,
-};
-use toml_edit::DocumentMut;
+use gpu_bundle::{CargoEnv, CargoValue, CargoVariable};
+use gpu_core::{Error, built, config::read_key, vars};
+use gpu_host::{env, search_path::LIBRARY_PATH};
+use itertools::{Itertools, chain};
 
-use super::verified::VerifiedBuild;
-use crate::{cargo, workspace::Workspace};
+use super::{shared_config::is_shared, verified::VerifiedBuild};
+use crate::{
+    cargo::{self, CargoConfig},
+    workspace::Workspace,
+};
 
 /// Cargo overwrites the first in `[env]`. With the others, a test would run on another GPU than
 /// the one that was checked and that the report names.
-const NOT_FROM_CONFIG: [&str; 3] = [LIBRARY_PATH, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
+pub(super) const NOT_FROM_CONFIG: [&str; 3] =
+    [LIBRARY_PATH, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
 
 /// What holds for all the test programs of one build.
 pub(super) struct CargoFacts<'a> {
@@ -35,28 +35,36 @@ pub(super) struct CargoFacts<'a> {
 
 impl<'a> CargoFacts<'a> {
     pub(super) fn gather(workspace: &'a Workspace, verified: &'a VerifiedBuild) -> Result<Self> {
-        let config = cargo_config2::Config::load().context("cannot read cargo's config")?;
-        let shared = shared_variables(&workspace.project.root)?;
-        let mut configured = BTreeMap::new();
-        for (name, entry) in &config.env {
-            if !NOT_FROM_CONFIG.contains(&name.as_str()) && name != vars::RUNPOD_KEY {
-                let value = CargoValue::Text(entry.value.to_string_lossy().into_owned());
-                let (force, is_personal) = (entry.force, !shared.contains(name));
-                configured.insert(name.clone(), CargoVariable { value, force, is_personal });
+        let config = CargoConfig::load()?;
+        let (mut configured, mut shared_files) = (BTreeMap::new(), BTreeMap::new());
+        for (name, entry) in config.env() {
+            if !NOT_FROM_CONFIG.contains(&name) && name != vars::RUNPOD_KEY {
+                let is_shared = *shared_files
+                    .entry(entry.file)
+                    .or_insert_with(|| is_shared(entry.file, &workspace.project.root));
+                let (value, force) = (CargoValue::Text(entry.value), entry.force);
+                configured.insert(
+                    name.to_owned(),
+                    CargoVariable { value, force, is_personal: !is_shared },
+                );
             }
         }
-        let rust_libraries = rust_libraries(config.rustc().into())?;
+        let rust_libraries = config.ask_rustc("target-libdir", &[])?.into();
         Ok(Self { workspace, verified, configured, rust_libraries })
     }
 
     /// `file` is the executable of `test`.
-    pub(super) fn env_of(&self, test: &Artifact, file: &Path) -> Result<CargoEnv> {
-        // The file is in `deps` or `examples`.
-        let profile =
-            file.ancestors().nth(2).context("a test program is in no profile's folder")?;
+    pub(super) fn test_env(&self, test: &Artifact, file: &Path) -> Result<CargoEnv> {
+        let profiles = self.verified.folders.profile_folders(file).ok_or_else(|| {
+            Error::machine(format!(
+                "cargo built {} outside the target folder of this profile",
+                file.display()
+            ))
+            .hint("update cargo gpu; this version does not know this cargo's folder layout")
+        })?;
         // Of two values for one name, the later one wins.
         let mut forced = Vec::new();
-        if let Some(script) = self.script_of(test, file, profile) {
+        if let Some(script) = self.build_script_for(test, file, &profiles[0]) {
             forced.push(("OUT_DIR".to_owned(), script.out_dir.to_string()));
             forced.extend(script.env.iter().cloned());
         }
@@ -73,14 +81,27 @@ impl<'a> CargoFacts<'a> {
             variables.insert(name, CargoVariable { value, force: true, is_personal: false });
         }
         let searched = self.verified.scripts.iter().flat_map(|script| &script.linked_paths);
-        let mut library_folders = library_folders(searched.map(|entry| entry.as_str()), profile);
-        library_folders.push(self.rust_libraries.clone());
+        let searched = search_folders(searched.map(|entry| entry.as_str()), &profiles);
+        // Cargo's own shared libraries are among the final artifacts, or where its messages say.
+        let built = self.verified.artifacts.iter().filter(|built| !built.target.is_proc_macro());
+        let files =
+            built.flat_map(|built| &built.filenames).filter(|file| file.extension() == Some("so"));
+        let files =
+            files.map(|file| file.as_std_path()).filter(|file| file.starts_with(&profiles[0]));
+        let folders = files.chain([file]).filter_map(Path::parent).map(Path::to_owned);
+        let folders = chain!(searched, profiles.last().cloned(), folders).unique();
+        let library_folders = folders.chain([self.rust_libraries.clone()]).collect();
         Ok(CargoEnv { variables, library_folders })
     }
 
     /// A script runs again if its package is also a build dependency. The program's dep-info file
     /// then says which run it was compiled with, if it used `OUT_DIR`.
-    fn script_of(&self, test: &Artifact, file: &Path, profile: &Path) -> Option<&BuildScript> {
+    fn build_script_for(
+        &self,
+        test: &Artifact,
+        file: &Path,
+        profile: &Path,
+    ) -> Option<&BuildScript> {
         let dep_info = std::fs::read_to_string(file.with_extension("d")).unwrap_or_default();
         let own =
             self.verified.scripts.iter().filter(|script| script.package_id == test.package_id);
@@ -145,70 +166,28 @@ impl<'a> CargoFacts<'a> {
     }
 }
 
-/// The names in `[env]` whose values come from a config in the project's repository, or in the
-/// workspace if it is in none. Cargo's home is the user's own, wherever it is.
-fn shared_variables(root: &Path) -> Result<Vec<String>> {
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let project =
-        real(root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(root));
-    let homes = [env::path("CARGO_HOME"), std::env::home_dir().map(|home| home.join(".cargo"))];
-    let homes: Vec<_> = homes.iter().flatten().map(|home| real(home)).collect();
-    let here = std::env::current_dir()?;
-    // The nearest config comes first, and its value wins.
-    let mut is_shared = BTreeMap::new();
-    for file in cargo_config2::Walk::new(&here) {
-        let folder = real(file.parent().unwrap_or(&file));
-        let is_projects = folder.starts_with(&project) && !homes.contains(&folder);
-        let config = cargo_config2::de::Config::load_file(&file);
-        for name in config.context("cannot read cargo's config")?.env.into_keys() {
-            is_shared.entry(name).or_insert(is_projects);
-        }
-    }
-    Ok(is_shared.into_iter().filter_map(|(name, is_shared)| is_shared.then_some(name)).collect())
-}
-
-fn rust_libraries(mut rustc: Command) -> Result<PathBuf, Error> {
-    let unusable = |why: &str| {
-        Error::machine("rustc cannot say where its libraries are")
-            .note(why.trim())
-            .hint("check that `rustc --print target-libdir` works")
-    };
-    let output = rustc.args(["--print", "target-libdir"]).output();
-    let output = output.map_err(|error| unusable(&error.to_string()))?;
-    if !output.status.success() {
-        return Err(unusable(&String::from_utf8_lossy(&output.stderr)));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
-}
-
 /// The metadata's reader turns `1.85` into `1.85.0`, and cargo does not.
 fn rust_version_as_written(manifest: &str, root_manifest: &str) -> Option<String> {
-    let read = |text: &str, keys: &[&str]| {
-        let document: DocumentMut = text.parse().ok()?;
-        let item = keys.iter().try_fold(document.as_item(), |item, key| item.get(key))?;
-        item.as_str().map(str::to_owned)
-    };
-    read(manifest, &["package", "rust-version"])
-        .or_else(|| read(root_manifest, &["workspace", "package", "rust-version"]))
+    let read = |text, key| read_key(text, "Cargo.toml", key).ok().flatten();
+    read(manifest, "package.rust-version")
+        .or_else(|| read(root_manifest, "workspace.package.rust-version"))
 }
 
 /// `searched` has the `rustc-link-search` values of all build scripts. The link to the toolkit's
-/// libraries is left out, since the host's own path has those.
-fn library_folders<'a>(searched: impl Iterator<Item = &'a str>, profile: &Path) -> Vec<PathBuf> {
-    let mut folders: Vec<PathBuf> = searched
-        .map(|entry| match entry.split_once('=') {
-            Some(("native" | "crate" | "dependency" | "framework" | "all", folder)) => {
-                folder.into()
-            }
-            _ => entry.into(),
-        })
-        .collect();
-    folders
-        .retain(|folder| folder.starts_with(profile) && !folder.ends_with(built::LIBRARY_FOLDER));
-    folders.sort();
-    folders.dedup();
-    folders.extend([profile.to_owned(), profile.join("deps")]);
-    folders
+/// libraries is left out, since the machine's own path has those.
+fn search_folders<'a>(
+    searched: impl Iterator<Item = &'a str>,
+    profiles: &[PathBuf],
+) -> Vec<PathBuf> {
+    let folders = searched.map(|entry| match entry.split_once('=') {
+        Some(("native" | "crate" | "dependency" | "framework" | "all", folder)) => folder,
+        _ => entry,
+    });
+    let is_wanted = |folder: &PathBuf| {
+        profiles.iter().any(|profile| folder.starts_with(profile))
+            && !folder.ends_with(built::LIBRARY_FOLDER)
+    };
+    folders.map(PathBuf::from).filter(is_wanted).sorted().dedup().collect()
 }
 
 #[cfg(test)]
@@ -220,8 +199,8 @@ mod tests {
         let searched =
             ["native=/t/debug/z", "/t/debug/a=b", "/opt", "/t/other", "/t/debug/.gpu-libraries"];
         assert_eq!(
-            library_folders(searched.into_iter(), Path::new("/t/debug")),
-            ["/t/debug/a=b", "/t/debug/z", "/t/debug", "/t/debug/deps"].map(PathBuf::from)
+            search_folders(searched.into_iter(), &["/t/debug".into()]),
+            ["/t/debug/a=b", "/t/debug/z"].map(PathBuf::from)
         );
     }
 

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 use gpu_core::Error;
 use gpu_host::{environment::Environment, files};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::receipts::KernelCrate;
 use crate::workspace::Workspace;
 
-/// clang's own CUDA header includes this one of cuRAND's, which an old lock does not have.
-const STAND_IN: &str = "curand_mtgp32_kernel.h";
-const STAND_IN_FOLDER: &str = "gpu-clang";
+/// clang's own CUDA header includes this one of cuRAND's.
+const CURAND_HEADER: &str = "curand_mtgp32_kernel.h";
+
+/// Each entry starts with these, which tells our file from another tool's.
+const FIRST_ARGUMENTS: [&str; 3] = ["clang++", "-xcuda", "-Wno-unknown-cuda-version"];
 
 pub(crate) fn write(
     workspace: &Workspace,
@@ -20,28 +22,29 @@ pub(crate) fn write(
     crates: &[KernelCrate],
 ) -> Result<PathBuf> {
     let path = workspace.metadata.workspace_root.join("compile_commands.json").into_std_path_buf();
-    if std::fs::read_to_string(&path).is_ok_and(|old| !old.contains(STAND_IN_FOLDER)) {
+    if std::fs::read(&path).is_ok_and(|old| !is_ours(&old)) {
         return Err(Error::input(format!("{} was written by another tool", path.display()))
             .hint("move it away, or delete it")
             .into());
     }
-    let folder = workspace.metadata.target_directory.join(STAND_IN_FOLDER).into_std_path_buf();
-    files::write_if_changed(&folder.join(STAND_IN), b"")?;
-    let (folder, cuda) = (folder.display(), environment.root.display());
-    let common = [
-        "clang++".to_owned(),
-        "-xcuda".to_owned(),
-        "-Wno-unknown-cuda-version".to_owned(),
-        format!("--cuda-path={cuda}"),
-        format!("-idirafter{folder}"),
-        // CUDA 13 keeps CUB and Thrust here.
-        format!("-isystem{cuda}/include/cccl"),
-    ];
+    // Debian's toolkit has its headers among the system's.
+    let folders = [environment.include(), "/usr/include".into()];
+    if !folders.iter().any(|folder| folder.join(CURAND_HEADER).exists()) {
+        return Err(Error::machine(format!(
+            "clangd needs {CURAND_HEADER}, which the toolkit lacks"
+        ))
+        .hint("run `cargo gpu lock --update`: a new lock has cuRAND's headers")
+        .into());
+    }
+    let cuda = environment.root.display();
+    let mut common = FIRST_ARGUMENTS.map(str::to_owned).to_vec();
+    // CUDA 13 keeps CUB and Thrust in `cccl`.
+    common.extend([format!("--cuda-path={cuda}"), format!("-isystem{cuda}/include/cccl")]);
 
     let mut entries = Vec::new();
     for KernelCrate { root, built, .. } in crates {
         for module in &built.modules {
-            let mut options = common.to_vec();
+            let mut options = common.clone();
             options.extend(
                 module.held.first().map(|oldest| format!("--cuda-gpu-arch={}", oldest.image.arch)),
             );
@@ -55,4 +58,11 @@ pub(crate) fn write(
     }
     files::write_if_changed(&path, &serde_json::to_vec_pretty(&entries)?)?;
     Ok(path)
+}
+
+fn is_ours(file: &[u8]) -> bool {
+    let is_our_entry = |entry: &Value| {
+        FIRST_ARGUMENTS.iter().enumerate().all(|(index, word)| entry["arguments"][index] == *word)
+    };
+    serde_json::from_slice::<Vec<Value>>(file).is_ok_and(|entries| entries.iter().all(is_our_entry))
 }

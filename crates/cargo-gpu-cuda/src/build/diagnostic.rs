@@ -2,22 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+use itertools::Itertools;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub(super) enum Level {
     Error,
     Warning,
 }
 
-impl Level {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Warning => "warning",
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Diagnostic {
     pub(super) file: PathBuf,
     pub(super) line: u32,
@@ -32,14 +26,8 @@ pub(super) fn find_all<'a>(
     texts: impl IntoIterator<Item = &'a String>,
     root: &Path,
 ) -> Vec<Diagnostic> {
-    let mut all = Vec::new();
-    for found in texts.into_iter().flat_map(|text| text.lines()).filter_map(parse) {
-        let found = Diagnostic { file: root.join(&found.file), ..found };
-        if !all.contains(&found) {
-            all.push(found);
-        }
-    }
-    all
+    let all = texts.into_iter().flat_map(|text| text.lines()).filter_map(parse);
+    all.map(|found| Diagnostic { file: root.join(&found.file), ..found }).unique().collect()
 }
 
 /// NVIDIA's front end writes `a.cu(3): warning #177-D: text`, and gcc `a.cu:3:7: error: text`.

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use gpu_runner::paths::near;
+use gpu_host::files::near;
 use serde_json::{Value, json};
 
 use super::{
@@ -66,7 +66,7 @@ fn show(ui: &Ui, workspace: &Workspace, format: MessageFormat, root: &Path, all:
 
 /// As gcc writes it, which every editor can read.
 fn as_line(Diagnostic { file, line, column, level, message }: &Diagnostic) -> String {
-    format!("{}:{line}:{column}: {}: {message}", near(file).display(), level.name())
+    format!("{}:{line}:{column}: {level}: {message}", near(file).display())
 }
 
 /// rust-analyzer drops a place in a file that is not Rust. So build.rs is a second place, where the
@@ -94,7 +94,7 @@ fn as_cargo_message(found: &Diagnostic, workspace: &Workspace, root: &Path) -> O
         "target": target,
         "message": {
             "message": found.message,
-            "level": found.level.name(),
+            "level": found.level.to_string(),
             "code": null,
             "spans": [place(true), span(target.src_path.as_ref(), 1, 1, true), place(false)],
             "children": [],

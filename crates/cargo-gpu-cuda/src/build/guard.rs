@@ -14,8 +14,8 @@ use gpu_core::Error;
 use gpu_host::{
     file_lock::{Access, FileLock},
     files,
+    files::near,
 };
-use gpu_runner::{interrupt, paths::near};
 
 use crate::ui::Ui;
 
@@ -33,7 +33,7 @@ pub(crate) struct OutputGuard {
 impl OutputGuard {
     pub(super) fn lock(target_folder: &Path, ui: &Ui) -> Result<Self, Error> {
         let lock = wait_for_lock(target_folder, ui);
-        interrupt::check()?;
+        ui.cancel.check()?;
         // Some network file systems have no locks. The stamps still hold there.
         if let Err(error) = &lock {
             ui.warn(format!("the target folder cannot be locked: {error}"));
@@ -43,22 +43,24 @@ impl OutputGuard {
 
     /// Call it before the file is verified.
     pub(super) fn stamp(&mut self, file: &Path) {
-        self.stamps.insert(file.to_owned(), stamp_of(file));
+        self.stamps.insert(file.to_owned(), read_stamp(file));
     }
 
     pub(crate) fn check_unchanged(&self) -> Result<(), Error> {
-        match self.stamps.iter().find(|(file, stamp)| stamp_of(file) != **stamp) {
+        match self.stamps.iter().find(|(file, stamp)| read_stamp(file) != **stamp) {
             Some((file, _)) => Err(Error::check(format!(
                 "{} changed after it was verified",
                 near(file).display()
             ))
-            .hint("let no other cargo use this target folder meanwhile, or pass `--target-dir`")),
+            .hint(
+                "another cargo may have rebuilt it; wait until that ends, or pass `--target-dir`",
+            )),
             None => Ok(()),
         }
     }
 }
 
-fn stamp_of(file: &Path) -> Option<String> {
+fn read_stamp(file: &Path) -> Option<String> {
     file.metadata().ok().map(|metadata| files::stamp(&metadata))
 }
 
@@ -70,7 +72,7 @@ fn wait_for_lock(target_folder: &Path, ui: &Ui) -> io::Result<FileLock> {
     let lock = FileLock::open(&target_folder.join(LOCK_FILE))?;
     if !lock.try_take(Access::Exclusive)? {
         ui.status("Waiting", format!("for another cargo gpu in {}", near(target_folder).display()));
-        while !lock.try_take(Access::Exclusive)? && interrupt::check().is_ok() {
+        while !lock.try_take(Access::Exclusive)? && ui.cancel.check().is_ok() {
             std::thread::sleep(Duration::from_millis(50));
         }
     }

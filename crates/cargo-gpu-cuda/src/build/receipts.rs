@@ -86,7 +86,7 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
     };
     let Some(receipt) = Receipt::read(script.out_dir.as_ref()) else {
         return stale(
-            "its receipt cannot be read".into(),
+            "its build script left no readable record of the build".into(),
             "give gpu-build and cargo gpu the same version",
         );
     };
@@ -108,15 +108,16 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
         BuildOutcome::Built(built) => *built,
         BuildOutcome::NoKernels(why) => {
             return stale(
-                format!("it was built without them, since {why}"),
-                "remove that cause, and build again",
+                format!("it was built without kernels, since {why}"),
+                "correct that, and build again",
             );
         }
     };
     match changed {
         Some(input) => stale(
             input.describe_change(),
-            "build again once nothing is writing to the sources, and no `force = true` in cargo's `[env]` overrides a flag",
+            "check that nothing is writing to the sources, that the crate's gpu-build is as new as this \
+             command, and that no `force = true` in cargo's `[env]` overrides a flag",
         ),
         None => ReceiptCheck::Current(KernelCrate {
             name: package,

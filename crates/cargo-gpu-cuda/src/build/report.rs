@@ -11,7 +11,8 @@ use gpu_core::{
     target::Target,
     version::Version,
 };
-use gpu_runner::{paths::near, table::Table};
+use gpu_host::files::near;
+use gpu_runner::report::table::Table;
 use serde::Serialize;
 
 use super::{builder::Builder, executables::Executable, verified::VerifiedBuild};
@@ -80,7 +81,7 @@ struct OldestDriver {
 
 impl<'a> BuildReport<'a> {
     pub(crate) fn new(builder: &'a Builder<'_>, built: &'a VerifiedBuild) -> Self {
-        let (toolkit, selection) = (&builder.setup.toolkit, &builder.setup.selection);
+        let (toolkit, selection) = (&builder.setup.toolkit, &built.selection);
         let (mut modules, mut skipped) = (Vec::new(), Vec::new());
         for found in &built.crates {
             let package = &found.name;
@@ -124,7 +125,7 @@ fn oldest_driver(built: &VerifiedBuild, code: Code) -> Option<Version> {
 
 impl<'a> ModuleRow<'a> {
     fn new(package: &'a str, module: &'a BuiltModule) -> Self {
-        let of = |code| module.held.iter().filter(move |held| held.image.code == code);
+        let images = |code| module.held.iter().filter(move |held| held.image.code == code);
         Self {
             package,
             name: &module.name,
@@ -132,11 +133,11 @@ impl<'a> ModuleRow<'a> {
             group: &module.group,
             output: module.output,
             artifact: &module.artifact,
-            sass: of(Code::Sass).map(|held| held.image.arch).collect(),
-            ptx: of(Code::Ptx).map(|held| held.image.arch).collect(),
+            sass: images(Code::Sass).map(|held| held.image.arch).collect(),
+            ptx: images(Code::Ptx).map(|held| held.image.arch).collect(),
             kernels: module.kernels(),
-            registers: of(Code::Sass).map(|held| held.registers).max(),
-            stack: of(Code::Sass).map(|held| held.stack).max(),
+            registers: images(Code::Sass).map(|held| held.registers).max(),
+            stack: images(Code::Sass).map(|held| held.stack).max(),
             size: module.size,
         }
     }

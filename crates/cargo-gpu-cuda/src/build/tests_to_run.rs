@@ -1,22 +1,24 @@
 //! Describes a verified build to the runner.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use cargo_metadata::{Artifact, Target};
-use gpu_core::line_info::LineInfo;
+use gpu_bundle::{BuildOrigin, CarriedSources, TestBuild, TestModule, TestProgram, UnbuiltGroup};
+use gpu_core::{join, line_info::LineInfo};
 use gpu_host::env;
-use gpu_runner::{
-    sources::CarriedSources,
-    test_build::{BuildOrigin, TestBuild, TestModule, TestProgram, UnbuiltGroup},
-};
 use gpu_sanitizer::{SanitizerArgs, Suppressions};
 
 use super::{
     builder::Builder,
     cargo_env::CargoFacts,
     executables::Executable,
+    harness,
     receipts::{KernelCrate, package_name},
+    shared_config::is_shared,
     verified::VerifiedBuild,
 };
+use crate::cargo::CargoConfig;
 
 pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Result<TestBuild> {
     let (mut modules, mut unbuilt) = (Vec::new(), Vec::new());
@@ -29,28 +31,53 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
     }
 
     let facts = CargoFacts::gather(builder.workspace, verified)?;
+    let runner = target_runner(builder)?;
     let mut programs = Vec::new();
     for artifact in &verified.artifacts {
         if let Some(mut program) = program(artifact, &verified.executables) {
-            program.cargo = facts.env_of(artifact, &program.file)?;
+            program.cargo = facts.test_env(artifact, &program.file)?;
+            program.runner = runner.iter().map(Into::into).collect();
+            let manifest = fs_err::read_to_string(&artifact.manifest_path)?.parse()?;
+            program.uses_libtest = harness::uses_libtest(&manifest, &program.kind, &program.target);
             programs.push(program);
         }
     }
+    warn_of_personal_variables(builder, &programs);
     // Cargo names them in the order in which they happened to finish.
     programs.sort_by_key(TestProgram::name);
     modules.sort_by(|a, b| a.package.cmp(&b.package));
     Ok(TestBuild {
         toolkit: builder.setup.toolkit.release(),
-        targets: builder.setup.selection.targets.clone(),
+        targets: verified.selection.targets.clone(),
         env: builder.workspace.project.policy.env.clone(),
         suppressions: builder.workspace.read_manifest(Suppressions::from_manifest)?,
         sanitizer_args: builder.workspace.read_manifest(SanitizerArgs::from_manifest)?,
         sources: sources(builder, verified),
         modules,
         unbuilt,
-        origin: origin(builder, &programs),
+        origin: origin(builder, verified, &programs),
+        doctests: Vec::new(),
+        expect_faults: builder.workspace.project.policy.expect_faults.to_vec(),
         programs,
     })
+}
+
+/// A personal one is for this machine and may hold a token, so a bundle does not get it.
+fn target_runner(builder: &Builder<'_>) -> Result<Vec<String>> {
+    let mut config = CargoConfig::load()?;
+    let runner = config.runner()?;
+    if !builder.is_for_bundle || runner.is_empty() {
+        return Ok(runner);
+    }
+    config.keep_files(|file| is_shared(file, &builder.workspace.project.root));
+    let shared = config.runner()?;
+    if shared != runner {
+        builder.ui.warn(
+            "the bundle leaves out your target runner, since it is in a cargo config that is \
+             outside the project or that git ignores",
+        );
+    }
+    Ok(shared)
 }
 
 /// Only a finding with a line number has a use for them.
@@ -62,14 +89,31 @@ fn sources(builder: &Builder<'_>, verified: &VerifiedBuild) -> CarriedSources {
     CarriedSources::read(root, verified.crates.iter().flat_map(|found| found.sources.clone()))
 }
 
-fn origin(builder: &Builder<'_>, programs: &[TestProgram]) -> BuildOrigin {
-    let project = &builder.workspace.project;
-    // `--target-dir` and cargo's `build-dir` move the programs out of the usual folder.
-    let moved = programs.iter().filter_map(|program| program.file.ancestors().nth(2));
-    let folders = moved.chain([project.output_folder.as_path()]);
-    let mut output_folders: Vec<_> =
-        folders.filter_map(|folder| folder.canonicalize().ok()).collect();
-    output_folders.dedup();
+/// A test that lacks one of these on the other machine should not come as a surprise.
+fn warn_of_personal_variables(builder: &Builder<'_>, programs: &[TestProgram]) {
+    let variables = programs.iter().flat_map(|program| &program.cargo.variables);
+    let personal = variables.filter(|(_, variable)| variable.is_personal);
+    let names: BTreeSet<_> = personal.map(|(name, _)| name).collect();
+    if builder.is_for_bundle && !names.is_empty() {
+        builder.ui.warn(format!(
+            "the bundle leaves out {} of cargo's `[env]`, since it takes no value from a config that \
+             is outside the project or that git ignores; pass `--env NAME` for each that a test needs",
+            join(names, ", ")
+        ));
+    }
+}
+
+fn origin(
+    builder: &Builder<'_>,
+    verified: &VerifiedBuild,
+    programs: &[TestProgram],
+) -> BuildOrigin {
+    let (project, outputs) = (&builder.workspace.project, &verified.folders);
+    let mut folders = BTreeSet::from([project.output_folder.clone(), outputs.target.clone()]);
+    folders.extend(outputs.build.clone());
+    // A profile's folder may be a link to another disk.
+    folders.extend(programs.iter().filter_map(|it| outputs.profile_folders(&it.file)).flatten());
+    let output_folders = folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
     BuildOrigin {
         root: project.root.clone(),
         output_folders,
@@ -77,9 +121,8 @@ fn origin(builder: &Builder<'_>, programs: &[TestProgram]) -> BuildOrigin {
     }
 }
 
-/// A proc macro's tests need the compiler's own libraries, and have no use for a GPU.
 fn program(artifact: &Artifact, executables: &[Executable]) -> Option<TestProgram> {
-    if !artifact.profile.test || artifact.target.is_proc_macro() {
+    if !artifact.profile.test {
         return None;
     }
     let file = artifact.executable.as_ref()?;
@@ -91,7 +134,7 @@ fn program(artifact: &Artifact, executables: &[Executable]) -> Option<TestProgra
         file: file.into(),
         modules: found.map(|found| found.modules.clone()).unwrap_or_default(),
         folder: artifact.manifest_path.parent().map(Into::into),
-        cargo: Default::default(),
+        ..TestProgram::default()
     })
 }
 

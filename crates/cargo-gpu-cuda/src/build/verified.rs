@@ -3,17 +3,25 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use cargo_metadata::{Artifact, BuildScript};
-use gpu_core::{Error, built::BuiltModule, count, symbol::SymbolName};
+use gpu_core::{
+    Error, built::BuiltModule, count, machine::Driver, old_driver, symbol::SymbolName,
+    target_selection::Selection,
+};
 
-use super::{executables::Executable, guard::OutputGuard, receipts::KernelCrate};
+use super::{
+    executables::Executable, guard::OutputGuard, output_folders::OutputFolders,
+    receipts::KernelCrate,
+};
 use crate::{cargo::CompilerRun, ui::Ui};
 
 pub(crate) struct VerifiedBuild {
+    pub(crate) selection: Selection,
     pub(crate) crates: Vec<KernelCrate>,
     pub(crate) artifacts: Vec<Artifact>,
     pub(crate) scripts: Vec<BuildScript>,
     pub(crate) executables: Vec<Executable>,
     pub(crate) library_folders: Vec<PathBuf>,
+    pub(crate) folders: OutputFolders,
     pub(crate) jobs: Vec<CompilerRun>,
     pub(crate) guard: OutputGuard,
 }
@@ -24,8 +32,9 @@ impl VerifiedBuild {
     }
 
     /// The sources of the modules with a kernel that one of these functions may be.
-    pub(crate) fn sources_of(&self, functions: &BTreeSet<&str>) -> BTreeSet<String> {
-        let is_named = |symbol: &str| functions.iter().any(|function| names(function, symbol));
+    pub(crate) fn sources_defining(&self, functions: &BTreeSet<&str>) -> BTreeSet<String> {
+        let is_named =
+            |symbol: &str| functions.iter().any(|function| is_same_function(function, symbol));
         let modules = self.modules().filter(|module| module.kernels().into_iter().any(is_named));
         modules.map(|module| module.source.clone()).collect()
     }
@@ -40,6 +49,25 @@ impl VerifiedBuild {
         Ok(())
     }
 
+    /// Fails if a program holds a module that the driver is too old for, on every GPU that the
+    /// module is meant for. The program could only fail, or fall back to the CPU.
+    pub(crate) fn check_driver(&self, driver: &Driver) -> Result<(), Error> {
+        for KernelCrate { name, built, .. } in &self.crates {
+            for module in &built.modules {
+                let full_name = format!("{name}/{}", module.name);
+                let is_held =
+                    self.executables.iter().any(|program| program.modules.contains(&full_name));
+                let gpus = driver.gpus.iter().filter(|gpu| is_held && module.gate.admits(gpu.arch));
+                let errors: Option<Vec<_>> =
+                    gpus.map(|gpu| old_driver::on_gpu(module, gpu, driver)).collect();
+                if let Some(error) = errors.into_iter().flatten().next() {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// No command takes a build without kernels for a success.
     fn require_kernels(&self) -> Result<(), Error> {
         if self.modules().next().is_some() {
@@ -49,7 +77,7 @@ impl VerifiedBuild {
         let hint = if self.crates.is_empty() {
             "select a kernel crate with `-p` or `--workspace`, or turn on its feature"
         } else {
-            "add a target or a feature that one of the groups needs"
+            "pass an `--arch` or `--features` that one of these groups needs"
         };
         Err(Error::check("the build has no kernel in it")
             .notes(
@@ -61,9 +89,9 @@ impl VerifiedBuild {
 }
 
 /// The sanitizer writes a function as `void ns::fill<float>`, or leaves it mangled.
-fn names(function: &str, symbol: &str) -> bool {
+fn is_same_function(function: &str, symbol: &str) -> bool {
     let mut words = function.split(|c: char| !c.is_alphanumeric() && c != '_');
-    function == symbol || words.any(|word| word == SymbolName::of(symbol).bare())
+    function == symbol || words.any(|word| word == SymbolName::parse(symbol).bare())
 }
 
 /// A warning for a build that is right as far as it goes, and that can launch nothing.
@@ -86,9 +114,11 @@ mod tests {
     fn a_kernel_is_known_however_the_sanitizer_spells_it() {
         let symbol = "_ZN2ns4fillIfEEvPT_";
         assert!(
-            names("void ns::fill<float>", symbol) && names(symbol, symbol) && names("fill", "fill")
+            is_same_function("void ns::fill<float>", symbol)
+                && is_same_function(symbol, symbol)
+                && is_same_function("fill", "fill")
         );
-        assert!(!names("fill_rows", symbol));
+        assert!(!is_same_function("fill_rows", symbol));
     }
 
     #[test]

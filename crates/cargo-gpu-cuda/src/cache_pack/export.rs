@@ -6,12 +6,12 @@ use anyhow::Result;
 use gpu_cache::{disk::Cache, transfer::CacheExcerpt};
 use gpu_core::{Error, digest::Digest, vars};
 use gpu_host::files;
-use gpu_runner::command_line::CommandLine;
 use serde::Serialize;
 
 use super::file::{self, PackLabel};
 use crate::{
     build::{builder::Builder, verified::VerifiedBuild},
+    cargo::CommandLine,
     flags::BuildFlags,
     ui::Ui,
 };
@@ -34,24 +34,28 @@ pub(crate) fn export(
 ) -> Result<ExportedPack> {
     if builder.setup.host_compiler.locked.is_none() {
         ui.warn(
-            "`host-compiler` is not locked, so the pack serves only machines with this very g++",
+            "`host-compiler` is not locked, so the pack serves only machines with exactly the same g++",
         );
     }
     let _in_use = cache.enter()?;
     for is_last_try in [false, true] {
         let built = builder.run("build", flags, &CommandLine::default())?;
         let label = label(builder, &built);
-        let excerpt = CacheExcerpt::of(cache, built.crates.iter().flat_map(|found| &found.results));
+        let excerpt =
+            CacheExcerpt::collect(cache, built.crates.iter().flat_map(|found| &found.results));
         if excerpt.as_ref().is_some_and(|excerpt| excerpt.result_count() == 0) {
             built.announce(ui)?;
             let error = Error::check("the pack would be empty, since no source is cached");
-            return Err(error.hint("remove the flag that the build's warning names").into());
+            return Err(error
+                .hint("remove the nvcc flag that turns caching off; the build's warning names it")
+                .into());
         }
         let content = excerpt.map(|excerpt| file::write(&label, &excerpt, |blob| cache.blob(blob)));
         if let Some(content) = content.transpose()?.flatten() {
             built.announce(ui)?;
+            ui.cancel.check()?;
             files::write_atomically(&std::path::absolute(path)?, &content)?;
-            let (size, sha256) = (content.len() as u64, Digest::of(&content));
+            let (size, sha256) = (content.len() as u64, Digest::new(&content));
             return Ok(ExportedPack { path: path.to_owned(), size, sha256, label });
         }
         // Cargo found the kernels fresh, and they have been pruned from the cache since.
@@ -59,8 +63,14 @@ pub(crate) fn export(
             files::remove(&found.stamp)?;
         }
     }
-    let error = Error::machine("the cache does not keep what the build compiled");
-    Err(error.hint(format!("check that it can be written, and {}", vars::CACHE_SIZE)).into())
+    let error =
+        Error::machine("the compiled kernels were gone from the cache before they could be packed");
+    Err(error
+        .hint(format!(
+            "check that the cache can be written, and that {} is large enough",
+            vars::CACHE_SIZE
+        ))
+        .into())
 }
 
 fn label(builder: &Builder<'_>, built: &VerifiedBuild) -> PackLabel {

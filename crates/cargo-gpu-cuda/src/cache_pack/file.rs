@@ -35,7 +35,7 @@ pub(crate) struct PackLabel {
 /// Equal for two locks whose builds may share results.
 pub(super) fn compilers(locked: &LockedToolkit) -> Digest {
     let gcc = gpu_core::lock::identity(&locked.host_compiler);
-    Digest::of_all([&locked.nvcc, locked.platform.name(), gcc.as_str()])
+    Digest::from_parts([&locked.nvcc, locked.platform.name(), gcc.as_str()])
 }
 
 /// `None` if `blob` has lost one.
@@ -89,22 +89,21 @@ pub(super) fn read(
             label.version,
             CacheExcerpt::version()
         );
-        return Err(
-            Error::input(message).hint("export it again with this version, or build without it")
-        );
+        return Err(Error::input(message)
+            .hint("export it again with this version, or build without the pack"));
     }
     let excerpt: CacheExcerpt = serde_json::from_slice(&part(INDEX)?).map_err(damaged)?;
 
     let mut missing: BTreeSet<_> = excerpt.blobs();
     for part in parts {
         let (name, content) = part?;
-        if !missing.remove(&Digest::of(&content)) {
-            return Err(damaged(format!("its index does not have {name:?} with that content")));
+        if !missing.remove(&Digest::new(&content)) {
+            return Err(damaged(format!("its entry {name:?} matches no checksum in its index")));
         }
         take(&content)?;
     }
     if let Some(blob) = missing.first() {
-        return Err(damaged(format!("it lacks {blob}")));
+        return Err(damaged(format!("it lacks the entry {blob}, which its index lists")));
     }
     // gzip's checksum comes last, and only that covers the label and the index.
     io::copy(&mut tar.into_inner().take(most.0), &mut io::sink()).map_err(damaged)?;
@@ -112,16 +111,16 @@ pub(super) fn read(
 }
 
 fn damaged(why: impl ToString) -> Error {
-    Error::input("the file is not a whole pack")
+    Error::input("the file is damaged, or is not a pack")
         .note(why.to_string())
         .hint("download it again, or make one with `cargo gpu cache --export`")
 }
 
 pub(super) fn too_large(most: ByteSize) -> Error {
     Error::input(format!(
-        "the pack holds more than the cache's {most}, or a file over {LARGEST_PART}"
+        "the pack holds more than the cache's limit of {most}, or a file over {LARGEST_PART}"
     ))
-    .hint(format!("raise {}, or build without it", vars::CACHE_SIZE))
+    .hint(format!("raise {}, or build without the pack", vars::CACHE_SIZE))
 }
 
 #[cfg(test)]
@@ -134,13 +133,13 @@ mod tests {
         let label = PackLabel {
             version: version.to_owned(),
             nvcc: "12.9.86".into(),
-            compilers: Digest::of(""),
+            compilers: Digest::new(""),
             targets: Vec::new(),
             packages: Vec::new(),
         };
         let product =
-            gpu_cache::record::Product { content: Some(Digest::of("code")), ..Default::default() };
-        let index = serde_json::json!({ "products": { Digest::of("key").as_str(): product }, "attempts": {} });
+            gpu_cache::record::Product { content: Some(Digest::new("code")), ..Default::default() };
+        let index = serde_json::json!({ "products": { Digest::new("key").as_str(): product }, "attempts": {} });
         write(&label, &serde_json::from_value(index).unwrap(), |_| Some(blob.to_vec()))
             .unwrap()
             .unwrap()
@@ -171,7 +170,8 @@ mod tests {
     #[test]
     fn other_code_another_version_and_too_much_are_refused() {
         let version = CacheExcerpt::version();
-        assert!(blobs(&pack(&version, b"evil"), ROOM).unwrap_err().contains("not a whole pack"));
+        assert!(blobs(b"[package]", ROOM).unwrap_err().contains("not a pack"));
+        assert!(blobs(&pack(&version, b"evil"), ROOM).unwrap_err().contains("not a pack"));
         assert!(
             blobs(&pack("0.0.1", b"code"), ROOM)
                 .unwrap_err()

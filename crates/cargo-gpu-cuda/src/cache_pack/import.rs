@@ -50,13 +50,13 @@ impl ImportedPack {
 }
 
 /// With a `lock`, a pack that no build from it could use is refused.
-pub(crate) fn import(
+pub(crate) fn import<'a>(
     source: &PackSource<'_>,
     cache: &Cache,
     lock: Option<&Lock>,
-    installer: impl FnOnce() -> Result<Installer, Error>,
+    installer: impl FnOnce() -> Result<Installer<'a>, Error>,
 ) -> Result<ImportedPack> {
-    let most = CacheLimits::of_user()?.size.unwrap_or(ByteSize(u64::MAX));
+    let most = CacheLimits::from_env()?.size.unwrap_or(ByteSize(u64::MAX));
     let mut copy = fetch(source, most, installer)?;
     copy.rewind()?;
     let (label, excerpt) = file::read(&copy, most, |_| Ok(()))?;
@@ -66,9 +66,9 @@ pub(crate) fn import(
         let error = Error::input(
             "the pack is from another toolkit or host compiler than those of gpu.lock",
         )
-        .note(format!("its nvcc: {}", label.nvcc.escape_debug()));
+        .note(format!("the pack was made with nvcc {}", label.nvcc.escape_debug()));
         return Err(error
-            .hint("take one that was exported with these, or build without it")
+            .hint("export the pack again from this gpu.lock, or build without the pack")
             .into());
     }
 
@@ -79,10 +79,10 @@ pub(crate) fn import(
 }
 
 /// A copy that nothing else can change between the check and the use.
-fn fetch(
+fn fetch<'a>(
     source: &PackSource<'_>,
     most: ByteSize,
-    installer: impl FnOnce() -> Result<Installer, Error>,
+    installer: impl FnOnce() -> Result<Installer<'a>, Error>,
 ) -> Result<File> {
     let (mut copy, mut hasher, mut size) = (tempfile::tempfile()?, Hasher::default(), 0);
     let mut take = |bytes: &[u8]| {
@@ -103,10 +103,12 @@ fn fetch(
     }
     let found = hasher.finish();
     match source.sha256 {
-        Some(wanted) if *wanted != found => Err(Error::check("the pack does not have that sha256")
-            .note(format!("it has {found}"))
-            .hint("check both with whoever exported it; nothing was imported")
-            .into()),
+        Some(wanted) if *wanted != found => Err(Error::check(
+            "the pack's checksum differs from `--sha256`",
+        )
+        .note(format!("its sha256 is {found}"))
+        .hint("check the file and the checksum with whoever exported it; nothing was imported")
+        .into()),
         _ => Ok(copy),
     }
 }
@@ -121,5 +123,21 @@ fn read_file(path: &str, mut take: impl FnMut(&[u8]) -> Result<(), Error>) -> Re
             0 => return Ok(()),
             length => take(&buffer[..length])?,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn a_url_without_a_checksum_is_refused_before_any_download() {
+        let source = PackSource { place: "https://packs.invalid/pack", sha256: None };
+        let error = fetch(&source, ByteSize(1), || panic!("a download began")).unwrap_err();
+        let error = error.downcast::<Error>().unwrap();
+        assert_eq!(error.kind, ErrorKind::Input);
+        assert!(error.message.contains("needs its sha256"));
     }
 }

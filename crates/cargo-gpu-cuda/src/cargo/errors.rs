@@ -1,6 +1,7 @@
 //! Finds in cargo's words why it failed. It does no IO.
 
 use gpu_core::{Error, built::FUNCTION_MARK, lock::LockedToolkit, missing};
+use itertools::Itertools;
 
 /// A dependency's build script may be the one that misses a header, and any crate a library.
 pub(super) fn compile_error(said: &str, locked: &LockedToolkit) -> Error {
@@ -10,10 +11,8 @@ pub(super) fn compile_error(said: &str, locked: &LockedToolkit) -> Error {
     }
     let libraries = missing::linked_libraries_in(said).map(|name| format!("lib{name}.so"));
     let files = libraries.chain(missing::header_in(said).map(str::to_owned));
-    let mut hints: Vec<_> =
-        files.filter_map(|file| missing::how_to_build_with(&file, Some(locked))).collect();
-    hints.sort();
-    hints.dedup();
+    let hints = files.filter_map(|file| missing::how_to_build_with(&file, Some(locked)));
+    let mut hints = hints.sorted().dedup().collect_vec();
     if hints.is_empty() {
         hints.push("correct the first error above, and build again".to_owned());
     }
@@ -47,7 +46,7 @@ pub(super) fn refusal(message: &str, said: &str) -> Error {
     } else if says(&["could not find `Cargo.toml`"]) {
         Error::input(message).hint("run it in a cargo workspace, or pass `--manifest-path`")
     } else {
-        Error::input(message).hint("correct what cargo names")
+        Error::input(message).hint("correct the error that cargo reports")
     }
 }
 

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Result;
 use gpu_core::{Error, build_event::BuildEvent};
-use gpu_runner::paths::near;
+use gpu_host::files::near;
 use serde::Serialize;
 
 use crate::ui::Ui;
@@ -96,6 +96,7 @@ struct EventDisplay<'a> {
 impl EventDisplay<'_> {
     fn show(&mut self, event: BuildEvent) {
         match event {
+            BuildEvent::Running { command } => self.ui.detail("Running", command),
             BuildEvent::Started { job, reason, threads, most_threads, expected_seconds } => {
                 if self.ui.verbosity > 0 {
                     self.ui.status("Compiling", format!("{job}: {reason}"));

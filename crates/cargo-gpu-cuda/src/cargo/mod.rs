@@ -1,23 +1,31 @@
 //! Runs cargo, and reads what it says.
 
+mod command_line;
+mod config;
 mod errors;
 mod jobs;
 
 use std::{
-    ffi::OsString,
     io::{BufRead, BufReader},
     path::PathBuf,
     process::{Command, Stdio},
-    thread,
 };
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Artifact, BuildScript, Message, Metadata, MetadataCommand};
 use gpu_core::{Error, lock::LockedToolkit, vars};
-use gpu_host::env;
-use gpu_runner::host::variables::forget_own_package;
+use gpu_host::{
+    command::{Captured, Cmd},
+    env,
+};
+use gpu_process::parallel;
+use gpu_runner::machine::variables::Variables;
 
-pub(crate) use self::jobs::{CompilerRun, ScriptFailure};
+pub(crate) use self::{
+    command_line::CommandLine,
+    config::CargoConfig,
+    jobs::{CompilerRun, ScriptFailure},
+};
 use self::{
     errors::{compile_error, refusal},
     jobs::EventJournal,
@@ -71,10 +79,9 @@ impl CargoOutputs {
 /// No other thread may be running.
 pub(crate) unsafe fn adopt_configured_variables() {
     // Cargo has better words for a config that it cannot read.
-    let Ok(config) = cargo_config2::Config::load() else { return };
-    for (name, configured) in config.env.iter().filter(|(name, _)| vars::is_read(name)) {
-        let is_text =
-            !name.contains(['=', '\0']) && !configured.value.as_encoded_bytes().contains(&0);
+    let Ok(config) = CargoConfig::load() else { return };
+    for (name, configured) in config.env().into_iter().filter(|(name, _)| vars::is_read(name)) {
+        let is_text = !name.contains(['=', '\0']) && !configured.value.contains('\0');
         if is_text && (configured.force || std::env::var_os(name).is_none()) {
             // SAFETY: the caller promises that there is no other thread.
             unsafe { std::env::set_var(name, &configured.value) };
@@ -82,23 +89,24 @@ pub(crate) unsafe fn adopt_configured_variables() {
     }
 }
 
-pub(crate) fn command(subcommand: &str, flags: &WorkspaceFlags) -> Command {
-    let mut command = Command::new(env::path("CARGO").unwrap_or_else(|| "cargo".into()));
+pub(crate) fn command(
+    subcommand: &str,
+    flags: &WorkspaceFlags,
+    variables: &Variables,
+) -> Result<Command> {
+    let mut command = variables.command(env::path("CARGO").unwrap_or_else(|| "cargo".into()))?;
     command.arg(subcommand).args(flags.for_cargo().0).stdin(Stdio::null());
-    forget_own_package(&mut command);
-    command
+    Ok(command)
 }
 
 pub(crate) fn metadata(flags: &WorkspaceFlags, options: &[&str]) -> Result<Metadata> {
-    let mut command = command("metadata", flags);
+    let mut command = command("metadata", flags, &Variables::default())?;
     command.args(["--format-version=1", "--color=never"]).args(options);
-    let output = command.output().map_err(cannot_start)?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        return Err(refusal("cargo cannot read the workspace", &said).note(said.trim()).into());
+    let Captured { status, stdout, stderr } = command.capture().map_err(cannot_start)?;
+    if !status.success() {
+        return Err(refusal("cargo cannot read the workspace", &stderr).note(stderr.trim()).into());
     }
-    MetadataCommand::parse(String::from_utf8_lossy(&output.stdout))
-        .context("cannot read cargo's metadata")
+    MetadataCommand::parse(stdout).context("cannot read the output of `cargo metadata`")
 }
 
 /// Runs a cargo command that builds, showing its progress and that of the kernels.
@@ -110,45 +118,41 @@ pub(crate) fn build(
 ) -> Result<CargoOutputs> {
     let journal = EventJournal::new()?;
     command.env(vars::EVENTS, journal.path()).args(output_flags(ui, format));
-    ui.detail(
-        "Running",
-        format!("cargo {}", gpu_core::join(command.get_args().map(|word| word.display()), " ")),
-    );
     let mut child =
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_start)?;
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).start().map_err(cannot_start)?;
     let pipes = child.stdout.take().zip(child.stderr.take());
     let (stdout, stderr) = pipes.context("cargo has no output")?;
 
     let mut outputs = CargoOutputs::default();
     let mut did_compile = false;
-    let (said, events) = journal.follow(ui, || {
-        thread::scope(|scope| {
-            let said = scope.spawn(|| relay(ui, stderr));
-            let mut rendered = String::new();
-            for line in BufReader::new(stdout).split(b'\n').map_while(Result::ok) {
-                let Ok(message) = serde_json::from_slice(&line) else { continue };
-                if format == MessageFormat::Json {
-                    ui.result(String::from_utf8_lossy(&line));
-                }
-                match message {
-                    Message::BuildScriptExecuted(script) => outputs.scripts.push(script),
-                    Message::CompilerArtifact(artifact) => outputs.artifacts.push(artifact),
-                    Message::CompilerMessage(said) => rendered.extend(said.message.rendered),
-                    Message::BuildFinished(_) => did_compile = true,
-                    _ => {}
-                }
+    let read_messages = || {
+        let mut rendered = String::new();
+        for line in BufReader::new(stdout).split(b'\n').map_while(Result::ok) {
+            let Ok(message) = serde_json::from_slice(&line) else { continue };
+            if format == MessageFormat::Json {
+                ui.result(String::from_utf8_lossy(&line));
             }
-            said.join().unwrap_or_default() + &rendered
-        })
-    });
+            match message {
+                Message::BuildScriptExecuted(script) => outputs.scripts.push(script),
+                Message::CompilerArtifact(artifact) => outputs.artifacts.push(artifact),
+                Message::CompilerMessage(said) => rendered.extend(said.message.rendered),
+                Message::BuildFinished(_) => did_compile = true,
+                _ => {}
+            }
+        }
+        rendered
+    };
+    let ((relayed, rendered), events) =
+        journal.follow(ui, || parallel::join(|| relay(ui, stderr), read_messages));
+    let said = relayed + &rendered;
     let status = child.wait()?;
     outputs.jobs = events.jobs;
     let error = match events.failure {
         _ if status.success() => return Ok(outputs),
         Some(failure) => return Ok(CargoOutputs { script_failure: Some(failure), ..outputs }),
         None if status.code().is_none() || said.contains("No space left on device") => {
-            Error::machine(format!("cargo was stopped ({status})"))
-                .hint("check the memory and the disk")
+            Error::machine(format!("cargo was stopped before it finished ({status})"))
+                .hint("check that the machine has free memory and disk space")
         }
         None if did_compile => {
             let error = compile_error(&said, locked);
@@ -159,7 +163,7 @@ pub(crate) fn build(
     Err(error.into())
 }
 
-fn output_flags(ui: &Ui, format: MessageFormat) -> Vec<OsString> {
+fn output_flags(ui: &Ui, format: MessageFormat) -> Vec<&'static str> {
     let colour = if ui.has_colour() { "--color=always" } else { "--color=never" };
     let messages = match format {
         MessageFormat::Human => "--message-format=json-render-diagnostics",
@@ -169,7 +173,7 @@ fn output_flags(ui: &Ui, format: MessageFormat) -> Vec<OsString> {
     let mut flags = vec![messages, colour];
     flags.extend(ui.is_quiet.then_some("--quiet"));
     flags.extend((1..ui.verbosity).map(|_| "--verbose"));
-    flags.into_iter().map(Into::into).collect()
+    flags
 }
 
 fn relay(ui: &Ui, stream: impl std::io::Read) -> String {
@@ -184,5 +188,5 @@ fn relay(ui: &Ui, stream: impl std::io::Read) -> String {
 
 pub(crate) fn cannot_start(error: std::io::Error) -> Error {
     Error::machine(format!("cargo cannot be started: {error}"))
-        .hint("install Rust; on a host without it, run from a bundle")
+        .hint("install Rust; on a machine without it, run the tests with `--bundle`")
 }

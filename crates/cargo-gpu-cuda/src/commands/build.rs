@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use gpu_bundle::{TestBuild, pack};
 use gpu_core::{Error, line_info::LineInfo};
-use gpu_host::{files, setup::Overrides};
-use gpu_runner::{bundle::pack::pack, interrupt, paths::near};
+use gpu_host::{files, files::near, setup::Overrides};
 
 use crate::{
     build::{
         builder::Builder,
-        compile_commands,
+        compile_commands, doctests,
         report::{BuildReport, WrittenBundle},
         tests_to_run,
         verified::VerifiedBuild,
@@ -26,10 +26,10 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu build --release --arch 80,90 --bundle tests.tar.gz")]
 pub(crate) struct BuildArgs {
-    /// Build the tests, and pack them with this command into a tar for a GPU host
+    /// Build the tests, and pack them and cargo-gpu into this .tar.gz, to run on a GPU machine
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
-    /// Also pack compute-sanitizer, and give the kernels line numbers for it
+    /// Put compute-sanitizer in the bundle, and compile the kernels with line numbers for it
     #[arg(long, requires = "bundle")]
     with_sanitizer: bool,
     /// Also write compile_commands.json in the workspace's root, for clangd
@@ -54,6 +54,13 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
         let error = Error::input("`--json` and `--message-format json` both need stdout");
         return Err(error.hint("leave one out").into());
     }
+    if let Some(path) = &args.bundle {
+        if prints_messages && files::is_stdout(path) {
+            let error = Error::input("`--bundle` and `--message-format json` both need stdout");
+            return Err(error.hint("give the bundle a file of its own").into());
+        }
+        ui.reserve_stdout_for(path)?;
+    }
     let workspace = Workspace::open(&args.workspace)?;
     workspace.require_kernels()?;
     let line_info = if args.with_sanitizer { LineInfo::Everywhere } else { LineInfo::Nowhere };
@@ -63,7 +70,8 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
         arguments.words(["--no-run"]);
         ("test", Builder::prepare_for_bundle(ui, &workspace, overrides)?)
     } else {
-        ("build", Builder::prepare(ui, &workspace, overrides, Strictness::of(&workspace.project))?)
+        let strictness = Strictness::for_project(&workspace.project);
+        ("build", Builder::prepare(ui, &workspace, overrides, strictness)?)
     };
     builder.message_format = args.message_format;
     let built = builder.run(subcommand, &args.build, &arguments)?;
@@ -82,8 +90,12 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
             .with_sanitizer
             .then(|| provisioner.sanitizer(&builder.in_use.toolkit, Some(&builder.setup.toolkit)))
             .transpose()?;
+        let mut tests = tests_to_run::describe(&builder, &built)?;
+        if args.targets.is_empty() {
+            tests.doctests = doctests::find(&builder, &built, &args.build)?;
+        }
         let _spinner = ui.spinner("Packing", path.to_string_lossy());
-        report.bundle = Some(write_bundle(path, &builder, &built, sanitizer.as_deref())?);
+        report.bundle = Some(write_bundle(path, tests, &builder, &built, sanitizer.as_deref())?);
     }
     if !prints_messages {
         ui.result(&report);
@@ -94,21 +106,22 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
 
 fn write_bundle(
     path: &Path,
+    tests: TestBuild,
     builder: &Builder<'_>,
     built: &VerifiedBuild,
     sanitizer: Option<&Path>,
 ) -> Result<WrittenBundle> {
-    let (bundle, manifest) =
-        pack(tests_to_run::describe(builder, built)?, &builder.in_use.lock, sanitizer)?;
+    let cancel = &builder.ui.cancel;
+    let bundle = pack(tests, &builder.in_use.lock, sanitizer, cancel)?;
     built.guard.check_unchanged()?;
     let mut tar = Vec::new();
     bundle.write(&mut tar)?;
-    interrupt::check()?;
+    cancel.check()?;
     files::write_atomically(&std::path::absolute(path)?, &tar)?;
     Ok(WrittenBundle {
         path: path.to_owned(),
         size: tar.len() as u64,
-        glibc: manifest.glibc,
-        min_driver: manifest.min_driver,
+        glibc: bundle.glibc,
+        min_driver: bundle.min_driver,
     })
 }

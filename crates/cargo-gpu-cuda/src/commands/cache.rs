@@ -12,12 +12,14 @@ use gpu_cache::{
 };
 use gpu_core::{Error, config::ByteSize, count, digest::Digest, lock, vars};
 use gpu_host::{
+    file_lock::{Access, FileLock},
     files,
     lockfile::LockFile,
+    project::Project,
     store::{Prefix, Store},
 };
 use gpu_install::Installer;
-use gpu_runner::table::Table;
+use gpu_runner::report::table::Table;
 use serde::Serialize;
 
 use crate::{
@@ -35,7 +37,7 @@ use crate::{
 /// An install that was used this lately may be in use now.
 const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
 
-/// Show the store, prune it, or move compiled kernels to another machine
+/// Show or prune the stored toolkits and compiled kernels, or move kernels to another machine
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  cargo gpu cache --max-age 30d --max-size 2G\n  cargo gpu cache --export kernels.pack --arch 80,90",
@@ -44,19 +46,19 @@ const LEAST_INSTALL_AGE: Duration = Duration::from_secs(24 * 3600);
 )]
 #[expect(clippy::duplicated_attributes, reason = "one function serves both groups")]
 pub(crate) struct CacheArgs {
-    /// Remove the kernels, toolkits and libraries that were not used for this long
+    /// Remove the kernels, toolkits and libraries that were not used for this long, such as 30d
     #[arg(long, value_name = "AGE")]
     max_age: Option<humantime::Duration>,
-    /// Remove the kernels that were used longest ago, until the rest fit in this
+    /// Remove the least recently used kernels, until the rest fit in this size, such as 2G
     #[arg(long, value_name = "SIZE")]
     max_size: Option<ByteSize>,
-    /// Build, and pack the compiled kernels that the build used
+    /// Build, and write the compiled kernels to this file (a pack), for `--import` elsewhere
     #[arg(long, value_name = "FILE", conflicts_with_all = ["max_age", "max_size", "import", "quick"])]
     export: Option<PathBuf>,
-    /// Add the kernels of a pack to the cache
+    /// Add the compiled kernels from a file of `--export` to the cache
     #[arg(long, value_name = "FILE_OR_URL", conflicts_with_all = ["max_age", "max_size"])]
     import: Option<String>,
-    /// The checksum that the pack must have, which a URL needs
+    /// The checksum that the file of `--import` must have; required with a URL
     #[arg(long, value_name = "HEX", requires = "import")]
     sha256: Option<Digest>,
     #[command(flatten)]
@@ -96,6 +98,7 @@ pub(crate) fn run(args: &CacheArgs, ui: &Ui) -> Result<()> {
 }
 
 fn export(path: &Path, args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
+    ui.reserve_stdout_for(path)?;
     let (cache, workspace) = (cache_in_use(store)?, Workspace::open(&args.workspace)?);
     workspace.require_kernels()?;
     // The GPUs here say nothing of the machines that will take it.
@@ -115,16 +118,14 @@ fn export(path: &Path, args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
 
 fn import(place: &str, args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
     // It needs no cargo, since a container's build may not have its sources yet.
-    let start =
-        std::path::absolute(args.workspace.manifest_path.as_deref().unwrap_or(".".as_ref()))?;
-    let nearest =
-        start.ancestors().map(|folder| folder.join(lock::FILE_NAME)).find(|file| file.is_file());
-    let lock =
-        nearest.map(|file| LockFile::read(&file)).transpose()?.flatten().map(|file| file.lock);
+    let lock = match Project::discover(args.workspace.manifest_path.as_deref())? {
+        Some(project) => LockFile::read(&project.root.join(lock::FILE_NAME))?.map(|file| file.lock),
+        None => None,
+    };
 
     let spinner = ui.spinner("Reading", "the pack");
     let source = PackSource { place, sha256: args.sha256.as_ref() };
-    let installer = || Installer::new(store, args.workspace.is_offline());
+    let installer = || Installer::new(store, args.workspace.is_offline(), ui);
     let pack = import::import(&source, &cache_in_use(store)?, lock.as_ref(), installer)?;
     drop(spinner);
     ui.result(format!("imported {}", pack.describe()));
@@ -145,16 +146,23 @@ fn prune_and_show(args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
     if let Some(cache) = cache.as_ref().filter(|_| limits.size.is_some() || limits.age.is_some()) {
         removed = cache.prune(&limits, || ui.status("Waiting", "for a running build"))?;
     }
-    for prefix in installs(store).into_iter().filter(|prefix| is_old(prefix, limits.age)) {
-        let usage = DiskUsage::of(&prefix.0);
+    for prefix in store.installs().into_iter().filter(|prefix| is_unused(prefix, limits.age)) {
+        // An install that goes on from old downloads holds this lock. An environment has none.
+        let lock_file = prefix.owner().lock_file();
+        let lock = lock_file.exists().then(|| FileLock::open(&lock_file)).transpose()?;
+        if lock.as_ref().is_some_and(|lock| !lock.try_take(Access::Exclusive).unwrap_or(true)) {
+            continue;
+        }
+        let usage = DiskUsage::measure(&prefix.0);
         files::remove(&prefix.marker())?;
         files::remove(&prefix.0)?;
-        removed =
-            DiskUsage { files: removed.files + usage.files, bytes: removed.bytes + usage.bytes };
+        removed.files += usage.files;
+        removed.bytes += usage.bytes;
     }
 
     let kernels = cache.map(|cache| ("compiled kernels".to_owned(), cache.root().to_owned()));
-    let others = installs(store)
+    let others = store
+        .installs()
         .into_iter()
         .map(|prefix| prefix.0)
         .chain([store.index()])
@@ -163,7 +171,7 @@ fn prune_and_show(args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
         .map(|path| (path.strip_prefix(store.root()).unwrap_or(&path).display().to_string(), path));
     let parts = kernels.into_iter().chain(others).map(|(name, path)| StorePart {
         name,
-        usage: DiskUsage::of(&path),
+        usage: DiskUsage::measure(&path),
         path,
     });
     let report = StoreReport { parts: parts.collect(), removed };
@@ -188,14 +196,8 @@ fn prune_and_show(args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
     Ok(())
 }
 
-fn installs(store: &Store) -> Vec<Prefix> {
-    let folders = ["toolkits", "compilers", "libraries", "environments", "tools"]
-        .map(|kind| files::children(&store.root().join(kind), ""));
-    folders.concat().into_iter().filter(|path| path.is_dir()).map(Prefix).collect()
-}
-
 /// What an install left when it was cut short has no marker, and goes by its folder's time.
-fn is_old(prefix: &Prefix, most: Option<Duration>) -> bool {
+fn is_unused(prefix: &Prefix, most: Option<Duration>) -> bool {
     let age =
         prefix.unused_for().or_else(|| prefix.0.metadata().ok()?.modified().ok()?.elapsed().ok());
     most.is_some_and(|most| age > Some(most.max(LEAST_INSTALL_AGE)))

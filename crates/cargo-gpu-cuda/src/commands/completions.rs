@@ -1,7 +1,6 @@
 //! `cargo gpu completions`.
 
 use anyhow::Result;
-
 use clap_complete::Shell;
 
 use crate::ui::Ui;
@@ -10,12 +9,12 @@ use crate::ui::Ui;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  source <(cargo gpu completions bash)")]
 pub(crate) struct CompletionsArgs {
+    /// The shell that will load the script
     shell: Shell,
 }
 
 pub(crate) fn run(args: &CompletionsArgs, all: &clap::Command, ui: &Ui) -> Result<()> {
     // The generator would also offer the hidden subcommand.
-
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("cargo-gpu").args(all.get_arguments().cloned()).subcommands(shown);

@@ -5,15 +5,15 @@ use gpu_host::{
     toolkit::ToolkitRequest,
     trial::{self, VersionCheck},
 };
-use gpu_runner::host::{
+use gpu_runner::machine::{
+    Machine,
     gpus::{ExpectedArchs, require_gpus},
-    machine::TestHost,
 };
 
 use crate::{
     detect::survey::MachineSurvey,
     flags::ToolkitFlags,
-    origin::{Origin, OriginFlags, nothing_to_match},
+    lock_source::{LockSource, LockSourceFlags, nothing_to_compare_with},
     provision,
     ui::Ui,
 };
@@ -22,28 +22,29 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu detect --expect 90 --check")]
 pub(crate) struct DetectArgs {
-    /// Exit 3 unless every visible GPU is of this arch
+    /// Exit 3 unless every visible GPU is of this arch, such as 90
     #[arg(long, value_name = "ARCH")]
     expect: Option<ExpectedArchs>,
-    /// Exit 3 if the toolkit or a library is off the lock or the snapshot, or no kernel compiles
+    /// Fail if the toolkit or a library differs from gpu.lock or from what `lock --from-host`
+    /// recorded, or if a trial kernel does not compile
     #[arg(long)]
     check: bool,
     #[command(flatten)]
-    origin: OriginFlags,
+    source: LockSourceFlags,
     #[command(flatten)]
     toolkit: ToolkitFlags,
 }
 
 pub(crate) fn run(args: &DetectArgs, ui: &Ui) -> Result<()> {
-    let origin = Origin::open(&args.origin)?;
+    let source = LockSource::open(&args.source, ui)?;
     let request = ToolkitRequest::new(args.toolkit.toolkit.as_deref())?;
-    let in_use = origin.lock_in_use(&request)?;
-    let host = origin.host(in_use.as_ref())?;
+    let in_use = source.lock_in_use(&request)?;
+    let machine = source.machine(ui, in_use.as_ref())?;
     let spinner = ui.spinner("Checking", "this machine");
     let report = MachineSurvey::gather(
-        &origin,
+        &source,
         in_use.as_ref(),
-        &host,
+        &machine,
         &request,
         &args.toolkit.overrides(),
     )?;
@@ -56,13 +57,13 @@ pub(crate) fn run(args: &DetectArgs, ui: &Ui) -> Result<()> {
         require_gpus(&report.driver, args.expect.as_ref())?;
     }
     if args.check {
-        check(&origin, &host, &report, ui)?;
+        check(&source, &machine, &report, ui)?;
     }
     Ok(())
 }
 
-fn check(origin: &Origin, host: &TestHost, report: &MachineSurvey, ui: &Ui) -> Result<()> {
-    if let Origin::Project(project) = origin {
+fn check(source: &LockSource, machine: &Machine, report: &MachineSurvey, ui: &Ui) -> Result<()> {
+    if let LockSource::Project(project) = source {
         let stale = provision::staleness(project, project.lock()?.as_ref())?;
         if let Some(error) = stale.or(report.missing_toolkit.clone()) {
             return Err(error.into());
@@ -73,10 +74,10 @@ fn check(origin: &Origin, host: &TestHost, report: &MachineSurvey, ui: &Ui) -> R
             trial::compile_empty_kernel(&toolkit, &host_compiler, VersionCheck::Enforced)?;
         }
     }
-    let has_snapshot = host.check_libraries(ui)?;
-    match origin {
-        Origin::Nowhere if !has_snapshot => return Err(nothing_to_match().into()),
-        Origin::Nowhere => ui.status("Checked", "against the snapshot"),
+    let has_snapshot = machine.check_libraries(ui)?;
+    match source {
+        LockSource::Absent if !has_snapshot => return Err(nothing_to_compare_with().into()),
+        LockSource::Absent => ui.status("Checked", "against the snapshot"),
         _ if has_snapshot => ui.status("Checked", "against gpu.lock and the snapshot"),
         _ => ui.status("Checked", "against gpu.lock; there is no snapshot"),
     }

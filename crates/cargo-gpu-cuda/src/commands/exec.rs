@@ -3,54 +3,65 @@
 use std::{ffi::OsString, os::unix::process::CommandExt};
 
 use anyhow::Result;
-use gpu_core::ending::Ending;
-use gpu_host::toolkit::ToolkitRequest;
-use gpu_runner::{
-    host::machine::TestHost,
-    process::cannot_run,
-    watch::{command::LaunchProof, names::KernelGlob},
-};
+use gpu_core::{ending::Ending, symbol::KernelGlob};
+use gpu_host::{command::Cmd, setup::Overrides, toolkit::ToolkitRequest};
+use gpu_process::cannot_run;
+use gpu_runner::{machine::Machine, watch::command::LaunchProof};
 
 use crate::{
     flags::ToolkitFlags,
-    origin::{Origin, OriginFlags},
-    project::GpuProject,
+    lock_source::{LockSource, LockSourceFlags},
+    project::LoadedProject,
     provision::{Provisioner, Strictness, refuse_kernels_off},
     ui::Ui,
 };
 
-/// Run any command with the locked toolkit, libraries, targets and `env`
+/// Run any command with the locked toolkit, libraries, GPU archs and `env` table
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu exec -- cmake -S . -B build")]
 pub(crate) struct ExecArgs {
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     line: Vec<OsString>,
-    /// Fail unless the command launches a kernel whose name matches
+    /// Fail unless the command launches a kernel whose name matches this glob
     #[arg(long, value_name = "GLOB")]
     launches: Vec<KernelGlob>,
-    /// Also run it without those kernels, and fail if it still passes
+    /// Run the command again with the kernels of `--launches` skipped, and fail if it still passes
     #[arg(long, requires = "launches")]
     knock_out: bool,
     #[command(flatten)]
-    origin: OriginFlags,
+    source: LockSourceFlags,
     #[command(flatten)]
     toolkit: ToolkitFlags,
 }
 
 pub(crate) fn run(args: &ExecArgs, ui: &Ui) -> Result<()> {
     refuse_kernels_off()?;
-    let host = environment(args, ui)?;
+    let (machine, source) = environment(args, ui)?;
     let (program, arguments) = args.line.split_first().expect("clap requires the command");
+    let new_command = || {
+        let mut command = machine.variables.command(program)?;
+        command.args(arguments);
+        anyhow::Ok(command)
+    };
     if args.launches.is_empty() {
         // The program takes this process's place, so signals and the exit status are its own.
-        let mut command = host.command(program);
-        let error = command.args(arguments).exec();
+        let mut command = new_command()?;
+        let error = command.log().exec();
         return Err(cannot_run(&command, &error).into());
     }
-    let proof = LaunchProof { globs: &args.launches, knocks_out: args.knock_out };
-    // A command that fails keeps its own status, as a shell gives it.
-    match proof.run(&host, program, arguments, ui)? {
+    let proof = LaunchProof {
+        globs: &args.launches,
+        knocks_out: args.knock_out,
+        expect_faults: Some(source.expect_faults()),
+        hint_if_unwatchable: "run the command without `--launches`",
+    };
+    exit_as(proof.run(&machine, new_command, ui)?)
+}
+
+/// A command that fails keeps its own status, as a shell gives it.
+pub(super) fn exit_as(ending: Ending) -> Result<()> {
+    match ending {
         Ending::Exited(0) => Ok(()),
         Ending::Exited(code) => std::process::exit(code),
         Ending::Signaled(signal) => std::process::exit(128 + signal),
@@ -58,33 +69,41 @@ pub(crate) fn run(args: &ExecArgs, ui: &Ui) -> Result<()> {
     }
 }
 
-fn environment(args: &ExecArgs, ui: &Ui) -> Result<TestHost> {
+fn environment(args: &ExecArgs, ui: &Ui) -> Result<(Machine, LockSource)> {
     let request = ToolkitRequest::new(args.toolkit.toolkit.as_deref())?;
-    let origin = match Origin::open(&args.origin)? {
-        Origin::Nowhere => Origin::Project(Box::new(new_project(args, &request)?)),
-        origin => origin,
+    // Watching needs only the driver.
+    let wants_toolkit = args.launches.is_empty()
+        || request != ToolkitRequest::Default
+        || !args.toolkit.arch.is_empty();
+    let source = match LockSource::open(&args.source, ui)? {
+        LockSource::Absent if wants_toolkit => {
+            LockSource::Project(Box::new(new_project(args, &request)?))
+        }
+        source => source,
     };
-    let Origin::Project(project) = &origin else {
-        let host = origin.host(origin.lock_in_use(&request)?.as_ref())?;
-        host.check_pinned()?;
-        return Ok(host);
+    let LockSource::Project(project) = &source else {
+        let machine = source.machine(ui, source.lock_in_use(&request)?.as_ref())?;
+        machine.check_pinned()?;
+        return Ok((machine, source));
     };
     let provisioner = Provisioner::new(ui, project.flags.is_offline())?;
-    let (_, setup) =
-        provisioner.prepare(project, &args.toolkit.overrides(), Strictness::of(project))?;
+    // Nothing says that the command does not build a release.
+    let overrides = Overrides { is_release: true, ..args.toolkit.overrides() };
+    let (_, setup) = provisioner.prepare(project, &overrides, Strictness::for_project(project))?;
     ui.warn_all(setup.selection.warning().iter().chain(&setup.off_lock));
     ui.detail("Toolkit", &setup.toolkit);
     ui.detail("Targets", &setup.selection);
-    let mut host = origin.host(origin.lock_in_use(&request)?.as_ref())?;
-    host.add_toolkit_for_any_tool(&setup)?;
-    host.add_libraries_for_running(&setup)?;
-    host.check_pinned()?;
-    Ok(host)
+    let mut machine = source.machine(ui, source.lock_in_use(&request)?.as_ref())?;
+    machine.variables.add_toolkit_for_any_tool(&setup)?;
+    machine.add_libraries_for_running(&setup)?;
+    machine.check_pinned()?;
+    Ok((machine, source))
 }
 
 /// The current folder becomes a project, with a lock of the toolkit that was asked for.
-fn new_project(args: &ExecArgs, request: &ToolkitRequest) -> Result<GpuProject> {
-    let mut project = GpuProject::without_cargo(&std::env::current_dir()?, &args.origin.workspace)?;
+fn new_project(args: &ExecArgs, request: &ToolkitRequest) -> Result<LoadedProject> {
+    let mut project =
+        LoadedProject::without_cargo(&std::env::current_dir()?, &args.source.workspace)?;
     if let ToolkitRequest::Release(release) = request {
         project.policy.set_toolkits(&[*release]);
     }

@@ -3,27 +3,28 @@
 use std::{fmt, path::PathBuf};
 
 use anyhow::Result;
-use gpu_core::{Error, config::HostConfig, join};
-use gpu_runner::{
-    hosts::{
-        lookup::WorkspaceHosts,
+use gpu_core::{Error, config::RemoteConfig, join};
+use gpu_process::Supervisor;
+use gpu_remote::{
+    lookup::ConfiguredRemotes,
+    pod::{
         renter::{PodRenter, not_released},
         survey::{FoundRental, PodState},
     },
-    table::Table,
 };
+use gpu_runner::report::table::Table;
 use serde::Serialize;
 
 use crate::ui::Ui;
 
-/// List the configured hosts, and this workspace's rented pods
+/// List the configured remotes, and this workspace's rented pods
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu hosts --release")]
 pub(crate) struct HostsArgs {
-    /// End the pods that were kept or abandoned here, and those whose time is up
+    /// Terminate the rented pods that this workspace kept or abandoned, and those past their deadline
     #[arg(long)]
     release: bool,
-    /// Path to Cargo.toml
+    /// Path to Cargo.toml [default: the nearest one above the current folder]
     #[arg(long, value_name = "PATH")]
     manifest_path: Option<PathBuf>,
 }
@@ -57,10 +58,10 @@ struct ListedPod {
 }
 
 pub(crate) fn run(args: &HostsArgs, ui: &Ui) -> Result<()> {
-    let workspace = WorkspaceHosts::find(args.manifest_path.as_deref())?;
+    let workspace = ConfiguredRemotes::find(args.manifest_path.as_deref())?;
     let hosts = workspace.hosts.iter().map(|(name, config)| ListedHost::new(name.as_str(), config));
     let mut report = HostsReport { hosts: hosts.collect(), ..HostsReport::default() };
-    let result = visit_pods(args, &workspace, &mut report, ui);
+    let result = list_or_release_pods(args, &workspace, &mut report, ui);
     ui.result(&report);
     ui.report(&report);
     result
@@ -68,18 +69,18 @@ pub(crate) fn run(args: &HostsArgs, ui: &Ui) -> Result<()> {
 
 /// Trouble with RunPod is an error only if a pod from here may be left because of it. So a job that
 /// failed before it rented anything does not fail again in its last step.
-fn visit_pods(
+fn list_or_release_pods(
     args: &HostsArgs,
-    workspace: &WorkspaceHosts,
+    workspace: &ConfiguredRemotes,
     report: &mut HostsReport,
     ui: &Ui,
 ) -> Result<()> {
     let recorded = PodRenter::recorded_pods(&workspace.root)?;
-    if !workspace.has_rented_host() && recorded.is_empty() {
+    if !workspace.has_rented_remote() && recorded.is_empty() {
         return Ok(());
     }
     let warn = |error: &Error| ui.warn(format_args!("rented pods cannot be listed: {error}"));
-    let renter = match PodRenter::new(&workspace.root) {
+    let renter = match PodRenter::new(&workspace.root, &Supervisor::new(ui.cancel.clone())) {
         Ok(renter) => renter,
         Err(error) if args.release && !recorded.is_empty() => {
             return Err(not_released(&recorded.join(" and "), &error).into());
@@ -102,11 +103,11 @@ fn visit_pods(
 }
 
 impl ListedHost {
-    fn new(name: &str, config: &HostConfig) -> Self {
+    fn new(name: &str, config: &RemoteConfig) -> Self {
         let (kind, value) = match config {
-            HostConfig::Ssh(destination) => ("ssh", vec![destination.clone()]),
-            HostConfig::Command(words) => ("command", words.clone()),
-            HostConfig::RunPod(pod) => ("runpod", pod.gpu_types.clone()),
+            RemoteConfig::Ssh(destination) => ("ssh", vec![destination.clone()]),
+            RemoteConfig::Command(words) => ("command", words.clone()),
+            RemoteConfig::RunPod(pod) => ("runpod", pod.gpu_types.clone()),
         };
         Self { name: name.to_owned(), kind, value }
     }
@@ -134,7 +135,7 @@ impl fmt::Display for HostsReport {
             hosts.row([name.clone(), (*kind).to_owned(), join(value, separator)]);
         }
         if self.hosts.is_empty() {
-            f.write_str("no host is configured")?;
+            f.write_str("no remote is configured")?;
         } else {
             write!(f, "{hosts}")?;
         }

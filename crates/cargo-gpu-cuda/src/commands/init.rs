@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cargo_metadata::Package;
 use gpu_core::{Error, did_you_mean};
-use gpu_host::files;
+use gpu_host::{files, files::near};
 use gpu_install::NewLock;
-use gpu_runner::paths::near;
 use serde_json::json;
 
 use crate::{
@@ -43,9 +42,11 @@ pub(crate) fn run(args: &InitArgs, ui: &Ui) -> Result<()> {
         files.push((workspace.project.lock_path(), lock.to_string()));
     }
     if args.workspace.is_locked() && !files.is_empty() {
-        return Err(Error::check("the crate is not set up")
-            .hint("run it without `--locked` or `--frozen`")
-            .into());
+        return Err(Error::check(
+            "the crate is not set up, and `--locked` forbids writing its files",
+        )
+        .hint("run it without `--locked` or `--frozen`")
+        .into());
     }
     let before: Vec<_> = files.iter().map(|(path, _)| std::fs::read(path).ok()).collect();
     if let Err(error) = write(&files, &args.workspace) {
@@ -106,7 +107,7 @@ fn package<'a>(args: &InitArgs, workspace: &'a Workspace) -> Result<&'a Package>
             .find(|package| package.manifest_path.canonicalize().is_ok_and(|path| path == manifest))
     });
     Ok(nearest.ok_or_else(|| {
-        Error::input("this is the root of a workspace, and no package")
+        Error::input("this folder is the root of a workspace, and not a package")
             .hint(format!("choose one with `-p`: {}", gpu_core::join(names(), ", ")))
     })?)
 }

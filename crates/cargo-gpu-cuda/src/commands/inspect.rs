@@ -6,7 +6,8 @@ use anyhow::Result;
 use gpu_core::{Error, arch::Sm};
 use gpu_host::driver;
 use gpu_inspect::{FileReport, InspectRequest};
-use gpu_runner::table::Table;
+use gpu_runner::report::table::Table;
+use itertools::Itertools;
 
 use crate::{failure::classify, flags::WorkspaceFlags, ui::Ui, workspace::Workspace};
 
@@ -17,16 +18,16 @@ pub(crate) struct InspectArgs {
     /// Fatbins, cubins, PTX, objects, archives, libraries, programs or wheels
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Exit 1 unless each of these GPUs runs each file
+    /// Exit 1 unless every file runs on each of these GPU archs, such as 80,90, native or locked
     #[arg(long = "for", value_name = "LIST")]
     gpus: Vec<String>,
-    /// The driver that they have, such as 535 or 12.2 [default: a new enough one]
+    /// The driver, or its CUDA release, to judge the files for, such as 535 or 12.2 [default: a new enough one]
     #[arg(long, value_name = "VERSION")]
     driver: Option<String>,
     /// Require SASS for each GPU of --for, so that JIT does not count
     #[arg(long, requires = "gpus")]
     native: bool,
-    /// Accept that a binary of this file name has extra code for other GPUs, as cuBLAS does
+    /// Accept that binaries whose file names match this glob have code only for other GPUs
     #[arg(long, value_name = "GLOB")]
     allow_partial: Vec<String>,
 }
@@ -39,11 +40,7 @@ pub(crate) fn run(args: &InspectArgs, ui: &Ui) -> Result<()> {
         gpus: gpus.transpose()?.unwrap_or_default(),
         driver,
         native: args.native,
-        allow_partial: args
-            .allow_partial
-            .iter()
-            .map(|glob| glob.parse())
-            .collect::<Result<_, Error>>()?,
+        allow_partial: args.allow_partial.iter().map(|glob| glob.parse()).try_collect()?,
     };
     let spinner = ui.spinner("Reading", gpu_core::count(args.files.len(), "file"));
     let report = gpu_inspect::inspect(&args.files, request)?;
@@ -76,7 +73,7 @@ fn locked() -> Result<Vec<Sm>, Error> {
         .map_err(classify)?;
     let archs =
         lock.map(|file| file.lock.archs).filter(|archs| !archs.is_empty()).ok_or_else(|| {
-            Error::input("`locked` names the lock's archs, and there are none")
+            Error::input("`--for locked` needs a gpu.lock that lists archs")
                 .hint("name the GPUs, such as `--for 80,90`")
         })?;
     Ok(archs.iter().map(|target| target.arch.sm).collect())

@@ -4,18 +4,21 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result};
 use gpu_core::{
-    Error, built::BuiltModule, count, did_you_mean, image::Code, line_info::LineInfo, vars,
+    Error,
+    built::BuiltModule,
+    count, did_you_mean,
+    image::Code,
+    line_info::LineInfo,
+    symbol::{KernelGlob, readable},
+    vars,
 };
 use gpu_host::setup::Overrides;
-use gpu_runner::{
-    ci,
-    command_line::CommandLine,
-    watch::names::{self, KernelGlob},
-};
+use gpu_runner::report::github;
 use serde::Serialize;
 
 use crate::{
     build::{builder::Builder, verified::VerifiedBuild},
+    cargo::CommandLine,
     flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
     kernels::{
         baseline::{self, Baseline, KernelChange},
@@ -36,21 +39,21 @@ const MOST_KERNELS: usize = 20;
 #[command(after_help = "Example:\n  cargo gpu kernels 'attention*' --baseline main.json")]
 #[command(group = clap::ArgGroup::new("code").multiple(true).requires("glob").conflicts_with("baseline"))]
 pub(crate) struct KernelsArgs {
-    /// Only the kernels whose names match
+    /// Show only the kernels whose names match this glob
     glob: Option<KernelGlob>,
-    /// Show every kernel, and not only the worst
+    /// Show every kernel, and not only the 20 with the most spills, stack or registers
     #[arg(long)]
     all: bool,
-    /// Show the SASS of the one kernel that matches
+    /// Show the SASS (machine code) of the one kernel that GLOB matches
     #[arg(long, group = "code")]
     sass: bool,
-    /// Show the PTX of the one kernel that matches
+    /// Show the PTX of the one kernel that GLOB matches
     #[arg(long, group = "code")]
     ptx: bool,
-    /// Compile that kernel's source with line numbers, to show its lines beside the code
+    /// With --sass or --ptx, recompile with line numbers and show the source beside the code
     #[arg(long, requires = "code")]
     lines: bool,
-    /// Show only what has changed since this output of --json
+    /// Show only what has changed since this saved output of `cargo gpu kernels --json`
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     #[command(flatten)]
@@ -84,7 +87,7 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
     let mut rows = Vec::new();
     for found in &built.crates {
         for module in &found.built.modules {
-            rows.extend(rows::of_module(
+            rows.extend(rows::for_module(
                 &found.name,
                 module,
                 args.glob.as_ref(),
@@ -113,7 +116,7 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
         }
         let changes = report.changes.insert(baseline::compare(&baseline.kernels, &rows));
         ui.result(baseline::as_text(changes));
-        ci::add_to_summary(&baseline::as_markdown(changes))?;
+        github::add_to_summary(&baseline::as_markdown(changes))?;
     } else if args.sass || args.ptx {
         let row = only_kernel(&rows)?;
         ui.result(table::render(&rows, 1));
@@ -133,7 +136,7 @@ fn build<'a>(
 ) -> Result<(Builder<'a>, VerifiedBuild)> {
     let overrides = Overrides { line_info, ..args.toolkit.overrides_with(&args.build) };
     let mut builder =
-        Builder::prepare(ui, workspace, overrides, Strictness::of(&workspace.project))?;
+        Builder::prepare(ui, workspace, overrides, Strictness::for_project(&workspace.project))?;
     // The figures are needed most when a kernel is over its budget.
     builder.env.insert(vars::OVER_BUDGET.to_owned(), "1".to_owned());
     let built = builder.run("build", &args.build, &CommandLine::default())?;
@@ -148,7 +151,7 @@ fn show_code(
     ui: &Ui,
 ) -> Result<Vec<CodeListing>> {
     if args.lines {
-        let line_info = LineInfo::Sources([module_of(row, &built)?.source.clone()].into());
+        let line_info = LineInfo::Sources([find_module(row, &built)?.source.clone()].into());
         // The second build needs the target folder.
         drop(built);
         built = build(args, builder.workspace, line_info, ui)?.1;
@@ -158,8 +161,8 @@ fn show_code(
         .into_iter()
         .filter(|(_, is_asked)| *is_asked)
     {
-        let module = module_of(row, &built)?;
-        listings.extend(listing::of_kernel(
+        let module = find_module(row, &built)?;
+        listings.extend(listing::read(
             module,
             &row.resources.symbol,
             code,
@@ -175,7 +178,7 @@ fn show_code(
     Ok(listings)
 }
 
-fn module_of<'a>(row: &KernelRow, built: &'a VerifiedBuild) -> Result<&'a BuiltModule> {
+fn find_module<'a>(row: &KernelRow, built: &'a VerifiedBuild) -> Result<&'a BuiltModule> {
     let crates = built.crates.iter().filter(|found| found.name == row.package);
     let mut modules = crates.flat_map(|found| &found.built.modules);
     modules.find(|module| module.name == row.module).context("the kernel's module is gone")
@@ -187,22 +190,21 @@ fn only_kernel(rows: &[KernelRow]) -> Result<&KernelRow, Error> {
     if symbols.len() == 1 {
         return Ok(&rows[0]);
     }
-    let lines = symbols.iter().take(MOST_KERNELS).map(|symbol| match names::readable(symbol) {
+    let lines = symbols.iter().take(MOST_KERNELS).map(|symbol| match readable(symbol) {
         name if name == *symbol => name,
         name => format!("{}  ({symbol})", table::shortened(&name)),
     });
     Err(Error::input(format!("the glob matches {}", count(symbols.len(), "kernel")))
         .notes(lines)
-        .hint("name one of them, by its name or its symbol"))
+        .hint("`--sass` and `--ptx` show one kernel, so give its name or its symbol"))
 }
 
 fn nothing_matches(glob: Option<&KernelGlob>, built: &VerifiedBuild) -> Error {
-    let all =
-        BTreeSet::from_iter(built.modules().flat_map(BuiltModule::kernels).map(names::readable));
+    let all = BTreeSet::from_iter(built.modules().flat_map(BuiltModule::kernels).map(readable));
     match glob.filter(|_| !all.is_empty()) {
         Some(glob) => Error::input(format!("`{glob}` matches no kernel"))
             .hint(did_you_mean(&glob.to_string(), all.iter().map(String::as_str))),
-        None => Error::check("the build has no kernel with figures")
+        None => Error::check("the build has no kernel to report on")
             .hint("check the `#if`s around the kernels"),
     }
 }

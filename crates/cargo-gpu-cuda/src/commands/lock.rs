@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 use gpu_core::Error;
-use gpu_host::{lockfile::LockFile, toolkit::ToolkitRequest};
+use gpu_host::{files::near, lockfile::LockFile, toolkit::ToolkitRequest};
 use gpu_install::Refresh;
 use gpu_probe::snapshot::Snapshot;
-use gpu_runner::paths::near;
 use serde_json::json;
 
 use crate::{
-    origin::{Origin, OriginFlags},
+    lock_source::{LockSource, LockSourceFlags},
     provision::{self, Provisioner},
     ui::Ui,
     workspace::Workspace,
@@ -19,36 +18,37 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu lock --check")]
 pub(crate) struct LockArgs {
-    /// Write nothing, and exit 1 if the lock is missing or behind Cargo.toml
+    /// Write nothing, and exit 1 if gpu.lock is missing or does not match Cargo.toml
     #[arg(long, conflicts_with_all = ["update", "from_host"])]
     check: bool,
-    /// Move every pin to the newest build that Cargo.toml allows
+    /// Update every locked package to the newest build that Cargo.toml allows
     #[arg(long, conflicts_with = "from_host")]
     update: bool,
-    /// Record the libraries that are not pinned, as this machine has them now
+    /// Take a snapshot of this machine's libraries that gpu.lock does not pin, such as NCCL, for
+    /// `detect --check` to compare with and `sync` to restore
     #[arg(long)]
     from_host: bool,
-    /// With --from-host, the locked toolkit whose pinned libraries apply
+    /// With --from-host, the locked CUDA release whose pinned libraries apply [default: the first]
     #[arg(long, value_name = "VERSION", requires = "from_host")]
     toolkit: Option<String>,
     #[command(flatten)]
-    origin: OriginFlags,
+    source: LockSourceFlags,
 }
 
 pub(crate) fn run(args: &LockArgs, ui: &Ui) -> Result<()> {
-    match &args.origin.bundle {
+    match &args.source.bundle {
         _ if args.from_host => snapshot(args, ui),
         Some(_) => Err(Error::input("a bundle's lock cannot change")
-            .hint("`lock --bundle` goes with `--from-host`")
+            .hint("leave out `--bundle`, or add `--from-host` to record this machine's libraries")
             .into()),
         None => lock(args, ui),
     }
 }
 
 fn lock(args: &LockArgs, ui: &Ui) -> Result<()> {
-    let project = match Origin::open(&args.origin)? {
-        Origin::Project(project) => *project,
-        _ => Workspace::open(&args.origin.workspace)?.project,
+    let project = match LockSource::open(&args.source, ui)? {
+        LockSource::Project(project) => *project,
+        _ => Workspace::open(&args.source.workspace)?.project,
     };
     let before = project.lock()?;
     if args.check
@@ -76,13 +76,15 @@ fn lock(args: &LockArgs, ui: &Ui) -> Result<()> {
 }
 
 fn snapshot(args: &LockArgs, ui: &Ui) -> Result<()> {
-    let origin = Origin::open(&args.origin)?;
-    let host = origin
-        .host(origin.lock_in_use(&ToolkitRequest::new(args.toolkit.as_deref())?)?.as_ref())?;
+    let source = LockSource::open(&args.source, ui)?;
+    let machine = source.machine(
+        ui,
+        source.lock_in_use(&ToolkitRequest::new(args.toolkit.as_deref())?)?.as_ref(),
+    )?;
     let spinner = ui.spinner("Checking", "libraries");
-    let snapshot = Snapshot::take(&host.prober()?, &host.pinned)?;
+    let snapshot = Snapshot::take(&machine.prober()?, &machine.pinned)?;
     drop(spinner);
-    let path = std::path::absolute(host.snapshot_path())?;
+    let path = std::path::absolute(machine.snapshot_path())?;
     snapshot.write(&path)?;
     for library in &snapshot.libraries {
         ui.result(library);

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpu_core::{Error, config::read_key, join};
-use gpu_host::{files, lockfile};
+use gpu_host::{files, files::near, lockfile, project::repository_root};
 use gpu_install::Refresh;
 use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
-use gpu_runner::paths::near;
 use serde::de::IgnoredAny;
 
 use crate::{
@@ -23,10 +22,10 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu matrix --output .github/workflows/gpu.yml")]
 pub(crate) struct MatrixArgs {
-    /// Write it to this file, and not to stdout
+    /// Write the workflow to this file, and not to stdout
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Write nothing, and exit 1 with a diff if the file is not current
+    /// Write nothing, and exit 1 with a diff if the workflow file is out of date
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -48,7 +47,7 @@ pub(crate) fn run(args: &MatrixArgs, ui: &Ui) -> Result<()> {
     ui.report(&matrix);
 
     let folder = workspace.metadata.workspace_root.as_std_path();
-    let root = folder.ancestors().find(|parent| parent.join(".git").exists()).unwrap_or(folder);
+    let root = repository_root(folder);
     let path = args.output.as_deref().map_or(Ok(root.join(DEFAULT_PATH)), without_dots)?;
     let text = render(&matrix, &workspace, root, &path, ui)?;
     let name = near(&path).display().to_string();
@@ -111,7 +110,7 @@ fn render(
     let folder = workspace.metadata.workspace_root.as_std_path();
     let has_alias = folder.ancestors().take_while(|parent| parent.starts_with(root)).any(has_alias);
     let cargo_lock = lockfile::read_text(&folder.join("Cargo.lock")).unwrap_or_default();
-    let provenance = Provenance::of_this_program().for_runners(&cargo_lock);
+    let provenance = Provenance::detect().for_runners(&cargo_lock);
     let default_members = workspace.read_manifest(|text, file| {
         read_key::<IgnoredAny>(text, file, "workspace.default-members")
     })?;
@@ -122,7 +121,7 @@ fn render(
         has_default_members: default_members.is_some(),
         tool: &provenance.tool_source(),
     };
-    if let Some(obstacle) = provenance.obstacle()
+    if let Some(obstacle) = provenance.why_unreachable()
         && matrix.installs_from_source(&repository)
     {
         ui.warn(format!(

@@ -4,14 +4,17 @@ use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Std
 
 use anyhow::Result;
 use gpu_core::{Error, catalog::KnownLibrary, missing, vars};
+use gpu_host::command::Cmd;
+use gpu_process::Supervisor;
 use gpu_runner::{
-    command_line::CommandLine,
-    host::{machine::TestHost, variables::resolve_env},
+    machine::{Machine, env_flags::resolve_env},
+    watch::command::LaunchProof,
 };
 
 use crate::{
     build::{builder::Builder, verified::VerifiedBuild},
     cargo,
+    cargo::CommandLine,
     flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
     provision::Strictness,
     ui::Ui,
@@ -39,20 +42,23 @@ pub(crate) struct CargoRunArgs {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu bench --bench matmul f16 -- --save-baseline main")]
 pub(crate) struct CargoBenchArgs {
-    /// Run only the benchmarks whose names hold this
+    /// Run only the benchmarks whose names contain this
     filter: Option<String>,
     /// Arguments for the benchmark programs
     #[arg(last = true)]
     arguments: Vec<OsString>,
-    /// Only this benchmark target
+    /// Run only this benchmark target
     #[arg(long, value_name = "NAME")]
     bench: Vec<String>,
-    /// Only the library's benchmarks
+    /// Run only the library's benchmarks
     #[arg(long)]
     lib: bool,
     /// Build and verify, and run nothing
     #[arg(long)]
     no_run: bool,
+    /// Do not watch kernel launches, so that the benchmarks can pass without running a kernel
+    #[arg(long)]
+    no_watch: bool,
     #[command(flatten)]
     shared: CargoRunFlags,
 }
@@ -73,6 +79,8 @@ struct CargoLines {
     build_arguments: CommandLine,
     run_subcommand: &'static str,
     run_arguments: Vec<OsString>,
+    /// Whether the run fails unless it launches a kernel.
+    needs_launch: bool,
 }
 
 pub(crate) fn run(args: &CargoRunArgs, ui: &Ui) -> Result<()> {
@@ -84,6 +92,7 @@ pub(crate) fn run(args: &CargoRunArgs, ui: &Ui) -> Result<()> {
         run_subcommand: "run",
         run_arguments: [&targets.0[..], &["--".into()], &args.arguments].concat(),
         build_arguments: targets,
+        needs_launch: false,
     };
     verify_and_run(&lines, &args.shared, ui)
 }
@@ -100,6 +109,7 @@ pub(crate) fn bench(args: &CargoBenchArgs, ui: &Ui) -> Result<()> {
         build_subcommand: "bench",
         build_arguments,
         run_subcommand: "bench",
+        needs_launch: !args.no_run && !args.no_watch,
         run_arguments: [&targets.0[..], &["--".into()], &args.arguments].concat(),
     };
     verify_and_run(&lines, &args.shared, ui)
@@ -108,7 +118,8 @@ pub(crate) fn bench(args: &CargoBenchArgs, ui: &Ui) -> Result<()> {
 fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&flags.workspace)?;
     let (project, overrides) = (&workspace.project, flags.toolkit.overrides_with(&flags.build));
-    let mut builder = Builder::prepare(ui, &workspace, overrides, Strictness::of(project))?;
+    let mut builder =
+        Builder::prepare(ui, &workspace, overrides, Strictness::for_project(project))?;
     // These choose what is built, which has been settled by now.
     let mut variables = resolve_env(&project.policy.env, &[]);
     for (name, _) in variables.extract_if(.., |name, _| vars::is_read(name)) {
@@ -126,32 +137,51 @@ fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<
         built.announce(ui)?;
     }
 
-    let mut host = TestHost::new(Some(&builder.in_use), variables, Some(&project.root))?;
-    host.add_libraries_for_running(&builder.setup)?;
-    host.check_pinned()?;
-    check_libraries_are_found(&built, &host)?;
+    let mut machine = Machine::new(
+        &Supervisor::new(ui.cancel.clone()),
+        Some(&builder.in_use),
+        variables,
+        Some(&project.root),
+    )?;
+    machine.add_libraries_for_running(&builder.setup)?;
+    machine.check_pinned()?;
+    check_libraries_are_found(&built, &machine)?;
+    let mut cargos_own = lines.run_arguments.iter().take_while(|word| *word != "--");
+    if !cargos_own.any(|word| word == "--no-run") {
+        built.check_driver(&machine.driver()?)?;
+    }
 
     built.guard.check_unchanged()?;
     // The program may run for days, and must not keep other builds waiting.
     drop(built);
-    let mut command = builder.cargo(lines.run_subcommand, &flags.build, host)?;
-    // The build has been shown, and cargo would repeat its warnings.
-    command.arg("--quiet").args(&lines.run_arguments).stdin(Stdio::inherit());
-    // Cargo takes this process's place, so signals and the exit status are the program's own.
-    Err(cargo::cannot_start(command.exec()).into())
+    let new_command = || {
+        let mut command =
+            builder.cargo(lines.run_subcommand, &flags.build, machine.variables.clone())?;
+        // The build has been shown, and cargo would repeat its warnings.
+        command.arg("--quiet").args(&lines.run_arguments).stdin(Stdio::inherit());
+        anyhow::Ok(command)
+    };
+    if !lines.needs_launch {
+        // Cargo takes this process's place, so signals and the exit status are the program's own.
+        return Err(cargo::cannot_start(new_command()?.log().exec()).into());
+    }
+    let proof = LaunchProof {
+        globs: &[],
+        knocks_out: false,
+        expect_faults: None,
+        hint_if_unwatchable: "pass `--no-watch` if the benchmarks need no GPU",
+    };
+    super::exec::exit_as(proof.run(&machine, new_command, ui)?)
 }
 
 /// The loader would only say that a file is missing, and exit 127.
-fn check_libraries_are_found(built: &VerifiedBuild, host: &TestHost) -> Result<()> {
+fn check_libraries_are_found(built: &VerifiedBuild, machine: &Machine) -> Result<()> {
     let programs = built.artifacts.iter().filter_map(|artifact| artifact.executable.as_ref());
     for program in programs {
-        let Ok(listing) = host.command("ldd").arg(program).env("LC_ALL", "C").output() else {
-            break;
-        };
-        let listing = String::from_utf8_lossy(&listing.stdout);
+        let Ok(listing) = machine.variables.command("ldd")?.arg(program).read() else { continue };
         let unfound = listing.lines().filter_map(|line| line.trim().strip_suffix(" => not found"));
         // Cargo adds more folders to the loader's path, which hold none of NVIDIA's libraries.
-        let mut unfound = unfound.filter(|file| KnownLibrary::owner_of(file).is_some());
+        let mut unfound = unfound.filter(|file| KnownLibrary::from_file(file).is_some());
         if let Some(file) = unfound
             .find(|file| !built.library_folders.iter().any(|folder| folder.join(file).exists()))
         {

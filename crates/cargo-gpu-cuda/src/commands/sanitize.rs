@@ -1,14 +1,17 @@
 //! `cargo gpu sanitize`.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use gpu_runner::sanitize::SanitizeSuite;
+use gpu_runner::Suite;
 use gpu_sanitizer::SanitizerTool;
 
 use crate::{
     flags::TargetFlags,
-    suites::{SuiteFlags, TestSelection, run_on_tests},
+    suites::{
+        self,
+        flags::{SuiteFlags, TestSelection},
+    },
     ui::Ui,
 };
 
@@ -26,9 +29,6 @@ pub(crate) struct SanitizeArgs {
     /// Where the raw logs go [default: sanitizer-logs in the target folder]
     #[arg(long, value_name = "FOLDER")]
     log_dir: Option<PathBuf>,
-    /// How many tests run at once [default: 1]
-    #[arg(long, value_name = "N")]
-    test_jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     run: SuiteFlags,
     #[command(flatten)]
@@ -36,13 +36,7 @@ pub(crate) struct SanitizeArgs {
 }
 
 pub(crate) fn run(args: &SanitizeArgs, ui: &Ui) -> Result<()> {
-    let tools = SanitizerTool::parse_list(&args.tool.join(","))?;
-    let arguments = args.selection.for_programs()?;
-    let suite = SanitizeSuite {
-        tools,
-        arguments,
-        log_folder: args.log_dir.clone(),
-        test_jobs: args.test_jobs,
-    };
-    run_on_tests(suite, &args.run, &args.targets, ui)
+    let suite = Suite::Sanitize { tools: SanitizerTool::parse_list(&args.tool.join(","))? };
+    let request = args.run.request(suite, Some(&args.selection));
+    suites::run(request, &args.run, &args.targets, args.log_dir.as_deref(), ui)
 }

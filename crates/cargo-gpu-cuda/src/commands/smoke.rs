@@ -1,12 +1,11 @@
 //! `cargo gpu smoke`.
 
-use std::num::NonZeroUsize;
-
 use anyhow::Result;
-use gpu_runner::{command_line::CommandLine, smoke::SmokeSuite};
+use gpu_runner::Suite;
 
 use crate::{
-    suites::{SuiteCall, SuiteFlags},
+    flags::TargetFlags,
+    suites::{self, flags::SuiteFlags},
     ui::Ui,
 };
 
@@ -22,21 +21,11 @@ pub(crate) struct SmokeArgs {
     /// Also exchange a kernel's output between two MPI ranks
     #[arg(long)]
     mpi: bool,
-    /// How many cases run at once [default: as many as memory and cores allow, up to 8]
-    #[arg(long, value_name = "N")]
-    test_jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     run: SuiteFlags,
 }
 
 pub(crate) fn run(args: &SmokeArgs, ui: &Ui) -> Result<()> {
-    let mut cargo_arguments = CommandLine::default();
-    let mut cargo_subcommand = "build";
-    if !args.load_only {
-        // `--test smoke` would leave out every kernel crate that has no such test.
-        cargo_subcommand = "test";
-        cargo_arguments.words(["--no-run", "--tests"]);
-    }
-    let suite = SmokeSuite { load_only: args.load_only, mpi: args.mpi, test_jobs: args.test_jobs };
-    SuiteCall { suite, cargo_subcommand, cargo_arguments, flags: &args.run, ui }.run()
+    let suite = Suite::Smoke { load_only: args.load_only, mpi: args.mpi };
+    suites::run(args.run.request(suite, None), &args.run, &TargetFlags::default(), None, ui)
 }

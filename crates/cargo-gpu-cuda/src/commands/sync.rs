@@ -1,7 +1,6 @@
 //! `cargo gpu sync`.
 
 use anyhow::Result;
-
 use gpu_host::toolkit::ToolkitRequest;
 use gpu_install::Refresh;
 use gpu_probe::snapshot::RecordedCopy;
@@ -9,24 +8,24 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    origin::{Origin, OriginFlags, nothing_to_match},
-    project::GpuProject,
+    lock_source::{LockSource, LockSourceFlags, nothing_to_compare_with},
+    project::LoadedProject,
     provision::Provisioner,
     ui::Ui,
 };
 
-/// Make this machine match gpu.lock and its snapshot
+/// Install what gpu.lock names, and restore the libraries that `lock --from-host` recorded
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu sync --locked --toolkit 12.9")]
 pub(crate) struct SyncArgs {
-    /// Only this locked toolkit [default: all of them]
+    /// Install only this locked CUDA release, such as 12.9 [default: all of them]
     #[arg(long, value_name = "VERSION")]
     toolkit: Option<String>,
-    /// Change nothing outside the store: leave a drifted library as it is
+    /// Install only into cargo gpu's own store, and restore none of the machine's libraries
     #[arg(long)]
     store_only: bool,
     #[command(flatten)]
-    origin: OriginFlags,
+    source: LockSourceFlags,
 }
 
 #[derive(Default, Serialize)]
@@ -36,35 +35,33 @@ struct SyncReport {
 }
 
 pub(crate) fn run(args: &SyncArgs, ui: &Ui) -> Result<()> {
-    let (origin, request) =
-        (Origin::open(&args.origin)?, ToolkitRequest::new(args.toolkit.as_deref())?);
-    let provisioner = Provisioner::new(ui, args.origin.workspace.is_offline())?;
+    let (source, request) =
+        (LockSource::open(&args.source, ui)?, ToolkitRequest::new(args.toolkit.as_deref())?);
+    let provisioner = Provisioner::new(ui, args.source.workspace.is_offline())?;
     let mut report = SyncReport::default();
-    match &origin {
-        Origin::Project(project) => report.toolkits = install(&provisioner, project, &request, ui)?,
-        Origin::Bundle(bundle) => {
-            let locked = bundle.lock_in_use()?.toolkit;
-            provisioner.mend(&locked)?;
-            provisioner.libraries(&locked)?;
+    match &source {
+        LockSource::Project(project) => {
+            report.toolkits = install(&provisioner, project, &request, ui)?
         }
-        Origin::Nowhere => {}
+        LockSource::Bundle(bundle) => provisioner.sync_bundle(bundle)?,
+        LockSource::Absent => {}
     }
     ui.report(&report);
     if args.store_only {
         return Ok(());
     }
 
-    let host = origin.host(origin.lock_in_use(&request)?.as_ref())?;
-    match (host.snapshot()?, &origin) {
+    let machine = source.machine(ui, source.lock_in_use(&request)?.as_ref())?;
+    match (machine.snapshot()?, &source) {
         (Some(snapshot), _) => {
             // pip reads this as its `--no-index`.
-            let offline = args.origin.workspace.is_offline().then_some(("PIP_NO_INDEX", "1"));
+            let offline = args.source.workspace.is_offline().then_some(("PIP_NO_INDEX", "1"));
             let _spinner = ui.spinner("Checking", "libraries");
-            let prober = host.prober()?.envs(offline);
-            report.restored =
-                snapshot.restore(&prober, &host.pinned, |owner| ui.status("Restoring", owner))?;
+            let prober = machine.prober()?.envs(offline);
+            report.restored = snapshot
+                .restore(&prober, &machine.pinned, |owner| ui.status("Restoring", owner))?;
         }
-        (None, Origin::Nowhere) => return Err(nothing_to_match().into()),
+        (None, LockSource::Absent) => return Err(nothing_to_compare_with().into()),
         (None, _) => {}
     }
     for library in &report.restored {
@@ -76,7 +73,7 @@ pub(crate) fn run(args: &SyncArgs, ui: &Ui) -> Result<()> {
 
 fn install(
     provisioner: &Provisioner<'_>,
-    project: &GpuProject,
+    project: &LoadedProject,
     request: &ToolkitRequest,
     ui: &Ui,
 ) -> Result<Vec<Value>> {
@@ -90,7 +87,7 @@ fn install(
     let install = |request: &ToolkitRequest| {
         let lock = provisioner.with_installable_toolkit(project, lock.clone(), request)?.lock;
         let locked = request.entry(&lock, &provisioner.store)?;
-        provisioner.mend(locked)?;
+        provisioner.repair(locked)?;
         let toolkit = provisioner.toolkit(locked, request)?;
         provisioner.host_compiler(locked)?;
         provisioner.libraries(locked)?;

@@ -1,13 +1,14 @@
 //! `cargo gpu test`.
 
-use std::num::NonZeroUsize;
-
 use anyhow::Result;
-use gpu_runner::test::TestSuite;
+use gpu_runner::Suite;
 
 use crate::{
     flags::TargetFlags,
-    suites::{SuiteFlags, TestSelection, run_on_tests},
+    suites::{
+        self,
+        flags::{SuiteFlags, TestSelection},
+    },
     ui::Ui,
 };
 
@@ -23,9 +24,6 @@ pub(crate) struct TestArgs {
     /// Fail each test that launches kernels and still passes without them
     #[arg(long, conflicts_with = "no_watch")]
     knock_out: bool,
-    /// How many tests run at once [default: as many as memory and cores allow, up to 8]
-    #[arg(long, value_name = "N")]
-    test_jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     run: SuiteFlags,
     #[command(flatten)]
@@ -33,12 +31,6 @@ pub(crate) struct TestArgs {
 }
 
 pub(crate) fn run(args: &TestArgs, ui: &Ui) -> Result<()> {
-    let arguments = args.selection.for_programs()?;
-    let suite = TestSuite {
-        arguments,
-        least_coverage: args.coverage,
-        knocks_out: args.knock_out,
-        test_jobs: args.test_jobs,
-    };
-    run_on_tests(suite, &args.run, &args.targets, ui)
+    let suite = Suite::Test { coverage: args.coverage, knock_out: args.knock_out };
+    suites::run(args.run.request(suite, Some(&args.selection)), &args.run, &args.targets, None, ui)
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use gpu_core::{config::ByteSize, join};
+use itertools::chain;
 
 use super::survey::{GpuForecast, MachineSurvey};
 
@@ -99,10 +100,7 @@ impl MachineSurvey {
     fn mpi_lines(&self) -> Vec<String> {
         let Some(mpi) = &self.mpi else { return vec!["none found".to_owned()] };
         let switch = mpi.switch.iter().map(|setting| format!("  to switch CUDA on: {setting}"));
-        [mpi.to_string(), format!("  {}", mpi.library.display())]
-            .into_iter()
-            .chain(switch)
-            .collect()
+        chain!([mpi.to_string(), format!("  {}", mpi.library.display())], switch).collect()
     }
 
     fn verdict_lines(&self) -> Vec<String> {

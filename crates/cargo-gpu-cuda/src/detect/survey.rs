@@ -1,8 +1,9 @@
 //! Gathers what this machine has. A part that fails costs its own line, and never the report.
 
-use std::{path::PathBuf, thread};
+use std::path::PathBuf;
 
 use anyhow::Result;
+use gpu_bundle::{LockInUse, TestBuild};
 use gpu_core::{
     Error,
     image::{self, Code, Fit, Shipped},
@@ -13,18 +14,17 @@ use gpu_core::{
 };
 use gpu_host::{
     compiler::HostCompiler,
-    setup::{self, Fixed, Overrides},
+    setup::{self, Overrides, ProjectPins},
     store::Store,
     toolkit::{Toolkit, ToolkitRequest, ToolkitSearch},
 };
 use gpu_probe::{gpus::GpuDetails, libraries::Libraries, mpi::Mpi};
-use gpu_runner::{
-    host::machine::{LockInUse, TestHost},
-    test_build::TestBuild,
-};
+use gpu_process::parallel;
+use gpu_runner::machine::Machine;
+use itertools::chain;
 use serde::Serialize;
 
-use crate::origin::Origin;
+use crate::lock_source::LockSource;
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -75,7 +75,7 @@ pub(super) enum GpuForecast {
 }
 
 impl GpuForecast {
-    fn of(images: impl IntoIterator<Item = Shipped>, gpu: &Gpu, driver: &Driver) -> Self {
+    fn new(images: impl IntoIterator<Item = Shipped>, gpu: &Gpu, driver: &Driver) -> Self {
         match image::fit(images, gpu.arch, driver.cuda) {
             Fit::Runs(shipped) if shipped.image.code == Code::Sass => Self::Sass,
             Fit::Runs(_) => Self::Jit,
@@ -87,26 +87,25 @@ impl GpuForecast {
 
 impl MachineSurvey {
     pub(crate) fn gather(
-        origin: &Origin,
+        source: &LockSource,
         in_use: Option<&LockInUse>,
-        host: &TestHost,
+        machine: &Machine,
         request: &ToolkitRequest,
         overrides: &Overrides,
     ) -> Result<Self> {
-        let (prober, store) = (host.prober()?, Store::locate()?);
+        let (prober, store) = (machine.prober()?, Store::locate()?);
         let pinned_folders: Vec<_> =
-            host.pinned.iter().map(|library| library.folder.clone()).collect();
+            machine.pinned.iter().map(|library| library.folder.clone()).collect();
         let search =
             ToolkitSearch { store: &store, request, locked: in_use.map(|in_use| &in_use.toolkit) };
         // This may fork, so it comes before there are threads that load libraries.
-        let driver = host.driver()?;
-        let (details, libraries, mpi, (toolkits, used)) = thread::scope(|scope| {
-            let details = scope.spawn(|| GpuDetails::probe(&prober, &driver.gpus));
-            let libraries = scope.spawn(|| Libraries::probe(&prober, &pinned_folders));
-            let mpi = scope.spawn(|| Mpi::probe(&prober));
-            let toolkits = toolkits(&search);
-            (joined(details), joined(libraries), joined(mpi), toolkits)
-        });
+        let driver = machine.driver()?;
+        let probe_details = || GpuDetails::probe(&prober, &driver.gpus);
+        let probe_libraries = || Libraries::probe(&prober, &pinned_folders);
+        let ((details, libraries), (mpi, (toolkits, used))) = parallel::join(
+            || parallel::join(probe_details, probe_libraries),
+            || parallel::join(|| Mpi::probe(&prober), || toolkits(&search)),
+        );
 
         let mut faults = Vec::new();
         let locked_compiler = in_use.and_then(|in_use| store.host_compiler(&in_use.toolkit));
@@ -116,16 +115,19 @@ impl MachineSurvey {
         });
         let host_compiler =
             compilers.clone().map(|found| found.map(|(_, compiler)| compiler.to_string()));
-        let verdict = match origin {
-            Origin::Bundle(bundle) => Ok(BuildForecast::of_bundle(&bundle.build, &driver)),
-            _ => BuildForecast::of_build(origin, in_use, used.as_ref(), overrides, &driver),
+        let verdict = match source {
+            LockSource::Bundle(bundle) => Ok(BuildForecast::for_bundle(&bundle.build, &driver)),
+            _ => BuildForecast::for_build(source, in_use, used.as_ref(), overrides, &driver),
         };
         Ok(Self {
-            missing_toolkit: search.find().err().filter(|_| !matches!(origin, Origin::Bundle(_))),
-            host_compiler: kept(host_compiler.transpose(), &mut faults).flatten(),
-            libraries: kept(libraries, &mut faults),
-            mpi: kept(mpi, &mut faults).flatten(),
-            verdict: kept(verdict, &mut faults),
+            missing_toolkit: search
+                .find()
+                .err()
+                .filter(|_| !matches!(source, LockSource::Bundle(_))),
+            host_compiler: ok_or_record(host_compiler.transpose(), &mut faults).flatten(),
+            libraries: ok_or_record(libraries, &mut faults),
+            mpi: ok_or_record(mpi, &mut faults).flatten(),
+            verdict: ok_or_record(verdict, &mut faults),
             compilers,
             driver,
             details,
@@ -137,21 +139,11 @@ impl MachineSurvey {
     pub(crate) fn warnings(&self) -> Vec<Error> {
         let libraries = self.libraries.iter().flat_map(Libraries::warnings);
         let mpi = self.mpi.iter().flat_map(Mpi::warnings);
-        self.details
-            .warnings()
-            .into_iter()
-            .chain(libraries)
-            .chain(mpi)
-            .chain(self.faults.clone())
-            .collect()
+        chain!(self.details.warnings(), libraries, mpi, self.faults.clone()).collect()
     }
 }
 
-fn joined<T>(probe: thread::ScopedJoinHandle<'_, T>) -> T {
-    probe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn kept<T>(result: Result<T, Error>, faults: &mut Vec<Error>) -> Option<T> {
+fn ok_or_record<T>(result: Result<T, Error>, faults: &mut Vec<Error>) -> Option<T> {
     result.map_err(|fault| faults.push(fault)).ok()
 }
 
@@ -160,7 +152,7 @@ fn toolkits(search: &ToolkitSearch<'_>) -> (Vec<SurveyedToolkit>, Option<Toolkit
     let mut used = None;
     let found = search.candidates().map(|candidate| {
         let objection =
-            candidate.objection.or(used.as_ref().map(|_| "an earlier one will do".to_owned()));
+            candidate.objection.or(used.as_ref().map(|_| "an earlier one is used".to_owned()));
         let nvcc = candidate.toolkit.as_ref().map(|toolkit| toolkit.facts.nvcc.clone());
         if objection.is_none() {
             used = candidate.toolkit;
@@ -171,16 +163,16 @@ fn toolkits(search: &ToolkitSearch<'_>) -> (Vec<SurveyedToolkit>, Option<Toolkit
 }
 
 impl BuildForecast {
-    fn of_build(
-        origin: &Origin,
+    fn for_build(
+        source: &LockSource,
         in_use: Option<&LockInUse>,
         used: Option<&Toolkit>,
         overrides: &Overrides,
         driver: &Driver,
     ) -> Result<Self, Error> {
         // `build` would first bring the lock in line with the policy.
-        let (wanted, archs, lock) = match origin {
-            Origin::Project(project) => {
+        let (wanted, archs, lock) = match source {
+            LockSource::Project(project) => {
                 let lock = project.lock().ok().flatten();
                 (Some(project.policy.toolkits()[0]), project.policy.archs(), lock)
             }
@@ -189,7 +181,7 @@ impl BuildForecast {
         let fixed = lock
             .as_ref()
             .filter(|file| file.lock.archs == archs)
-            .map_or(Fixed::Archs(&archs), Fixed::Lock);
+            .map_or(ProjectPins::Archs(&archs), ProjectPins::Lock);
         let release =
             in_use.map(|in_use| in_use.toolkit.release).or(wanted).or(used.map(Toolkit::release));
         let toolkit = release.unwrap_or(Version::DEFAULT_TOOLKIT);
@@ -201,9 +193,9 @@ impl BuildForecast {
             &support.unwrap_or_else(|| Support::on_record(toolkit)),
         )?;
         let images = || {
-            target::images(&selection.targets).into_iter().map(|image| Shipped::by(toolkit, image))
+            target::images(&selection.targets).into_iter().map(|image| Shipped::new(toolkit, image))
         };
-        let gpus = driver.gpus.iter().map(|gpu| GpuForecast::of(images(), gpu, driver)).collect();
+        let gpus = driver.gpus.iter().map(|gpu| GpuForecast::new(images(), gpu, driver)).collect();
         Ok(Self {
             toolkit,
             targets_from: selection.origin.to_string(),
@@ -212,11 +204,11 @@ impl BuildForecast {
         })
     }
 
-    fn of_bundle(build: &TestBuild, driver: &Driver) -> Self {
+    fn for_bundle(build: &TestBuild, driver: &Driver) -> Self {
         let worst = |gpu: &Gpu| {
             build
                 .modules_for(gpu)
-                .map(|module| GpuForecast::of(module.shipped(), gpu, driver))
+                .map(|module| GpuForecast::new(module.shipped(), gpu, driver))
                 .max()
                 .unwrap_or(GpuForecast::Nothing)
         };

@@ -11,17 +11,19 @@ const BYTE_ORDER_MARK: &str = "\u{feff}";
 pub(super) struct CargoManifest {
     pub(super) path: PathBuf,
     original: String,
+    /// The document as it printed before any edit, which is with line ends of its own.
+    unedited: String,
     document: DocumentMut,
 }
 
 impl CargoManifest {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let original = fs_err::read_to_string(path)?;
-        let document = original.trim_start_matches(BYTE_ORDER_MARK).parse().map_err(|error| {
+        let document = original.parse::<DocumentMut>().map_err(|error| {
             Error::input(format!("{} is not TOML: {error}", path.display()))
                 .hint("correct that line")
         })?;
-        Ok(Self { path: path.to_owned(), original, document })
+        Ok(Self { path: path.to_owned(), original, unedited: document.to_string(), document })
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -91,18 +93,33 @@ impl CargoManifest {
         }
     }
 
-    /// With the file's own line ends and byte order mark.
+    /// With the file's own line ends and byte order mark, which toml_edit does not keep.
     pub(super) fn text(&self) -> String {
         let text = self.document.to_string().replace("\r\n", "\n");
-        if text == self.original.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n") {
-            return self.original.clone();
-        }
         let mark = if self.original.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK } else { "" };
         let line_end = if self.original.contains("\r\n") { "\r\n" } else { "\n" };
         format!("{mark}{}", text.replace('\n', line_end))
     }
 
     pub(super) fn is_changed(&self) -> bool {
-        self.text() != self.original
+        self.document.to_string() != self.unedited
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_keeps_the_line_ends_and_the_byte_order_mark() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let original = "\u{feff}# Mine.\r\n[package]\r\nname   = 'a'\r\n";
+        fs_err::write(file.path(), original).unwrap();
+        let mut manifest = CargoManifest::open(file.path()).unwrap();
+        manifest.add("package.name", "other");
+        assert!(!manifest.is_changed());
+        manifest.add("package.edition", "2024");
+        assert!(manifest.is_changed());
+        assert_eq!(manifest.text(), format!("{original}edition = \"2024\"\r\n"));
     }
 }

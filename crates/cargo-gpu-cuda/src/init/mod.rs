@@ -12,17 +12,18 @@ use std::{
 
 use anyhow::Result;
 use cargo_metadata::{DependencyKind, Package};
+use glob::Pattern;
+use gpu_bundle::SMOKE;
 use gpu_cache::listing;
 use gpu_core::Error;
-use gpu_host::driver;
+use gpu_host::{driver, files::near};
 use gpu_install::{Installer, NewLock};
-use gpu_runner::{paths::near, test_build::SMOKE};
 use toml_edit::{Array, Table, Value, value};
 
 use self::{
     manifest::CargoManifest,
     old_builder::BuildDependency,
-    sources::{SourceSurvey, has_code, literal},
+    sources::{SourceSurvey, has_code},
 };
 use crate::{provenance::Provenance, workspace::Workspace};
 
@@ -30,6 +31,9 @@ const CONFIG: &str = "package.metadata.gpu";
 
 /// Where .cu files are seldom the crate's own kernels.
 const NOT_KERNELS: [&str; 5] = ["benches/", "examples/", "tests/", "third_party/", "vendor/"];
+
+/// Without it, launches that name no stream would move to the legacy default stream.
+const CUDAFORGE_FLAG: &str = "--default-stream=per-thread";
 
 const EXAMPLE: [(&str, &str); 4] = [
     ("src/scale.cu", include_str!("template/scale.cu")),
@@ -67,16 +71,17 @@ impl InitPlan {
             })
         };
         sources.retain(|file| file.ends_with(".cu") && is_own(file));
-        let is_aside = |file: &String| NOT_KERNELS.iter().any(|start| file.starts_with(start));
-        if !sources.iter().all(is_aside) {
-            sources.retain(|file| !is_aside(file));
+        let is_auxiliary = |file: &String| NOT_KERNELS.iter().any(|start| file.starts_with(start));
+        if !sources.iter().all(is_auxiliary) {
+            sources.retain(|file| !is_auxiliary(file));
         }
+        let dependencies = build_dependencies(package);
         match (edit.manifest.has(CONFIG), sources.is_empty()) {
             (true, _) => {}
             (false, true) => edit.add_example()?,
-            (false, false) => edit.configure(&sources)?,
+            (false, false) => edit.configure(&sources, &dependencies),
         }
-        let features = edit.add_builder(package);
+        let features = edit.add_gpu_build(package, &dependencies);
         edit.add_build_script(package, &features)?;
         let flag = features.first().map(|feature| format!(" --features {feature}"));
         let next_command = format!("cargo gpu build{}", flag.unwrap_or_default());
@@ -87,7 +92,8 @@ impl InitPlan {
             manifests.insert(0, CargoManifest::open(root_path.as_ref())?);
         }
         let old = workspace.project.lock()?.map(|file| file.lock);
-        let lock = policy::settle(&mut manifests[0], old.as_ref(), driver::probe(), installer)?;
+        let lock =
+            policy::fill_in_and_lock(&mut manifests[0], old.as_ref(), driver::probe(), installer)?;
         let changed = manifests
             .iter()
             .filter(|manifest| manifest.is_changed())
@@ -99,6 +105,17 @@ impl InitPlan {
             next_command,
         })
     }
+}
+
+fn build_dependencies(package: &Package) -> Vec<BuildDependency<'_>> {
+    let for_build = package.dependencies.iter().filter(|used| used.kind == DependencyKind::Build);
+    for_build
+        .map(|used| BuildDependency {
+            package: &used.name,
+            key: used.rename.as_ref().unwrap_or(&used.name),
+            is_optional: used.optional,
+        })
+        .collect()
 }
 
 struct CrateEdit<'a> {
@@ -114,7 +131,7 @@ impl CrateEdit<'_> {
             let path = self.folder.join(name);
             if path.symlink_metadata().is_ok() || path.with_extension("").is_dir() {
                 return Err(Error::input(format!(
-                    "the example needs the name {name}, which is taken"
+                    "the example kernel needs the name {name}, which is taken"
                 ))
                 .hint("rename that, or put a .cu file of your own in the crate, and run it again")
                 .into());
@@ -137,7 +154,7 @@ impl CrateEdit<'_> {
         self.manifest.add_dependency("dependencies.cudarc", cudarc);
         self.manifest.add_dependency(
             "dev-dependencies.gpu-smoke",
-            Provenance::of_this_program().dependency("gpu-smoke"),
+            Provenance::detect().dependency("gpu-smoke"),
         );
         self.manifest.add_test(SMOKE);
         self.steps.push(
@@ -146,10 +163,10 @@ impl CrateEdit<'_> {
         Ok(())
     }
 
-    fn configure(&mut self, sources: &[String]) -> Result<()> {
+    fn configure(&mut self, sources: &[String], dependencies: &[BuildDependency<'_>]) {
         let pattern = |file: &String| {
             file.split_once('/')
-                .map_or("*.cu".to_owned(), |(top, _)| format!("{}/**/*.cu", literal(top)))
+                .map_or("*.cu".to_owned(), |(top, _)| format!("{}/**/*.cu", Pattern::escape(top)))
         };
         let patterns: BTreeSet<_> = sources.iter().map(pattern).collect();
         self.steps.push(format!("the kernels are {}", gpu_core::join(&patterns, ", ")));
@@ -158,6 +175,12 @@ impl CrateEdit<'_> {
         if self.folder.join("include").is_dir() {
             self.manifest.add(&format!("{CONFIG}.include"), value(Array::from_iter(["include"])));
         }
+        if dependencies.iter().any(|used| used.package == "cudaforge") {
+            self.manifest
+                .add(&format!("{CONFIG}.flags"), value(Array::from_iter([CUDAFORGE_FLAG])));
+            self.steps
+                .push(format!("cudaforge always passes {CUDAFORGE_FLAG}, so `flags` keeps it"));
+        }
         let read = |file: &Path| {
             Some(String::from_utf8_lossy(&std::fs::read(self.folder.join(file)).ok()?).into_owned())
         };
@@ -165,7 +188,7 @@ impl CrateEdit<'_> {
         if !only_included.is_empty() {
             let names = gpu_core::join(&only_included, ", ");
             self.steps.push(format!("other sources include {names}, so `exclude` leaves that out"));
-            let patterns = Array::from_iter(only_included.into_iter().map(literal));
+            let patterns = Array::from_iter(only_included.into_iter().map(Pattern::escape));
             self.manifest.add(&format!("{CONFIG}.exclude"), value(patterns));
         }
         if has_launch {
@@ -177,22 +200,16 @@ impl CrateEdit<'_> {
                     .to_owned(),
             );
         }
-        Ok(())
     }
 
     /// Adds gpu-build. Gives the features that turn it on, if it is optional.
-    fn add_builder(&mut self, package: &Package) -> Vec<String> {
-        let for_build =
-            package.dependencies.iter().filter(|used| used.kind == DependencyKind::Build);
-        let dependencies: Vec<_> = for_build
-            .map(|used| BuildDependency {
-                package: &used.name,
-                key: used.rename.as_ref().unwrap_or(&used.name),
-                is_optional: used.optional,
-            })
-            .collect();
-        let features = old_builder::features(&dependencies, &package.features);
-        let source = Provenance::of_this_program().dependency("gpu-build");
+    fn add_gpu_build(
+        &mut self,
+        package: &Package,
+        dependencies: &[BuildDependency<'_>],
+    ) -> Vec<String> {
+        let features = old_builder::features(dependencies, &package.features);
+        let source = Provenance::detect().dependency("gpu-build");
         let mut fields: Vec<_> =
             source.into_iter().map(|(key, text)| (key, Value::from(text))).collect();
         if !features.is_empty() {
@@ -224,5 +241,31 @@ impl CrateEdit<'_> {
             self.steps.push("remove `build = false` from [package]".to_owned());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::config::{Kernels, read_key};
+
+    use super::*;
+
+    #[test]
+    fn only_a_crate_from_cudaforge_gets_the_per_thread_default_stream() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("Cargo.toml");
+        fs_err::write(&path, "[package]\nname = 'a'\n").unwrap();
+        let flags_after = |package| {
+            let manifest = CargoManifest::open(&path).unwrap();
+            let mut edit =
+                CrateEdit { folder: folder.path(), manifest, files: Vec::new(), steps: Vec::new() };
+            let builder = BuildDependency { package, key: "renamed", is_optional: false };
+            edit.configure(&["src/a.cu".to_owned()], &[builder]);
+            let text = edit.manifest.text();
+            Kernels::from_manifest(&text, "Cargo.toml").unwrap();
+            read_key::<Vec<String>>(&text, "Cargo.toml", "package.metadata.gpu.flags").unwrap()
+        };
+        assert_eq!(flags_after("cudaforge").unwrap(), ["--default-stream=per-thread"]);
+        assert_eq!(flags_after("cc"), None);
     }
 }

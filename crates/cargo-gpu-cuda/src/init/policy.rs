@@ -1,7 +1,5 @@
 //! Chooses the toolkit and archs of a new workspace, and solves its lock.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use gpu_core::{
     ErrorKind,
@@ -12,6 +10,7 @@ use gpu_core::{
     version::Version,
 };
 use gpu_install::{Installer, NewLock, Refresh};
+use itertools::Itertools;
 use toml_edit::{Array, value};
 
 use super::manifest::CargoManifest;
@@ -23,7 +22,7 @@ const TOOLKIT: &str = "workspace.metadata.gpu.toolkit";
 const USUAL_ARCHS: [Arch; 2] = [Arch::plain(80), Arch::plain(90)];
 
 /// Fills in what the root manifest leaves open, and gives the lock for the result.
-pub(super) fn settle(
+pub(super) fn fill_in_and_lock(
     root: &mut CargoManifest,
     old: Option<&Lock>,
     driver: &Driver,
@@ -31,15 +30,14 @@ pub(super) fn settle(
 ) -> Result<NewLock> {
     let name = root.path.display().to_string();
     let solve = |text: &str, kept: Option<&Lock>| {
-        let policy = Policy::from_manifest(text.trim_start_matches('\u{feff}'), &name)?;
+        let policy = Policy::from_manifest(text, &name)?;
         installer.lock(&policy, kept, Refresh::Nothing)
     };
     // A workspace that has a lock has made its choices, if only by taking the defaults.
     if old.is_some() {
         return Ok(solve(&root.text(), old)?);
     }
-    let gpus: BTreeSet<_> = driver.gpus.iter().map(|gpu| Arch::from(gpu.arch)).collect();
-    let gpus = Vec::from_iter(gpus);
+    let gpus = driver.gpus.iter().map(|gpu| Arch::from(gpu.arch)).sorted().dedup().collect_vec();
     let archs = if gpus.is_empty() { &USUAL_ARCHS[..] } else { &gpus };
     let archs = Array::from_iter(archs.iter().map(|arch| arch.bare()));
 

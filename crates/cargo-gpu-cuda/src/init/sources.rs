@@ -81,13 +81,6 @@ pub(super) fn has_code(text: &str, words: &str) -> bool {
     })
 }
 
-/// The pattern that matches this name alone.
-pub(super) fn literal(name: &str) -> String {
-    name.chars()
-        .map(|c| if "*?[]".contains(c) { format!("[{c}]") } else { c.to_string() })
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

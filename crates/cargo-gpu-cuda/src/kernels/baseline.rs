@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, path::Path};
 
 use gpu_core::{Error, Result, count, join};
 use gpu_host::lockfile;
-use gpu_runner::{ci::markdown_cell, table::Table};
+use gpu_runner::report::{github::markdown_cell, table::Table};
+use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -54,10 +55,7 @@ pub(crate) struct KernelChange<'a> {
 /// found is looked for by its name.
 pub(crate) fn compare<'a>(before: &'a [KernelRow], now: &'a [KernelRow]) -> Vec<KernelChange<'a>> {
     let place = |row: &'a KernelRow| (&row.package, &row.module, &row.name, row.resources.arch);
-    let mut unmatched = BTreeMap::<_, Vec<_>>::new();
-    for row in before {
-        unmatched.entry(place(row)).or_default().push(row);
-    }
+    let mut unmatched = BTreeMap::from_iter(before.iter().into_group_map_by(|row| place(row)));
     let mut take = |row: &'a KernelRow, symbol: Option<&String>| {
         let namesakes = unmatched.get_mut(&place(row))?;
         let at = namesakes
@@ -84,23 +82,14 @@ impl KernelChange<'_> {
     fn cells(&self) -> Option<[String; 4]> {
         let row = self.after.or(self.before)?;
         let change = match (self.before, self.after) {
-            (Some(before), Some(after)) => {
-                let pairs =
-                    FIGURES.into_iter().zip(before.figures().into_iter().zip(after.figures()));
-                let changed = pairs.filter(|(_, (before, after))| before != after);
-                join(
-                    changed
-                        .map(|(figure, (before, after))| format!("{figure} {before} -> {after}")),
-                    ", ",
-                )
-            }
+            (Some(before), Some(after)) => izip!(FIGURES, before.figures(), after.figures())
+                .filter(|(_, before, after)| before != after)
+                .map(|(figure, before, after)| format!("{figure} {before} -> {after}"))
+                .join(", "),
             (None, _) => {
-                let figures =
-                    FIGURES.into_iter().zip(row.figures()).filter(|(_, value)| value != "0");
-                format!(
-                    "new: {}",
-                    join(figures.map(|(figure, value)| format!("{figure} {value}")), ", ")
-                )
+                let figures = izip!(FIGURES, row.figures()).filter(|(_, value)| value != "0");
+                let figures = figures.map(|(figure, value)| format!("{figure} {value}"));
+                format!("new: {}", figures.format(", "))
             }
             (_, None) => "gone".to_owned(),
         };

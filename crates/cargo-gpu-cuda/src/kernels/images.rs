@@ -1,9 +1,6 @@
 //! Takes a module's cubins and PTX out of its artifact, with cuobjdump.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
 
 use gpu_core::{
     Error, Result,
@@ -11,11 +8,12 @@ use gpu_core::{
     config::Output,
     image::{Code, Image},
 };
-use gpu_host::{environment::Environment, files, scratch::Scratch};
+use gpu_host::{cmd, command::Cmd, environment::Environment, files};
+use tempfile::TempDir;
 
 pub(super) struct ImageFiles<'a> {
     module: &'a BuiltModule,
-    folder: Scratch,
+    folder: TempDir,
 }
 
 impl<'a> ImageFiles<'a> {
@@ -24,11 +22,12 @@ impl<'a> ImageFiles<'a> {
         code: Code,
         environment: &Environment,
     ) -> Result<Self> {
-        let folder = Scratch::new(&std::env::temp_dir())?;
+        let folder = files::private_folder_in(&std::env::temp_dir())?;
         if module.output != Output::Ptx {
             let option = if code == Code::Sass { "-xelf" } else { "-xptx" };
-            let mut command = Command::new(environment.bin().join("cuobjdump"));
-            output(command.args([option, "all"]).arg(&module.artifact).current_dir(folder.path()))?;
+            let (bin, artifact) = (environment.bin(), &module.artifact);
+            let mut cuobjdump = cmd!("{bin}/cuobjdump {option} all {artifact}")?;
+            cuobjdump.current_dir(folder.path()).read().map_err(with_toolkit_hint)?;
         }
         Ok(Self { module, folder })
     }
@@ -56,16 +55,7 @@ impl<'a> ImageFiles<'a> {
     }
 }
 
-/// What one of the toolkit's programs prints.
-pub(super) fn output(command: &mut Command) -> Result<String> {
-    let why = match command.output() {
-        Ok(output) if output.status.success() => {
-            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
-        }
-        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
-        Err(error) => error.to_string(),
-    };
-    Err(Error::machine(format!("{} failed", command.get_program().display()))
-        .note(why)
-        .hint("install that part of the toolkit, or run `cargo gpu sync`"))
+/// For a failure of one of the toolkit's programs.
+pub(super) fn with_toolkit_hint(error: Error) -> Error {
+    error.hint("install that part of the toolkit, or run `cargo gpu sync`")
 }

@@ -1,17 +1,16 @@
 //! One kernel's SASS or PTX, with its source lines where the code has their numbers.
 
-use std::{collections::BTreeMap, path::Path, process::Command};
+use std::{collections::BTreeMap, path::Path};
 
 use gpu_core::{
     Error, Result,
     built::BuiltModule,
     image::{Code, Image},
 };
-use gpu_host::environment::Environment;
-use gpu_runner::paths::near;
+use gpu_host::{cmd, command::Cmd, environment::Environment, files::near};
 use serde::Serialize;
 
-use super::images::{self, ImageFiles};
+use super::images::{ImageFiles, with_toolkit_hint};
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -29,7 +28,7 @@ enum ListingLine<'a> {
 }
 
 /// One for each image of this kind that has the kernel.
-pub(crate) fn of_kernel(
+pub(crate) fn read(
     module: &BuiltModule,
     symbol: &str,
     code: Code,
@@ -50,8 +49,9 @@ pub(crate) fn of_kernel(
         let file = files.file(image)?;
         let whole = match code {
             Code::Sass => {
-                let mut nvdisasm = Command::new(environment.bin().join("nvdisasm"));
-                images::output(nvdisasm.args(["--print-code", "--print-line-info"]).arg(file))?
+                let bin = environment.bin();
+                let mut nvdisasm = cmd!("{bin}/nvdisasm --print-code --print-line-info {file}")?;
+                nvdisasm.read().map_err(with_toolkit_hint)?
             }
             Code::Ptx => String::from_utf8_lossy(&fs_err::read(file)?).into_owned(),
         };

@@ -23,11 +23,12 @@ fn capacity(gpu: Sm) -> Option<Capacity> {
         70 | 72 => (64, 32, 96),
         75 => (32, 16, 64),
         80 => (64, 32, 164),
-        86 => (48, 16, 100),
+        86 | 88 => (48, 16, 100),
         87 => (48, 16, 164),
         89 | 120 | 121 => (48, 24, 100),
         90 | 100 | 103 => (64, 32, 228),
         101 | 110 => (48, 24, 228),
+        107 => (32, 16, 228),
         _ => return None,
     };
     Some(Capacity { warps, blocks, shared_kib })
@@ -78,6 +79,8 @@ mod tests {
         assert_eq!(figures(90, 255, 0, None), Some((12, 32)));
         assert_eq!(figures(80, 32, 48 << 10, None), Some((100, 1024)));
         assert_eq!(figures(80, 32, 48 << 10, Some(128)), Some((18, 128)));
+        assert_eq!(figures(88, 32, 48 << 10, Some(128)), Some((16, 128)));
+        assert_eq!(figures(107, 64, 0, None), Some((100, 64)));
         assert_eq!(figures(999, 32, 0, None), None);
     }
 }

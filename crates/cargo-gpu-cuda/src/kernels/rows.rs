@@ -1,6 +1,6 @@
 //! The figures of each kernel for each arch.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use gpu_core::{
     Error, Result,
@@ -10,7 +10,7 @@ use gpu_core::{
     symbol,
 };
 use gpu_host::environment::Environment;
-use gpu_runner::watch::names::{self, KernelGlob};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{cubin, images::ImageFiles, occupancy};
@@ -58,10 +58,10 @@ impl KernelRow {
     }
 }
 
-pub(crate) fn of_module(
+pub(crate) fn for_module(
     package: &str,
     module: &BuiltModule,
-    glob: Option<&KernelGlob>,
+    glob: Option<&symbol::KernelGlob>,
     environment: &Environment,
 ) -> Result<Vec<KernelRow>> {
     let is_wanted =
@@ -88,7 +88,7 @@ pub(crate) fn of_module(
             rows.push(KernelRow {
                 package: package.to_owned(),
                 module: module.name.clone(),
-                name: names::readable(symbol::without_file_prefix(&kernel.symbol)),
+                name: symbol::readable(&kernel.symbol),
                 resources: kernel.clone(),
                 code: own.code_bytes,
                 occupancy: best.map(|best| best.percent),
@@ -102,11 +102,7 @@ pub(crate) fn of_module(
 
 /// The kernel with the worst row comes first, and its archs stay together.
 pub(crate) fn sort_worst_first(rows: &mut [KernelRow]) {
-    let mut worst = BTreeMap::new();
-    for row in rows.iter() {
-        let so_far = worst.entry(row.kernel()).or_insert(row.badness());
-        *so_far = row.badness().max(*so_far);
-    }
+    let worst = rows.iter().map(|row| (row.kernel(), row.badness())).into_grouping_map().max();
     rows.sort_by_cached_key(|row| {
         (Reverse(worst[&row.kernel()]), row.kernel(), row.resources.arch)
     });

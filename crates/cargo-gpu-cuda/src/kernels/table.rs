@@ -1,7 +1,7 @@
 //! The kernels' figures, for people.
 
 use gpu_core::count;
-use gpu_runner::table::Table;
+use gpu_runner::report::table::Table;
 
 use super::rows::{FIGURES, KernelRow};
 

@@ -1,16 +1,15 @@
 //! Gathers the objects of a crate into one static library.
 
-use std::process::Command;
-
 use gpu_core::{
     Result,
     built::{BuiltModule, FUNCTION_MARK},
     config::Output,
 };
-use gpu_host::{compiler::HostCompiler, files};
+use gpu_host::{cmd, compiler::HostCompiler, files};
+use gpu_nvcc::binutils::run;
 
 use super::artifacts;
-use crate::{binutils::run, cargo::CargoPackage, verify::contents};
+use crate::{cargo::CargoPackage, verify::contents};
 
 /// Each file is `lib{name}.a` in `OUT_DIR`.
 pub(crate) struct Archive {
@@ -30,20 +29,22 @@ pub(crate) fn make(
         return Ok(None);
     }
     let folder = package.out_dir.join(artifacts::FOLDER);
-    let files: Vec<_> = objects.iter().filter_map(|module| module.artifact.file_name()).collect();
-    let listing = run(Command::new("nm").arg("-APg").args(&files), &folder)?;
+    let files = &Vec::from_iter(objects.iter().filter_map(|module| module.artifact.file_name()));
+    let listing = run(cmd!("nm -APg {files...}")?, &folder)?;
     let functions = contents::distinct_symbols(&listing, &objects)?;
     fs_err::write(folder.join("marks.s"), marks(&functions))?;
-    run(Command::new(&compiler.path).args(["-c", "marks.s", "-o", "marks.o"]), &folder)?;
+    let compiler = &compiler.path;
+    run(cmd!("{compiler} -c marks.s -o marks.o")?, &folder)?;
 
     let name = format!("{}_kernels", package.name.replace('-', "_"));
     let archive = Archive { marks_name: format!("{name}_marks"), name };
-    for (name, members) in [(&archive.name, files), (&archive.marks_name, vec!["marks.o".as_ref()])]
+    for (name, members) in
+        [(&archive.name, files), (&archive.marks_name, &vec!["marks.o".as_ref()])]
     {
         let file = package.out_dir.join(format!("lib{name}.a"));
         // `ar` adds to an archive, and would keep the object of a source that is gone.
         files::remove(&file)?;
-        run(Command::new("ar").arg("crsD").arg(file).args(members), &folder)?;
+        run(cmd!("ar crsD {file} {members...}")?, &folder)?;
     }
     Ok(Some(archive))
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use gpu_core::{Result, built::BuiltModule, config::Output, version::Version};
 use gpu_host::files;
+use gpu_nvcc::CallOutput;
 
 use crate::{
     cargo::CargoPackage,
     plan::{modules::PlannedModule, names::item_name},
-    schedule::pipeline::CompiledModule,
 };
 
 /// Where artifacts are, under `OUT_DIR`.
@@ -30,9 +30,10 @@ pub(crate) fn write(
     package: &CargoPackage,
     toolkit: Version,
     module: &PlannedModule,
-    compiled: &CompiledModule,
+    compiled: &CallOutput,
 ) -> Result<BuiltModule> {
-    let artifact = package.out_dir.join(FOLDER).join(file_name(&module.name, module.output));
+    let PlannedModule { call, group, gate } = module;
+    let artifact = package.out_dir.join(FOLDER).join(file_name(&call.name, call.output));
     files::write_if_changed(&artifact, &compiled.artifact)?;
     let mut trial_cubins = BTreeMap::new();
     for (arch, cubin) in &compiled.trial_cubins {
@@ -41,16 +42,16 @@ pub(crate) fn write(
         trial_cubins.insert(*arch, file);
     }
     let mut min_driver = toolkit.first_of_major();
-    if module.flags.has("compress-mode") {
+    if call.flags.has("compress-mode") {
         min_driver = min_driver.max(COMPRESS_MODE_DRIVER);
     }
     Ok(BuiltModule {
-        name: module.name.clone(),
-        source: module.source.clone(),
-        linked_sources: module.parts.iter().skip(1).map(|part| part.source.clone()).collect(),
-        group: module.group.clone(),
-        gate: module.gate.clone(),
-        output: module.output,
+        name: call.name.clone(),
+        source: call.source.clone(),
+        linked_sources: call.parts.iter().skip(1).map(|part| part.source.clone()).collect(),
+        group: group.clone(),
+        gate: gate.clone(),
+        output: call.output,
         artifact,
         size: compiled.artifact.len() as u64,
         toolkit,
@@ -58,6 +59,6 @@ pub(crate) fn write(
         held: compiled.images.clone(),
         resources: compiled.resources.clone(),
         trial_cubins,
-        clang_options: module.flags.for_clang(),
+        clang_options: call.flags.for_clang(),
     })
 }

@@ -41,7 +41,8 @@ fn find_library(name: &str, setup: &Setup) -> Result<FoundLibrary> {
     }
     if is_in(&environment.stubs(), "so") {
         // The driver's own libraries are never pinned.
-        let owner = KnownLibrary::owner_of(&file).filter(|owner| owner.included != Included::Whole);
+        let owner =
+            KnownLibrary::from_file(&file).filter(|owner| owner.included != Included::Whole);
         let has_runtime = !files::children(&environment.lib(), &format!("{file}.")).is_empty();
         let warning = owner.filter(|_| !has_runtime).map(|owner| {
             format!(
@@ -65,8 +66,10 @@ fn find_library(name: &str, setup: &Setup) -> Result<FoundLibrary> {
     let hint = missing::how_to_build_with(&file, setup.locked.as_ref())
         .filter(|_| !is_miscased)
         .unwrap_or_else(|| did_you_mean(name, known.iter().map(String::as_str)));
-    Err(Error::input(format!("`link` names `{name}`, and the environment has no {file}"))
-        .hint(hint))
+    Err(Error::input(format!(
+        "`link` names `{name}`, but neither the toolkit nor a pinned library has {file}"
+    ))
+    .hint(hint))
 }
 
 pub(crate) fn instruct_cargo(
@@ -91,7 +94,7 @@ pub(crate) fn instruct_cargo(
         search(&package.out_dir);
         link(&format!("static={}", archive.name));
         link(&format!("static:+whole-archive={}", archive.marks_name));
-        if plan.modules.iter().any(|module| !module.parts.is_empty()) {
+        if plan.modules.iter().any(|module| !module.call.parts.is_empty()) {
             link("static:-bundle=cudadevrt");
         }
     }

@@ -17,6 +17,7 @@ use gpu_core::{
     vars,
 };
 use gpu_host::{env, files};
+use gpu_nvcc::CallOutput;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
@@ -25,39 +26,40 @@ use super::{
     text::{self, LauncherChange},
 };
 use crate::{
+    context::BuildContext,
     events,
     plan::{
         modules::{self, PlannedModule},
         names::{item_name, stem},
         sources::{self, SourceFiles},
     },
-    schedule::pipeline::CompiledModule,
-    situation::Situation,
 };
 
 const MOST_LISTED: usize = 8;
 
 /// Gives the file as an input of the build, if the crate has one.
 pub(crate) fn keep_current(
-    situation: &Situation,
+    context: &BuildContext,
     found: &[String],
     planned: &[PlannedModule],
-    compiled: &[CompiledModule],
+    compiled: &[CallOutput],
 ) -> Result<Option<Input>> {
-    let Situation { package, config, .. } = situation;
+    let BuildContext { package, config, .. } = context;
     let Some(LaunchersFile(name)) = &config.launchers else { return Ok(None) };
     let path = package.root.join(name);
     let mut saved = if path.exists() { fs_err::read(&path)? } else { Vec::new() };
     let old = String::from_utf8_lossy(&saved).trim_start_matches('\u{feff}').replace("\r\n", "\n");
     if !old.trim().is_empty() && !text::is_generated(&old) {
-        return Err(Error::input(format!("`launchers` names {name}, which is a file of your own"))
-            .hint("name a new file, or move that one away"));
+        return Err(Error::input(format!(
+            "`launchers` names {name}, which is a file of your own that would be overwritten"
+        ))
+        .hint("name a new file, or move that one away"));
     }
 
-    let dependencies = dependencies(&situation.manifest)?;
+    let dependencies = dependencies(&context.manifest)?;
     let declared = |module: &LauncherType| {
         let is_same = |planned: &PlannedModule| {
-            planned.group == module.group && planned.source == module.sources[0]
+            planned.group == module.group && planned.call.source == module.sources[0]
         };
         let (_, compiled) = planned.iter().zip(compiled).find(|(planned, _)| is_same(planned))?;
         let read = |file| std::fs::read(package.root.join(file)).unwrap_or_default();
@@ -69,11 +71,11 @@ pub(crate) fn keep_current(
             &dependencies,
         ))
     };
-    let modules = launcher_types(situation, found)?.into_iter().map(|module| {
+    let modules = launcher_types(context, found)?.into_iter().map(|module| {
         let declared = declared(&module);
         (module, declared)
     });
-    let new = text::updated(&old, &Vec::from_iter(modules), &situation.bindings_file);
+    let new = text::updated(&old, &Vec::from_iter(modules), &context.bindings_file);
 
     if package.is_fetched() {
         // Another version may have written it, for other archs. Only wrong types are a danger.
@@ -86,7 +88,7 @@ pub(crate) fn keep_current(
     } else if new != old && env::is_on(vars::MAY_WRITE) {
         let has_crlf = saved.contains(&b'\r');
         saved = if has_crlf { new.replace('\n', "\r\n").into() } else { new.into() };
-        write(&path, &saved, situation)?;
+        write(&path, &saved, context)?;
     } else if new != old {
         return Err(out_of_date(name, &text::changes(&old, &new))
             .hint("run `cargo gpu build` without `--locked`, and commit the file"));
@@ -97,13 +99,13 @@ pub(crate) fn keep_current(
     )))
 }
 
-fn write(path: &Path, content: &[u8], situation: &Situation) -> Result<()> {
+fn write(path: &Path, content: &[u8], context: &BuildContext) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     let folders_time = folder.metadata().and_then(|metadata| metadata.modified());
     files::write_atomically(path, content)?;
     // Cargo would run the script again for a file or folder that is newer than its start. That
     // costs only time, and only an owner may set these.
-    let _ = files::set_modified(path, situation.started - Duration::from_secs(2));
+    let _ = files::set_modified(path, context.started - Duration::from_secs(2));
     let _ = folders_time.and_then(|time| files::set_modified(folder, time));
     events::send(&BuildEvent::Wrote { path: path.to_owned() });
     Ok(())
@@ -134,11 +136,11 @@ fn dependencies(manifest: &str) -> Result<BTreeSet<String>> {
 }
 
 /// One for each module that any build could have, and that cudarc can load.
-fn launcher_types(situation: &Situation, found: &[String]) -> Result<Vec<LauncherType>> {
-    let Situation { package, config, added_sources, .. } = situation;
+fn launcher_types(context: &BuildContext, found: &[String]) -> Result<Vec<LauncherType>> {
+    let BuildContext { package, config, added_sources, .. } = context;
     let mut types = Vec::<LauncherType>::new();
     for set in sources::assign(config, &SourceFiles { found, added: added_sources })? {
-        let (group, output) = (set.group.map(|(name, _)| name), modules::output_of(&set, config));
+        let (group, output) = (set.group.map(|(name, _)| name), modules::output_kind(&set, config));
         let all = Vec::from_iter(set.sources.iter().map(|source| (*source).to_owned()));
         let named = match modules::linked_name(&set, config, &package.name) {
             _ if output == Output::Static || all.is_empty() => Vec::new(),

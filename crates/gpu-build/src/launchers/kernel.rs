@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::{arch::Arch, digest::Digest, symbol::SymbolName};
+use gpu_nvcc::declarations;
 
-use super::{
-    declarations,
-    parameter::{Parameter, TypeContext, has_no_linkage},
-};
+use super::parameter::{Parameter, TypeContext, has_no_linkage};
 
 pub(super) struct DeclaredKernel {
     pub(super) archs: BTreeSet<Arch>,
@@ -19,7 +17,7 @@ impl DeclaredKernel {
     /// Changes with the parameters' types, and not with how a launcher is written.
     pub(super) fn signature(&self) -> String {
         let types = self.parameters.iter().flatten().map(|parameter| &parameter.c_type);
-        Digest::of_all(types).as_str()[..8].to_owned()
+        Digest::from_parts(types).as_str()[..8].to_owned()
     }
 }
 
@@ -71,7 +69,7 @@ impl DeclaredModule {
 
     /// Whether the sources have the kernel's name, or a macro that could paste it together.
     pub(super) fn may_name(&self, symbol: &str) -> bool {
-        let name = SymbolName::of(symbol).bare();
+        let name = SymbolName::parse(symbol).bare();
         let mut words = self.own_text.split(|c: char| !c.is_alphanumeric() && c != '_');
         self.own_text.contains("##") || words.any(|word| word == name)
     }
@@ -83,7 +81,7 @@ impl DeclaredModule {
         mut parameters: Result<Vec<Parameter>, &'static str>,
     ) {
         if has_no_linkage(symbol) {
-            symbol = SymbolName::of(symbol).bare();
+            symbol = SymbolName::parse(symbol).bare();
             parameters = Err("its symbol changes with the folder; give it external linkage");
         }
         match self.kernels.get_mut(symbol) {

@@ -1,6 +1,5 @@
 //! Keeps the file that `launchers` names in line with the kernels' parameters.
 
-pub(crate) mod declarations;
 pub(crate) mod file;
 mod kernel;
 mod parameter;

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::symbol::SymbolName;
-
-use super::declarations::split_name;
+use gpu_nvcc::declarations::split_name;
 
 /// A C type that Rust has too.
 #[derive(Debug, PartialEq, Eq)]
@@ -150,7 +149,7 @@ impl TypeContext<'_> {
 
     /// `size` is not known behind a pointer.
     fn value_type(&self, base: &str, size: Option<u32>) -> ValueType {
-        let name = SymbolName::of(without_keyword(base)).bare();
+        let name = SymbolName::parse(without_keyword(base)).bare();
         let Some(scalar) = Scalar::named(base) else {
             let is_in_words = [ARRAYS, FUNCTION_POINTER, UNNAMED].contains(&base);
             return ValueType::Unmapped(if is_in_words {
@@ -178,7 +177,7 @@ fn without_keyword(base: &str) -> &str {
 /// The type without what differs between toolkits and folders: the number that the compiler gives
 /// a type with no name, and the hash in the name of one with no linkage.
 fn stable_name(base: String) -> String {
-    let name = SymbolName::of(without_keyword(&base)).bare();
+    let name = SymbolName::parse(without_keyword(&base)).bare();
     let is_numbered = name.strip_prefix("__C").is_some_and(|rest| rest.parse::<u32>().is_ok());
     if is_numbered || has_no_linkage(name) {
         UNNAMED.to_owned()

@@ -79,7 +79,7 @@ fn shown(source: &str) -> &str {
 }
 
 pub(super) fn launcher(function: &str, symbol: &str, parameters: &[Parameter]) -> String {
-    let mut docs = vec![format!("Launches `{}`.", SymbolName::of(symbol).qualified())];
+    let mut docs = vec![format!("Launches `{}`.", SymbolName::parse(symbol).qualified())];
     let (mut names, mut generics) = (Vec::<String>::new(), Vec::new());
     let (mut declared, mut checks, mut arguments) = (String::new(), String::new(), String::new());
     for (index, Parameter { name, passing, value, .. }) in parameters.iter().enumerate() {

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::{arch::Arch, digest::Digest, symbol::SymbolName};
+use itertools::Itertools;
 
 use super::{
     kernel::{DeclaredKernel, DeclaredModule},
@@ -50,7 +51,7 @@ pub(super) fn updated(
         }
         text += &render::type_start(module);
         let mut blocks = Vec::from_iter(blocks);
-        blocks.sort_by_cached_key(|(symbol, _)| SymbolName::of(symbol).instance());
+        blocks.sort_by_cached_key(|(symbol, _)| SymbolName::parse(symbol).instance());
         for (symbol, LauncherBlock { signature, seen_for, code }) in blocks {
             let seen_for = seen_for.map(|arch| format!(", seen for {arch}")).unwrap_or_default();
             text += &format!("\n{MARK}{symbol}, signature {signature}{seen_for}\n{code}");
@@ -63,8 +64,9 @@ pub(super) fn updated(
 fn update_module(blocks: &mut ModuleBlocks, module: &DeclaredModule) {
     let is_unbuilt = |arch: Arch| !module.archs.contains(&arch);
     // A C++ kernel's symbol changes with its parameters, and the old launcher must not outlive that.
-    let name =
-        |symbol: &str| (SymbolName::of(symbol).qualified(), SymbolName::of(symbol).instance());
+    let name = |symbol: &str| {
+        (SymbolName::parse(symbol).qualified(), SymbolName::parse(symbol).instance())
+    };
     let added = module.kernels.keys().filter(|symbol| !blocks.contains_key(*symbol));
     let replaced = BTreeSet::from_iter(added.map(|symbol| name(symbol)));
     blocks.retain(|symbol, block| {
@@ -99,19 +101,14 @@ fn code(function: &str, symbol: &str, kernel: &DeclaredKernel) -> String {
 /// Each symbol gets the first of its names that no other has.
 fn function_names(symbols: BTreeSet<&String>) -> BTreeMap<String, String> {
     let choices = |symbol: &str| {
-        let name = SymbolName::of(symbol);
-        let hashed = format!("{}_{}", name.bare(), &Digest::of(symbol).as_str()[..8]);
+        let name = SymbolName::parse(symbol);
+        let hashed = format!("{}_{}", name.bare(), &Digest::new(symbol).as_str()[..8]);
         [name.instance(), name.overload(), hashed]
             .map(|choice| render::identifier(&choice, |_| false))
     };
     let all = BTreeMap::from_iter(symbols.into_iter().map(|symbol| (symbol, choices(symbol))));
-    let mut owners = BTreeMap::<_, BTreeSet<_>>::new();
-    for (symbol, choices) in &all {
-        for choice in choices {
-            owners.entry(choice).or_default().insert(symbol);
-        }
-    }
-    let is_free = |choice: &&String| choice.len() <= LONGEST_NAME && owners[choice].len() == 1;
+    let owners = all.values().flat_map(|choices| choices.iter().unique()).counts();
+    let is_free = |choice: &&String| choice.len() <= LONGEST_NAME && owners[choice] == 1;
     let named = all.iter().map(|(symbol, choices)| {
         ((*symbol).clone(), choices.iter().find(is_free).unwrap_or(&choices[2]).clone())
     });
@@ -166,7 +163,7 @@ pub(super) fn changes(old: &str, new: &str) -> Vec<(String, LauncherChange)> {
             (old, new) if old != new => LauncherChange::OtherTypes,
             _ => continue,
         };
-        changes.push((SymbolName::of(symbol).instance(), change));
+        changes.push((SymbolName::parse(symbol).instance(), change));
     }
     changes
 }

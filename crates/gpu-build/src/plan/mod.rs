@@ -2,7 +2,6 @@
 //!
 //! Nothing here does IO.
 
-pub(crate) mod flags;
 pub(crate) mod modules;
 pub(crate) mod names;
 pub(crate) mod sources;

@@ -13,29 +13,23 @@ use gpu_core::{
     target::{self, Form, Target},
     target_selection::{Selection, Support, TargetOrigin},
 };
+use gpu_nvcc::{
+    NvccCall,
+    flags::{self, Effect, Flags},
+};
+use itertools::Itertools;
 
 use super::{
-    flags::{self, Effect, Flags},
     names::{item_name, stem},
     sources::{self, SourceFiles, SourceSet},
 };
 
-/// One artifact, and everything that decides what it holds.
+/// One artifact, and the call that makes it. The call's name is unique in its crate.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct PlannedModule {
-    /// Unique in its crate.
-    pub(crate) name: String,
-    /// Relative to the package, as its pattern was. With `rdc`, that of the first part.
-    pub(crate) source: String,
+    pub(crate) call: NvccCall,
     pub(crate) group: Option<String>,
     pub(crate) gate: Gate,
-    pub(crate) output: Output,
-    pub(crate) images: Vec<Image>,
-    pub(crate) flags: Flags,
-    /// Whether its kernels get launchers, for which the compiler has to keep their declarations.
-    pub(crate) has_launchers: bool,
-    /// With `rdc`, a relocatable module for each source. This one is what linking them gives.
-    pub(crate) parts: Vec<PlannedModule>,
 }
 
 /// Kernels that must exist for each of some targets.
@@ -71,7 +65,7 @@ pub(crate) struct PlanInputs<'a> {
 }
 
 /// The build's targets, less those below the crate's `min-arch`.
-pub(crate) fn targets_of_crate(config: &Kernels, selection: &Selection) -> Result<Vec<Target>> {
+pub(crate) fn crate_targets(config: &Kernels, selection: &Selection) -> Result<Vec<Target>> {
     let Some(min) = config.min_arch else { return Ok(selection.targets.clone()) };
     let targets = Gate { min: Some(min), ..Gate::default() }.narrow(&selection.targets);
     if !targets.is_empty() {
@@ -79,7 +73,7 @@ pub(crate) fn targets_of_crate(config: &Kernels, selection: &Selection) -> Resul
     } else if selection.origin == TargetOrigin::Fallback {
         Ok(vec![Arch::from(min).into()])
     } else {
-        Err(Error::input(format!("the crate needs {min} or newer, and no target is"))
+        Err(Error::input(format!("the crate needs {min} or newer, but every target is older"))
             .note(format!("targets: {selection}"))
             .hint(format!(
                 "add \"{}\" to `archs` in Cargo.toml, or pass `--arch {}`",
@@ -90,7 +84,7 @@ pub(crate) fn targets_of_crate(config: &Kernels, selection: &Selection) -> Resul
 
 impl BuildPlan {
     pub(crate) fn new(config: &Kernels, inputs: &PlanInputs<'_>) -> Result<Self> {
-        let targets = targets_of_crate(config, inputs.selection)?;
+        let targets = crate_targets(config, inputs.selection)?;
         let mut plan =
             Self { warnings: target_warnings(inputs.selection, &targets), ..Self::default() };
         plan.warnings.extend(sources::warnings(config, inputs.files.found));
@@ -112,7 +106,7 @@ impl BuildPlan {
         let mut gate = group.map(Group::gate).unwrap_or_default();
         gate.min = gate.min.max(config.min_arch);
         let targets = gate.narrow(targets);
-        let flags = flags_of(config, group, inputs)?;
+        let flags = merged_flags(config, group, inputs)?;
         let features = group.iter().flat_map(|group| group.features.iter());
         let missing_features: Vec<_> =
             features.filter(|feature| !(inputs.has_feature)(feature)).cloned().collect();
@@ -122,55 +116,47 @@ impl BuildPlan {
         }
         inputs.support.check(&targets)?;
 
-        let output = output_of(set, config);
+        let output = output_kind(set, config);
         let images = match output {
             Output::Ptx => Vec::from_iter(only_ptx(&targets)?),
             Output::Fatbin | Output::Static => target::images(&targets),
         };
         let linked_name = linked_name(set, config, inputs.package);
         let has_lines = |source: &&str| inputs.line_info.covers(source);
-        let mut modules = Vec::new();
+        let mut calls = Vec::new();
         for source in &set.sources {
             let mut flags = flags.clone();
             if has_lines(source) || linked_name.is_some() && set.sources.iter().any(has_lines) {
                 flags.pass("-lineinfo".to_owned(), Effect::LINE_INFO)?;
             }
-            modules.push(PlannedModule {
+            calls.push(NvccCall {
                 name: stem(source).to_owned(),
                 source: (*source).to_owned(),
-                group: name.cloned(),
-                gate: gate.clone(),
                 output,
                 images: images.clone(),
                 flags,
-                has_launchers: config.launchers.is_some() && output != Output::Static,
+                keeps_declarations: config.launchers.is_some() && output != Output::Static,
                 parts: Vec::new(),
             });
         }
-        match linked_name {
-            Some(name) => self.modules.extend(linked(name, modules, &targets)?),
-            None => self.modules.extend(modules),
+        if let Some(name) = linked_name {
+            calls = Vec::from_iter(linked(name, calls, &targets)?);
         }
+        let module = |call| PlannedModule { call, group: name.cloned(), gate: gate.clone() };
+        self.modules.extend(calls.into_iter().map(module));
         self.link.extend_from_slice(group.map_or(&config.link, |group| &group.link));
         let kernels = group.map_or(&config.require, |group| &group.require).to_vec();
         self.required.push(RequiredKernels { kernels, group: name.cloned(), targets });
         Ok(())
     }
 
-    /// The modules that are compiled from one source each.
-    pub(crate) fn compiled_modules(&self) -> Vec<&PlannedModule> {
-        self.modules.iter().flat_map(PlannedModule::compiled_modules).collect()
+    /// The calls that compile one source each.
+    pub(crate) fn source_calls(&self) -> impl Iterator<Item = &NvccCall> {
+        self.modules.iter().flat_map(|module| module.call.source_calls())
     }
 }
 
-impl PlannedModule {
-    /// Its parts, or itself if it has none.
-    pub(crate) fn compiled_modules(&self) -> &[Self] {
-        if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }
-    }
-}
-
-pub(crate) fn output_of(set: &SourceSet<'_>, config: &Kernels) -> Output {
+pub(crate) fn output_kind(set: &SourceSet<'_>, config: &Kernels) -> Output {
     set.group.and_then(|(_, group)| group.output).unwrap_or(config.output)
 }
 
@@ -185,24 +171,20 @@ pub(crate) fn linked_name<'a>(
 }
 
 /// The device linker keeps only SASS.
-fn linked(
-    name: &str,
-    mut parts: Vec<PlannedModule>,
-    targets: &[Target],
-) -> Result<Option<PlannedModule>> {
+fn linked(name: &str, mut parts: Vec<NvccCall>, targets: &[Target]) -> Result<Option<NvccCall>> {
     let wants_ptx =
         targets.iter().any(|target| matches!(target.form, Form::Virtual | Form::WithPtx));
     for part in &mut parts {
         if part.output == Output::Ptx || wants_ptx {
             return Err(Error::input(format!(
-                "`{name}` has `rdc = true`, and linked device code has no PTX"
+                "`{name}` cannot have PTX, since `rdc = true` links device code to SASS only"
             ))
             .hint("use a fatbin or a static library, and targets with no `+PTX` or `-virtual`"));
         }
         part.images.retain(|image| image.code == Code::Sass);
         part.flags.pass("-rdc=true".to_owned(), Effect::UNKNOWN)?;
     }
-    Ok(parts.first().cloned().map(|first| PlannedModule { name: name.to_owned(), parts, ..first }))
+    Ok(parts.first().cloned().map(|first| NvccCall { name: name.to_owned(), parts, ..first }))
 }
 
 fn target_warnings(selection: &Selection, targets: &[Target]) -> Vec<String> {
@@ -236,20 +218,17 @@ fn only_ptx(targets: &[Target]) -> Result<Option<Image>> {
 
 /// Objects of a static library have no item, so those may share a stem and go by their path.
 fn name_uniquely(modules: &mut [PlannedModule]) -> Result<()> {
-    let mut uses = BTreeMap::<_, usize>::new();
-    for module in modules.iter() {
-        *uses.entry(item_name(&module.name)).or_default() += 1;
-    }
+    let uses = modules.iter().counts_by(|module| item_name(&module.call.name));
     let mut owners = BTreeMap::new();
-    for module in modules {
-        if module.output == Output::Static && uses[&item_name(&module.name)] > 1 {
-            module.name.clone_from(&module.source);
+    for PlannedModule { call, .. } in modules {
+        if call.output == Output::Static && uses[&item_name(&call.name)] > 1 {
+            call.name.clone_from(&call.source);
         }
-        let own_item = item_name(&module.name);
-        let parts = module.parts.iter().filter(|part| part.output != Output::Static);
+        let own_item = item_name(&call.name);
+        let parts = call.parts.iter().filter(|part| part.output != Output::Static);
         let mut items: Vec<_> = parts.map(|part| (item_name(&part.name), &part.source)).collect();
         if !items.iter().any(|(item, _)| *item == own_item) {
-            items.push((own_item, &module.source));
+            items.push((own_item, &call.source));
         }
         for (item, source) in items {
             match owners.insert(item.clone(), source.clone()) {
@@ -273,9 +252,9 @@ fn name_uniquely(modules: &mut [PlannedModule]) -> Result<()> {
     Ok(())
 }
 
-fn flags_of(config: &Kernels, group: Option<&Group>, inputs: &PlanInputs<'_>) -> Result<Flags> {
+fn merged_flags(config: &Kernels, group: Option<&Group>, inputs: &PlanInputs<'_>) -> Result<Flags> {
     let listed = config.flags.iter().chain(group.iter().flat_map(|group| group.flags.iter()));
-    let listed = Flags::of_crate(listed.map(String::as_str))?;
+    let listed = Flags::from_manifest(listed.map(String::as_str))?;
     let mut flags = inputs.prepend.clone();
     for folder in group.iter().flat_map(|group| group.include.iter()).chain(config.include.iter()) {
         flags.preprocess("-I", folder)?;
@@ -320,14 +299,15 @@ mod tests {
             has_feature: &|_| false,
             prepend: &Flags::default(),
             append: &Flags::default(),
-            line_info: &LineInfo::of_list("src/lines.cu"),
+            line_info: &LineInfo::parse_list("src/lines.cu"),
         };
         BuildPlan::new(&config, &inputs)
     }
 
     fn modules(table: &str, files: &str, archs: &str) -> String {
-        let describe =
-            |module: &PlannedModule| format!("{}: {}", module.name, join(&module.images, " "));
+        let describe = |module: &PlannedModule| {
+            format!("{}: {}", module.call.name, join(&module.call.images, " "))
+        };
         join(plan(table, files, archs).unwrap().modules.iter().map(describe), "; ")
     }
 
@@ -349,7 +329,7 @@ mod tests {
         let table = "include = 'a'\ndefines = { N = 1, ON = true }\n\
             groups.g = { sources = 'src/g.cu', include = 'b', defines = { N = 2, ON = false } }";
         assert_eq!(
-            plan(table, "g", "80").unwrap().modules[0].flags.preprocessor,
+            plan(table, "g", "80").unwrap().modules[0].call.flags.preprocessor,
             ["-Ib", "-Ia", "-DN=2"]
         );
     }
@@ -374,7 +354,7 @@ mod tests {
         assert_eq!(modules("min-arch = 80", "a", ""), "a: sm_80 compute_80");
         assert_eq!(
             plan("min-arch = 80", "a", "75").unwrap_err().message,
-            "the crate needs sm_80 or newer, and no target is"
+            "the crate needs sm_80 or newer, but every target is older"
         );
     }
 
@@ -382,7 +362,7 @@ mod tests {
     fn rdc_makes_one_module_of_a_set_with_sass_alone() {
         let table = "rdc = true\ngroups.g = { sources = 'src/g.cu', rdc = false }";
         assert_eq!(modules(table, "a b g", "80"), "demo: sm_80; g: sm_80 compute_80");
-        assert_eq!(plan(table, "a b g", "80").unwrap().compiled_modules().len(), 3);
+        assert_eq!(plan(table, "a b g", "80").unwrap().source_calls().count(), 3);
         assert!(
             plan("rdc = true", "a", "80+PTX").is_err()
                 && plan("rdc = true\noutput = 'ptx'", "a", "80").is_err()
@@ -393,9 +373,7 @@ mod tests {
     fn line_info_for_one_source_reaches_only_its_module() {
         let with_lines = |table| {
             let plan = plan(table, "a lines", "80").unwrap();
-            Vec::from_iter(
-                plan.compiled_modules().iter().map(|module| module.flags.has("lineinfo")),
-            )
+            Vec::from_iter(plan.source_calls().map(|call| call.flags.has("lineinfo")))
         };
         assert_eq!(with_lines(""), [false, true]);
         assert_eq!(with_lines("rdc = true"), [true, true]);

@@ -36,8 +36,8 @@ pub(crate) fn roots(config: &Kernels) -> BTreeSet<String> {
 }
 
 fn all_patterns(config: &Kernels) -> impl Iterator<Item = &str> {
-    let of_groups = config.groups.values().flat_map(|group| group.sources.iter());
-    let listed = config.sources.iter().flat_map(|own| own.iter()).chain(of_groups);
+    let in_groups = config.groups.values().flat_map(|group| group.sources.iter());
+    let listed = config.sources.iter().flat_map(|own| own.iter()).chain(in_groups);
     listed.map(String::as_str).chain(config.sources.is_none().then_some(DEFAULT_SOURCES))
 }
 
@@ -68,7 +68,7 @@ pub(crate) fn assign<'a>(
             sources = &sources - &matching(pattern, found)?;
         }
         if sources.is_empty() {
-            return Err(Error::input(format!("group `{name}` has no source left"))
+            return Err(Error::input(format!("every source of group `{name}` is excluded"))
                 .hint("check its `sources`, and both `exclude` lists"));
         }
         own = &own - &sources;
@@ -77,9 +77,8 @@ pub(crate) fn assign<'a>(
     own = &own - &excluded;
     own.extend(added.iter().map(String::as_str));
     if own.is_empty() && sets.is_empty() {
-        return Err(
-            Error::input("the crate has no source left").hint("check `sources` and `exclude`")
-        );
+        return Err(Error::input("the crate has no source that is not excluded")
+            .hint("check `sources` and `exclude`"));
     }
     sets.insert(0, SourceSet { group: None, sources: own });
     Ok(sets)
@@ -87,8 +86,8 @@ pub(crate) fn assign<'a>(
 
 /// Patterns and files that are probably not meant as they are.
 pub(crate) fn warnings(config: &Kernels, found: &[String]) -> Vec<String> {
-    let of_groups = config.groups.values().flat_map(|group| group.exclude.iter());
-    let excludes: Vec<_> = config.exclude.iter().chain(of_groups).map(String::as_str).collect();
+    let in_groups = config.groups.values().flat_map(|group| group.exclude.iter());
+    let excludes: Vec<_> = config.exclude.iter().chain(in_groups).map(String::as_str).collect();
     // This is no error, since packaging may have left the files out.
     let idle = excludes
         .iter()

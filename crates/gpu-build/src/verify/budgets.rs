@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use glob::Pattern;
 use gpu_core::{
     Error, Result,
     built::BuiltModule,
     config::{Budget, Excess, Kernels},
     count, did_you_mean,
     resources::KernelResources,
-    symbol::{self, SymbolName},
+    symbol::{KernelGlob, SymbolName},
 };
 
 use super::contents::source_names;
@@ -17,7 +16,7 @@ use super::contents::source_names;
 const MOST_LISTED: usize = 20;
 
 struct BudgetRule<'a> {
-    glob: Pattern,
+    glob: KernelGlob,
     /// With `None`, it is for the whole crate.
     group: Option<&'a String>,
     budget: &'a Budget,
@@ -31,20 +30,17 @@ impl BudgetRule<'_> {
     }
 
     fn applies_to(&self, module: &BuiltModule, symbol: &str) -> bool {
-        self.covers(module) && symbol::names(symbol).iter().any(|name| self.glob.matches(name))
+        self.covers(module) && self.glob.matches(symbol)
     }
 }
 
 impl<'a> Budgets<'a> {
-    pub(crate) fn of(config: &'a Kernels) -> Result<Self> {
-        let of_groups = config.groups.iter().map(|(name, group)| (Some(name), &group.budgets));
+    pub(crate) fn new(config: &'a Kernels) -> Result<Self> {
+        let in_groups = config.groups.iter().map(|(name, group)| (Some(name), &group.budgets));
         let mut rules = Vec::new();
-        for (group, budgets) in [(None, &config.budgets)].into_iter().chain(of_groups) {
+        for (group, budgets) in [(None, &config.budgets)].into_iter().chain(in_groups) {
             for (text, budget) in budgets {
-                let glob = Pattern::new(text.trim()).map_err(|error| {
-                    Error::input(format!("the budget `{text}` is not a glob: {}", error.msg))
-                        .hint("write it as \"attention*\"")
-                })?;
+                let glob = text.parse().map_err(|error: Error| error.note("in `budgets`"))?;
                 if *budget == Budget::default() {
                     return Err(Error::input(format!("the budget `{text}` has no limit"))
                         .hint("add one, such as `spills = 0`"));
@@ -93,7 +89,7 @@ impl<'a> Budgets<'a> {
         };
         Some(format!(
             "`{}` spills {} bytes on {}{others}; see `cargo gpu kernels`, or set `spills` in `budgets`",
-            SymbolName::of(&worst.symbol).instance(),
+            SymbolName::parse(&worst.symbol).instance(),
             worst.spills,
             worst.arch
         ))
@@ -115,8 +111,10 @@ fn check_can_judge(rule: &BudgetRule<'_>, modules: &[BuiltModule]) -> Result<()>
             for symbol in held.kernels.iter().filter(|symbol| rule.applies_to(module, symbol)) {
                 has_match = true;
                 if !reported.contains(&(held.image.arch.sm, symbol)) {
-                    let message =
-                        format!("ptxas gave no figures for `{symbol}` on {}", held.image.arch);
+                    let message = format!(
+                        "ptxas gave no figures for `{symbol}` on {}, so its budget cannot be checked",
+                        held.image.arch
+                    );
                     return Err(Error::check(message)
                         .hint("look for a flag, or a wrapper around nvcc, that hides its report"));
                 }
@@ -128,21 +126,17 @@ fn check_can_judge(rule: &BudgetRule<'_>, modules: &[BuiltModule]) -> Result<()>
     }
     let known = covered.iter().flat_map(|module| module.kernels()).flat_map(source_names);
     let known = BTreeSet::from_iter(known);
-    let typed = rule.glob.as_str();
+    let typed = rule.glob.to_string();
     Err(Error::input(format!("the budget `{typed}` matches no kernel"))
-        .note(if typed.contains('<') {
-            "write the instance `fill<float, 4>` as `fill_f32_4`, and all of them as `fill`"
-        } else {
-            "a kernel that only some builds have needs a group, and its budget goes there"
-        })
-        .hint(did_you_mean(typed, known.iter().map(String::as_str))))
+        .note("if only some builds have the kernel, put its source and its budget in a group")
+        .hint(did_you_mean(&typed, known.iter().map(String::as_str))))
 }
 
 fn describe(kernel: &KernelResources, excess: &Excess, rule: &BudgetRule<'_>) -> String {
     let Excess { figure, used, limit } = excess;
     format!(
         "`{}` is over its budget on {}: {figure} is {used}, and `{}` allows {limit}",
-        SymbolName::of(&kernel.symbol).instance(),
+        SymbolName::parse(&kernel.symbol).instance(),
         kernel.arch,
         rule.glob
     )
@@ -181,7 +175,7 @@ mod tests {
     }
 
     fn check(table: &str, modules: &[BuiltModule]) -> Result<(), String> {
-        let judged = Budgets::of(&config(table)).and_then(|budgets| budgets.check(modules));
+        let judged = Budgets::new(&config(table)).and_then(|budgets| budgets.check(modules));
         judged.map_err(|error| error.message)
     }
 
@@ -209,10 +203,9 @@ mod tests {
     }
 
     #[test]
-    fn an_instance_that_is_copied_from_the_table_gets_its_spelling_explained() {
-        let config = config("budgets.'ns::fill<float>'.spills = 0");
-        let error = Budgets::of(&config).unwrap().check(&built()).unwrap_err();
-        assert!(error.notes[0].contains("as `fill_f32_4`"), "{error}");
+    fn an_instance_may_be_copied_from_the_table() {
+        let error = check("budgets.'ns::fill<float>'.spills = 0", &built()).unwrap_err();
+        assert!(error.starts_with("`fill_f32` is over its budget"), "{error}");
     }
 
     #[test]
@@ -225,7 +218,7 @@ mod tests {
 
     #[test]
     fn spills_are_named_until_a_budget_limits_them() {
-        let advice = |table| Budgets::of(&config(table)).unwrap().unbudgeted_spills(&built());
+        let advice = |table| Budgets::new(&config(table)).unwrap().unbudgeted_spills(&built());
         let line = advice("budgets.'*'.registers = 64").unwrap();
         assert!(line.starts_with("`fill_f32` spills 1116 bytes on sm_90;"), "{line}");
         assert_eq!(advice("budgets.fill.spills = '2K'"), None);

@@ -8,8 +8,8 @@ use gpu_core::{
     did_you_mean,
     dump::DumpedImage,
     image::{self, Image},
-    join,
-    symbol::{self, SymbolName},
+    join, join_first,
+    symbol::{KernelGlob, SymbolName},
     target::Target,
 };
 
@@ -37,20 +37,21 @@ pub(crate) fn required(required: &RequiredKernels, modules: &[BuiltModule]) -> R
     let counts = |module: &&BuiltModule| required.group.is_none() || module.group == required.group;
     let modules: Vec<_> = modules.iter().filter(counts).collect();
     for kernel in &required.kernels {
-        let kernel = kernel.trim();
+        let kernel: KernelGlob =
+            kernel.parse().map_err(|error: Error| error.note("in `require`"))?;
         let lacks =
-            |target: &&Target| !modules.iter().any(|module| provides(module, kernel, **target));
+            |target: &&Target| !modules.iter().any(|module| provides(module, &kernel, **target));
         let lacking: Vec<_> = required.targets.iter().filter(lacks).collect();
         if lacking.is_empty() {
             continue;
         }
-        let known: BTreeSet<_> =
-            modules.iter().flat_map(|module| module.kernels()).flat_map(source_names).collect();
-        let hint = if known.is_empty() || known.contains(kernel) {
+        let symbols = || modules.iter().flat_map(|module| module.kernels());
+        let known: BTreeSet<_> = symbols().flat_map(source_names).collect();
+        let hint = if known.is_empty() || symbols().any(|symbol| kernel.matches(symbol)) {
             "check the `#if`s around it, or require it in a group for the archs that have it"
                 .to_owned()
         } else {
-            did_you_mean(kernel, known.iter().map(String::as_str))
+            did_you_mean(&kernel.to_string(), known.iter().map(String::as_str))
         };
         let message =
             format!("the required kernel `{kernel}` is missing for {}", join(lacking, " "));
@@ -59,20 +60,21 @@ pub(crate) fn required(required: &RequiredKernels, modules: &[BuiltModule]) -> R
     Ok(())
 }
 
-fn provides(module: &BuiltModule, kernel: &str, target: Target) -> bool {
+fn provides(module: &BuiltModule, kernel: &KernelGlob, target: Target) -> bool {
     let images = || module.held.iter();
     let mut serving: Vec<_> =
         images().filter(|held| held.image.arch.sm == target.arch.sm).collect();
     if serving.is_empty() && module.gate.admits(target.arch.sm) {
         serving.extend(images().filter(|held| held.image.suits(target.arch.sm)));
     }
-    let names = |symbol: &String| symbol::names(symbol).iter().any(|name| name == kernel);
-    !serving.is_empty() && serving.iter().all(|held| held.kernels.iter().any(names))
+
+    !serving.is_empty()
+        && serving.iter().all(|held| held.kernels.iter().any(|symbol| kernel.matches(symbol)))
 }
 
 /// What a hint may offer in place of a mistyped name.
 pub(super) fn source_names(symbol: &str) -> [String; 2] {
-    let name = SymbolName::of(symbol);
+    let name = SymbolName::parse(symbol);
     [name.bare().to_owned(), name.qualified()]
 }
 
@@ -111,7 +113,7 @@ pub(crate) fn some_kernel(modules: &[&BuiltModule]) -> Result<()> {
     if modules.is_empty() || modules.iter().any(|module| !module.kernels().is_empty()) {
         return Ok(());
     }
-    Err(Error::check("the crate's sources compiled, and hold no kernel")
+    Err(Error::check("the crate's sources compiled, but hold no kernel")
         .notes(modules.iter().map(|module| &module.source))
         .hint("check the `#if`s around each `__global__` function"))
 }
@@ -127,19 +129,15 @@ pub(crate) fn empty_targets(module: &BuiltModule) -> Option<String> {
 pub(crate) fn missing_kernels(module: &BuiltModule) -> Vec<String> {
     const MOST_NAMED: usize = 3;
     // The symbol of a kernel without linkage may differ between archs.
-    let name = |symbol: &str| format!("`{}`", SymbolName::of(symbol).instance());
+    let name = |symbol: &str| format!("`{}`", SymbolName::parse(symbol).instance());
     let all = module.kernels();
     let mut lines = Vec::new();
     for held in module.held.iter().filter(|held| (1..all.len()).contains(&held.kernels.len())) {
         let own = BTreeSet::from_iter(held.kernels.iter().map(|symbol| name(symbol)));
         let missing = &all.iter().map(|symbol| name(symbol)).collect::<BTreeSet<_>>() - &own;
-        let more = match missing.len().saturating_sub(MOST_NAMED) {
-            0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        let named = join(missing.iter().take(MOST_NAMED), ", ");
+        let named = join_first(missing, MOST_NAMED);
         if !named.is_empty() {
-            lines.push(format!("{} lacks {named}{more} for {}", module.source, held.image.arch));
+            lines.push(format!("{} lacks {named} for {}", module.source, held.image.arch));
         }
     }
     lines.dedup();
@@ -204,6 +202,9 @@ pub(super) mod tests {
             )
         };
         assert_eq!(check("axpy"), Ok(()));
+        assert_eq!(check("ax*"), Ok(()));
+        assert!(check("t*").unwrap_err().hint.unwrap().contains("`#if`s"));
+        assert!(check("[a").unwrap_err().message.contains("is not a glob"));
         assert_eq!(
             check("tma").unwrap_err().message,
             "the required kernel `tma` is missing for sm_80"
@@ -219,6 +220,14 @@ pub(super) mod tests {
         assert!(
             some_kernel(&[&empty(Output::Ptx), &module(Output::Ptx, &[("80", &["a"])])]).is_ok()
         );
+    }
+
+    #[test]
+    fn a_target_with_no_kernel_is_named() {
+        let warning =
+            |older| empty_targets(&module(Output::Fatbin, &[("80", older), ("90", &["a"])]));
+        assert_eq!(warning(&[]).unwrap(), "a.cu has no kernel for sm_80");
+        assert_eq!(warning(&["a"]), None);
     }
 
     #[test]

@@ -18,7 +18,7 @@ use gpu_cache::{
     observer::Observer,
     preprocessed::{HeaderKind, Preprocessed},
     record::Product,
-    shadowing::SearchPath,
+    shadowing::IncludeFolders,
     storage::Storage,
 };
 use gpu_core::Result;
@@ -63,7 +63,7 @@ impl Preprocessor<'_> {
         let job = SourceJob {
             inputs: vec![Input::setting("the source", SOURCE)],
             preprocessing: vec![Input::setting("a flag", self.flags.join(" "))],
-            search_path: SearchPath {
+            include_folders: IncludeFolders {
                 named: folders.map(str::to_owned).collect(),
                 compilers_own: self.own_folders().to_vec(),
             },
@@ -77,7 +77,7 @@ impl Preprocessor<'_> {
         let attempt =
             memo.current_attempt(&job).unwrap_or_else(|| memo.compile(&job, self).unwrap());
         let code = self.storage.blob(attempt.product.content.as_ref().unwrap()).unwrap();
-        (code, memo.inputs_of(&[attempt]).unwrap())
+        (code, memo.current_inputs(&[attempt]).unwrap())
     }
 }
 

@@ -15,13 +15,15 @@ pub struct Budget {
     constant: Option<ByteLimit>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct CountLimit(u64);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+deserialize_via!(String => CountLimit);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct ByteLimit(u64);
+
+deserialize_via!(String => ByteLimit);
 
 impl TryFrom<String> for CountLimit {
     type Error = Error;
@@ -104,9 +106,14 @@ mod tests {
 
     #[test]
     fn a_limit_that_is_no_amount_is_refused() {
-        for table in ["registers = '1K'", "stack = -1", "shared = 1.5", "spills = true", "regs = 1"]
-        {
-            assert!(read(table).unwrap_err().hint.is_some(), "{table}");
+        for (table, words) in [
+            ("registers = '1K'", "is not a number of registers"),
+            ("stack = -1", "is not a size"),
+            ("shared = 1.5", "is not a size"),
+            ("spills = true", "invalid type"),
+            ("regs = 1", "unknown key"),
+        ] {
+            assert!(read(table).unwrap_err().message.contains(words), "{table}");
         }
     }
 }

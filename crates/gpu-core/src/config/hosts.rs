@@ -1,59 +1,56 @@
 //! `[workspace.metadata.gpu.hosts]`: the other machines that `--remote` can name.
 
-use std::{borrow::Borrow, fmt, ops::RangeInclusive};
+use std::{borrow::Borrow, ops::RangeInclusive};
 
+use derive_more::Display;
 use serde::Deserialize;
 
 use super::values::List;
 use crate::{Error, Result};
 
 /// A key of `hosts`. It means nothing to a shell or to YAML, and cannot be taken for a flag.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct HostName(String);
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Display)]
+pub struct RemoteName(String);
 
-impl HostName {
+deserialize_via!(String => RemoteName);
+
+impl RemoteName {
     pub fn as_str(&self) -> &str {
         &self.0
     }
 }
 
-impl TryFrom<String> for HostName {
+impl TryFrom<String> for RemoteName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
         let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         if !is_plain {
-            return Err(Error::input(format!("{name:?} cannot be the name of a host"))
+            return Err(Error::input(format!("{name:?} cannot be a name in `hosts`"))
                 .hint("use letters, digits, `-` and `_`, and start with a letter or a digit"));
         }
         Ok(Self(name))
     }
 }
 
-impl Borrow<str> for HostName {
+impl Borrow<str> for RemoteName {
     fn borrow(&self) -> &str {
         &self.0
     }
 }
 
-impl fmt::Display for HostName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// How to get a shell on a machine with a GPU.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "HostKeys")]
-pub enum HostConfig {
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RemoteConfig {
     /// A destination, as `ssh` takes it.
     Ssh(String),
     /// A program and its arguments, to which `sh -c SCRIPT` is added. Never empty.
     Command(Vec<String>),
     RunPod(RunPodConfig),
 }
+
+deserialize_via!(HostKeys => RemoteConfig);
 
 /// What to rent from RunPod.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -85,25 +82,29 @@ struct HostKeys {
     max_minutes: Option<String>,
 }
 
-impl TryFrom<HostKeys> for HostConfig {
+impl TryFrom<HostKeys> for RemoteConfig {
     type Error = Error;
 
     fn try_from(keys: HostKeys) -> Result<Self> {
         if keys.runpod.is_none() && (keys.image.is_some() || keys.max_minutes.is_some()) {
-            return Err(Error::input("`image` and `max-minutes` are only for a `runpod` host")
-                .hint("remove them, or name GPU types in `runpod`"));
+            return Err(Error::input(
+                "`image` and `max-minutes` are only for an entry with `runpod`",
+            )
+            .hint("remove them, or name GPU types in `runpod`"));
         }
         match (keys.ssh, keys.command, keys.runpod) {
             (Some(destination), None, None) => Self::ssh(&destination),
             (None, Some(List(words)), None) => command(words),
             (None, None, Some(List(gpu_types))) => runpod(&gpu_types, keys.image, keys.max_minutes),
-            _ => Err(Error::input("a host needs exactly one of `ssh`, `command` and `runpod`")
-                .hint("write it like `lab = { ssh = \"ci@a100\" }`")),
+            _ => Err(Error::input(
+                "an entry of `hosts` needs exactly one of `ssh`, `command` and `runpod`",
+            )
+            .hint("write it like `lab = { ssh = \"ci@a100\" }`")),
         }
     }
 }
 
-impl HostConfig {
+impl RemoteConfig {
     pub fn ssh(destination: &str) -> Result<Self> {
         let destination = destination.trim();
         if destination.is_empty()
@@ -117,21 +118,21 @@ impl HostConfig {
     }
 }
 
-fn command(words: Vec<String>) -> Result<HostConfig> {
+fn command(words: Vec<String>) -> Result<RemoteConfig> {
     let is_one_line = matches!(&words[..], [only] if only.contains(' ') && !only.starts_with('/'));
     let has_program = words.first().is_some_and(|program| !program.trim().is_empty());
     if is_one_line || !has_program || words.iter().any(|word| word.contains('\0')) {
         return Err(Error::input("`command` must be a list of a program and its arguments")
             .hint("write it like `command = [\"srun\", \"-n1\", \"--gres=gpu:1\"]`"));
     }
-    Ok(HostConfig::Command(words))
+    Ok(RemoteConfig::Command(words))
 }
 
 fn runpod(
     gpu_types: &[String],
     image: Option<String>,
     max_minutes: Option<String>,
-) -> Result<HostConfig> {
+) -> Result<RemoteConfig> {
     let gpu_types: Vec<_> = gpu_types.iter().map(|name| name.trim().to_owned()).collect();
     if gpu_types.is_empty() || gpu_types.iter().any(String::is_empty) {
         return Err(Error::input("`runpod` must name GPU types")
@@ -143,7 +144,7 @@ fn runpod(
     }
     let max_minutes =
         max_minutes.map_or(Ok(RunPodConfig::DEFAULT_MINUTES), |text| minutes(&text))?;
-    Ok(HostConfig::RunPod(RunPodConfig { gpu_types, image, max_minutes }))
+    Ok(RemoteConfig::RunPod(RunPodConfig { gpu_types, image, max_minutes }))
 }
 
 fn minutes(text: &str) -> Result<u32> {
@@ -162,18 +163,18 @@ mod tests {
     use super::*;
     use crate::config::Policy;
 
-    fn read(host: &str) -> Result<HostConfig> {
+    fn read(host: &str) -> Result<RemoteConfig> {
         let policy = Policy::from_own_file(&format!("hosts.lab = {host}"), "gpu.toml")?;
         Ok(policy.hosts["lab"].clone())
     }
 
     #[test]
     fn each_kind_of_host_is_read() {
-        assert_eq!(read("{ ssh = ' ci@a100' }").unwrap(), HostConfig::Ssh("ci@a100".into()));
+        assert_eq!(read("{ ssh = ' ci@a100' }").unwrap(), RemoteConfig::Ssh("ci@a100".into()));
         let words = ["srun", "-n", "1"].map(String::from).to_vec();
-        assert_eq!(read("{ command = ['srun', '-n', 1] }").unwrap(), HostConfig::Command(words));
+        assert_eq!(read("{ command = ['srun', '-n', 1] }").unwrap(), RemoteConfig::Command(words));
         let pod = RunPodConfig { gpu_types: vec!["L4".into()], image: None, max_minutes: 20 };
-        assert_eq!(read("{ runpod = 'L4', max-minutes = 20 }").unwrap(), HostConfig::RunPod(pod));
+        assert_eq!(read("{ runpod = 'L4', max-minutes = 20 }").unwrap(), RemoteConfig::RunPod(pod));
     }
 
     #[test]
@@ -183,7 +184,7 @@ mod tests {
             ("{ ssh = 'a', runpod = 'L4' }", "exactly one of"),
             ("'ci@a100'", "a table with `ssh`"),
             ("{ ssh = '-p 22 a100' }", "not an ssh destination"),
-            ("{ ssh = 'a', max-minutes = 5 }", "only for a `runpod` host"),
+            ("{ ssh = 'a', max-minutes = 5 }", "only for an entry with `runpod`"),
             ("{ command = [] }", "a list of a program"),
             ("{ command = 'srun -n1' }", "a list of a program"),
             ("{ runpod = [] }", "must name GPU types"),
@@ -199,8 +200,8 @@ mod tests {
     #[test]
     fn a_name_cannot_look_like_a_flag_or_a_destination() {
         for name in ["", "-v", "ci@a100", "two words"] {
-            assert!(HostName::try_from(name.to_owned()).is_err(), "{name}");
+            assert!(RemoteName::try_from(name.to_owned()).is_err(), "{name}");
         }
-        assert!(HostName::try_from("4090_a-1".to_owned()).is_ok());
+        assert!(RemoteName::try_from("4090_a-1".to_owned()).is_ok());
     }
 }

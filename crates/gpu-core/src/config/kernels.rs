@@ -1,7 +1,8 @@
 //! `[package.metadata.gpu]`: what a kernel crate compiles.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, str::FromStr};
 
+use derive_more::Display;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
@@ -16,7 +17,8 @@ use crate::{
     gate::Gate,
 };
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display)]
+#[display("{}", self.name())]
 pub enum Output {
     #[default]
     Fatbin,
@@ -31,12 +33,6 @@ impl Output {
             Self::Ptx => "ptx",
             Self::Static => "static",
         }
-    }
-}
-
-impl fmt::Display for Output {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 
@@ -57,9 +53,10 @@ impl FromStr for Output {
 serde_as_text!(Output);
 
 /// An item of `link`: what follows `-l` on a linker's command line.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkedLibrary(pub String);
+
+deserialize_via!(String => LinkedLibrary);
 
 impl TryFrom<String> for LinkedLibrary {
     type Error = Error;
@@ -77,9 +74,10 @@ impl TryFrom<String> for LinkedLibrary {
 }
 
 /// A Rust file in the package, spelled from the package's folder.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LaunchersFile(pub String);
+
+deserialize_via!(String => LaunchersFile);
 
 impl TryFrom<String> for LaunchersFile {
     type Error = Error;
@@ -253,6 +251,20 @@ mod tests {
         assert_eq!(file(" ./src/l.rs").unwrap().unwrap().0, "src/l.rs");
         for path in ["../l.rs", "/l.rs", "src", "src/a.cu", "src\\l.rs", ""] {
             assert!(file(path).is_err(), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_type_or_group_is_refused() {
+        for (table, words) in [
+            ("optional = 'yes'", "expected a boolean"),
+            ("sources = { a = 'b' }", "expected a string or a list"),
+            ("groups.g = { sources = 'a', features = 'flsh' }", "`flsh`, which the crate lacks"),
+            ("groups.g = { sources = 'a', min-arch = 90, max-arch = 80 }", "above max-arch"),
+            ("groups.g = { sources = 'a', only = 90, max-arch = 90 }", "has both `only`"),
+            ("groups.'a b'.sources = 'a'", "cannot name a group"),
+        ] {
+            assert!(read(table).unwrap_err().message.contains(words), "{table}");
         }
     }
 

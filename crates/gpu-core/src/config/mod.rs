@@ -9,10 +9,10 @@ mod requirement;
 mod values;
 
 pub use budget::{Budget, Excess};
-pub use hosts::{HostConfig, HostName, RunPodConfig};
+pub use hosts::{RemoteConfig, RemoteName, RunPodConfig};
 pub use kernels::{Group, Kernels, LaunchersFile, LinkedLibrary, Output};
 pub use policy::{Platform, Policy};
 pub(crate) use read::locate;
-pub use read::read_key;
+pub use read::{read_key, reject};
 pub use requirement::{CompilerRequirement, LibraryName, LibraryRequirement, VersionPrefix};
-pub use values::{ByteSize, Define, List};
+pub use values::{ByteSize, Define, List, Shorthand};

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    hosts::{HostConfig, HostName},
+    hosts::{RemoteConfig, RemoteName},
     read::read_key,
     requirement::{CompilerRequirement, LibraryName, LibraryRequirement},
     values::List,
@@ -26,7 +27,7 @@ pub enum Platform {
 }
 
 impl Platform {
-    pub fn host() -> Result<Self> {
+    pub fn detect() -> Result<Self> {
         match (std::env::consts::OS, std::env::consts::ARCH) {
             ("linux", "x86_64") => Ok(Self::Linux64),
             ("linux", "aarch64") => Ok(Self::LinuxAarch64),
@@ -54,8 +55,10 @@ pub struct Policy {
     pub env: BTreeMap<String, String>,
     /// Globs and folders that a bundle carries for its tests.
     pub test_files: List<String>,
+    /// Globs for the tests that provoke a fault or a refusal on purpose.
+    pub expect_faults: List<String>,
     /// The machines that `--remote` can name.
-    pub hosts: BTreeMap<HostName, HostConfig>,
+    pub hosts: BTreeMap<RemoteName, RemoteConfig>,
     /// Only `sanitize` reads these.
     #[serde(rename = "suppressions")]
     _suppressions: serde::de::IgnoredAny,
@@ -67,9 +70,10 @@ pub struct Policy {
     _matrix: serde::de::IgnoredAny,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "Version")]
+#[derive(Debug, Clone)]
 struct SupportedRelease(Version);
+
+deserialize_via!(Version => SupportedRelease);
 
 impl TryFrom<Version> for SupportedRelease {
     type Error = Error;
@@ -83,9 +87,10 @@ impl TryFrom<Version> for SupportedRelease {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone)]
 struct Archs(Vec<Target>);
+
+deserialize_via!(String => Archs);
 
 impl TryFrom<String> for Archs {
     type Error = Error;
@@ -113,10 +118,19 @@ impl Policy {
         let policy: Self = read_key(text, file, table)?.unwrap_or_default();
         for (name, value) in &policy.env {
             if !crate::plain::is_identifier(name) || value.contains('\0') {
-                return Err(Error::input(format!("{name:?} = {value:?} cannot be a variable"))
-                    .note(format!("in `env` of {file}"))
-                    .hint("use letters, digits and `_` in the name, and no NUL in the value"));
+                return Err(Error::input(format!(
+                    "{name:?} = {value:?} cannot be an environment variable"
+                ))
+                .note(format!("in `env` of {file}"))
+                .hint("use letters, digits and `_` in the name, and no NUL in the value"));
             }
+        }
+        for text in policy.expect_faults.iter() {
+            glob::Pattern::new(text).map_err(|error| {
+                Error::input(format!("`{text}` is not a glob: {}", error.msg))
+                    .note(format!("in `expect-faults` of {file}"))
+                    .hint("write it as \"rejects_*\"")
+            })?;
         }
         Ok(policy)
     }
@@ -135,21 +149,13 @@ impl Policy {
 
     /// Never empty. The first is the default.
     pub fn toolkits(&self) -> Vec<Version> {
-        let mut releases = Vec::new();
-        for SupportedRelease(release) in self.toolkit.iter() {
-            if !releases.contains(release) {
-                releases.push(*release);
-            }
-        }
+        let releases = self.toolkit.iter().map(|release| release.0).unique().collect_vec();
         if releases.is_empty() { vec![Version::DEFAULT_TOOLKIT] } else { releases }
     }
 
     /// Sorted.
     pub fn archs(&self) -> Vec<Target> {
-        let mut targets: Vec<_> = self.archs.iter().flat_map(|archs| archs.0.clone()).collect();
-        targets.sort();
-        targets.dedup();
-        targets
+        self.archs.iter().flat_map(|archs| archs.0.clone()).sorted().dedup().collect()
     }
 }
 
@@ -176,6 +182,12 @@ mod tests {
           Cargo.toml:2: toolkit = 12.10
           hint: quote the one that you mean: "12.10" or "12.1"
         "#);
+    }
+
+    #[test]
+    fn expect_faults_takes_only_globs() {
+        assert_eq!(*read("expect-faults = 'rejects_*'").unwrap().expect_faults, ["rejects_*"]);
+        assert!(read("expect-faults = ['a[']").unwrap_err().message.contains("is not a glob"));
     }
 
     #[test]

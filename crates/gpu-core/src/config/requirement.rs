@@ -2,15 +2,14 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
-};
+use derive_more::Display;
+use serde::{Deserialize, Deserializer, de};
 
+use super::values::Shorthand;
 use crate::{Error, Result, catalog::KnownLibrary};
 
 /// A key of `libraries`: an everyday name such as `cublas`, or the name of any conda package.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub struct LibraryName(String);
 
 impl LibraryName {
@@ -20,12 +19,6 @@ impl LibraryName {
 
     pub fn package(&self) -> &str {
         KnownLibrary::named(&self.0).map_or(&self.0, |library| library.package)
-    }
-}
-
-impl fmt::Display for LibraryName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 
@@ -47,7 +40,8 @@ impl FromStr for LibraryName {
 serde_as_text!(LibraryName);
 
 /// The leading parts of a version: `2` is met by any 2.x, `9.10` by any 9.10.x, and `*` by all.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[display("{}", _0.as_deref().unwrap_or("*"))]
 pub struct VersionPrefix(Option<String>);
 
 impl VersionPrefix {
@@ -63,12 +57,6 @@ impl VersionPrefix {
             Some(prefix) => format!("{package} {prefix}.*"),
             None => package.to_owned(),
         }
-    }
-}
-
-impl fmt::Display for VersionPrefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.as_deref().unwrap_or("*"))
     }
 }
 
@@ -92,36 +80,28 @@ impl FromStr for VersionPrefix {
 serde_as_text!(VersionPrefix);
 
 /// A value of `libraries`: `"9"`, or `{ version = "9", headers-only = true }`.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(remote = "Self", deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LibraryRequirement {
     pub version: VersionPrefix,
-    #[serde(default)]
     pub headers_only: bool,
 }
 
 impl<'de> Deserialize<'de> for LibraryRequirement {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct VersionOrTable;
-
-        impl<'de> Visitor<'de> for VersionOrTable {
-            type Value = LibraryRequirement;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a version, or a table with `version` and `headers-only`")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-                let version = text.parse().map_err(E::custom)?;
-                Ok(LibraryRequirement { version, headers_only: false })
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
-                LibraryRequirement::deserialize(MapAccessDeserializer::new(table))
-            }
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+        struct Table {
+            version: VersionPrefix,
+            #[serde(default)]
+            headers_only: bool,
         }
 
-        input.deserialize_any(VersionOrTable)
+        let expected = "a version, or a table with `version` and `headers-only`";
+        match Shorthand::read(input, expected)? {
+            Shorthand::One(version) => Ok(Self { version, headers_only: false }),
+            Shorthand::Table(Table { version, headers_only }) => Ok(Self { version, headers_only }),
+            Shorthand::List(_) => Err(de::Error::invalid_type(de::Unexpected::Seq, &expected)),
+        }
     }
 }
 
@@ -137,7 +117,8 @@ impl fmt::Display for LibraryRequirement {
 }
 
 /// The value of `host-compiler`, such as `gcc 11`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[display("gcc {gcc}")]
 pub struct CompilerRequirement {
     pub gcc: VersionPrefix,
 }
@@ -145,12 +126,6 @@ pub struct CompilerRequirement {
 impl CompilerRequirement {
     /// Every supported toolkit accepts this gcc, and it knows C++20.
     pub const USUAL: &str = "gcc 11";
-}
-
-impl fmt::Display for CompilerRequirement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "gcc {}", self.gcc)
-    }
 }
 
 impl FromStr for CompilerRequirement {

@@ -1,16 +1,20 @@
 //! Config values that people write in more than one way.
 
-use std::{fmt, marker::PhantomData, ops::Deref, str::FromStr};
+use std::{fmt, marker::PhantomData, str::FromStr};
 
+use derive_more::Deref;
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IntoDeserializer, SeqAccess, Visitor, value::SeqAccessDeserializer},
+    de::{
+        self, IntoDeserializer, MapAccess, SeqAccess, Unexpected, Visitor,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
 };
 
 use crate::{Error, Result};
 
 /// A list, which may be written as its one item.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, Deref)]
 pub struct List<T>(pub Vec<T>);
 
 impl<T> Default for List<T> {
@@ -19,35 +23,49 @@ impl<T> Default for List<T> {
     }
 }
 
-impl<T> Deref for List<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.0
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let expected = "a string or a list";
+        match Shorthand::<T, de::IgnoredAny>::read(input, expected)? {
+            Shorthand::One(item) => Ok(Self(vec![item])),
+            Shorthand::List(items) => Ok(Self(items)),
+            Shorthand::Table(_) => Err(de::Error::invalid_type(Unexpected::Map, &expected)),
+        }
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct OneOrMany<T>(PhantomData<T>);
+/// A string, a list or a table. serde-untagged would lose the line of an error inside the table.
+pub enum Shorthand<Item, Table> {
+    One(Item),
+    List(Vec<Item>),
+    Table(Table),
+}
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
-            type Value = Vec<T>;
+impl<'de, Item: Deserialize<'de>, Table: Deserialize<'de>> Shorthand<Item, Table> {
+    pub fn read<D: Deserializer<'de>>(input: D, expected: &'static str) -> Result<Self, D::Error> {
+        input.deserialize_any(ShorthandVisitor(expected, PhantomData))
+    }
+}
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string or a list")
-            }
+struct ShorthandVisitor<Item, Table>(&'static str, PhantomData<(Item, Table)>);
 
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-                T::deserialize(text.into_deserializer()).map(|item| vec![item])
-            }
+impl<'de, I: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for ShorthandVisitor<I, T> {
+    type Value = Shorthand<I, T>;
 
-            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(items))
-            }
-        }
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
 
-        input.deserialize_any(OneOrMany(PhantomData)).map(Self)
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        I::deserialize(text.into_deserializer()).map(Shorthand::One)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(items)).map(Shorthand::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(table)).map(Shorthand::Table)
     }
 }
 

@@ -1,5 +1,6 @@
-//! What a lock holds, and which format that needs.
+//! What a lock holds.
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::entry::{LibraryRequirements, LockedToolkit};
@@ -13,9 +14,6 @@ use crate::{
 
 pub const FILE_NAME: &str = "gpu.lock";
 pub(super) const FORMAT: u32 = 2;
-
-/// The only keys of `libraries` that a reader of format 1 knows.
-const FORMAT_1_LIBRARIES: [&str; 4] = ["cublas", "cudnn", "nccl", "nvrtc"];
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -43,7 +41,7 @@ pub struct Requirements {
 }
 
 impl Requirements {
-    pub fn of(policy: &Policy) -> Self {
+    pub fn from_policy(policy: &Policy) -> Self {
         Self {
             toolkit: policy.toolkits(),
             toolkit_from_machine: false,
@@ -54,15 +52,13 @@ impl Requirements {
 }
 
 impl Lock {
-    /// It has the oldest format that can hold it, so that an old lock stays as it is.
     pub fn new(
         archs: Vec<Target>,
         requirements: Requirements,
         mut toolkits: Vec<LockedToolkit>,
     ) -> Self {
         toolkits.sort_by_key(|toolkit| (toolkit.release, toolkit.platform));
-        let version = if fits_format_1(&requirements, &toolkits) { 1 } else { FORMAT };
-        Self { version, archs, requirements, toolkits }
+        Self { version: FORMAT, archs, requirements, toolkits }
     }
 
     /// The policy that this lock was written for, as far as it records it.
@@ -94,7 +90,7 @@ impl Lock {
         let release = wanted.unwrap_or(locked[0]);
         if !locked.contains(&release) {
             return Err(Error::input(format!("CUDA {release} is not in {FILE_NAME}"))
-                .note(format!("it has: {}", join(locked, ", ")))
+                .note(format!("locked releases: {}", join(locked, ", ")))
                 .hint("add it to `toolkit` in [workspace.metadata.gpu]"));
         }
         self.entry(release, platform).ok_or_else(|| {
@@ -103,79 +99,15 @@ impl Lock {
         })
     }
 
-    /// The platforms to lock: the policy's, or else those already here and the host's.
-    pub fn platforms(old: Option<&Self>, policy: &Policy, host: Platform) -> Vec<Platform> {
+    /// The platforms to lock: the policy's, or else those already here and this machine's.
+    pub fn platforms(old: Option<&Self>, policy: &Policy, this_machine: Platform) -> Vec<Platform> {
         let mut platforms = policy.platforms.to_vec();
         if platforms.is_empty() {
             if let Some(old) = old {
                 platforms.extend(old.toolkits.iter().map(|entry| entry.platform));
             }
-            platforms.push(host);
+            platforms.push(this_machine);
         }
-        platforms.sort();
-        platforms.dedup();
-        platforms
-    }
-}
-
-fn fits_format_1(requirements: &Requirements, toolkits: &[LockedToolkit]) -> bool {
-    let has_old_libraries = requirements.libraries.iter().all(|(name, wanted)| {
-        FORMAT_1_LIBRARIES.contains(&name.as_str())
-            && !wanted.headers_only
-            && wanted.version.to_string() != "*"
-    });
-    has_old_libraries
-        && !requirements.toolkit_from_machine
-        && requirements.host_compiler.is_none()
-        && toolkits.iter().all(|entry| entry.versions.is_none() && !entry.fixes_environment())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{catalog::DRIVER_STUB_PACKAGE, lock::package::Package};
-
-    fn entry() -> LockedToolkit {
-        LockedToolkit::empty(Version::DEFAULT_TOOLKIT, Platform::Linux64)
-    }
-
-    fn requirements(table: &str) -> Requirements {
-        Requirements::of(&Policy::from_own_file(table, "gpu.toml").unwrap())
-    }
-
-    fn format(requirements: Requirements, entry: LockedToolkit) -> u32 {
-        Lock::new(Vec::new(), requirements, vec![entry]).version
-    }
-
-    #[test]
-    fn only_a_requirement_that_format_1_lacks_needs_format_2() {
-        assert_eq!(format(requirements("libraries = { cublas = 12, nccl = 2 }"), entry()), 1);
-        for table in [
-            "host-compiler = 'gcc 11'",
-            "libraries.cutlass = 3",
-            "libraries.cublas = '*'",
-            "libraries.cublas = { version = 12, headers-only = true }",
-        ] {
-            assert_eq!(format(requirements(table), entry()), 2, "{table}");
-        }
-        let from_machine = Requirements { toolkit_from_machine: true, ..requirements("") };
-        assert_eq!(format(from_machine, entry()), 2);
-    }
-
-    #[test]
-    fn an_entry_with_versions_or_the_driver_stub_needs_format_2() {
-        let with_versions = LockedToolkit { versions: Some(entry().part_versions()), ..entry() };
-        assert_eq!(format(requirements(""), with_versions), 2);
-
-        let stub = Package {
-            name: DRIVER_STUB_PACKAGE.into(),
-            version: "12.9.79".into(),
-            channel: "conda-forge".into(),
-            subdir: "linux-64".into(),
-            file: "stub.conda".into(),
-            size: 1,
-            sha256: crate::digest::Digest::of("stub"),
-        };
-        assert_eq!(format(requirements(""), LockedToolkit { packages: vec![stub], ..entry() }), 2);
+        platforms.into_iter().sorted().dedup().collect()
     }
 }

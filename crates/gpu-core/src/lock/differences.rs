@@ -1,5 +1,7 @@
 //! Decides whether a lock still matches the manifest.
 
+use itertools::{Itertools, iproduct};
+
 use super::{
     contents::{Lock, Requirements},
     entry::LibraryRequirements,
@@ -11,12 +13,13 @@ use crate::{
 
 impl Lock {
     /// How the lock differs from what `policy` asks for. Empty if it is current.
-    pub fn differences(&self, policy: &Policy, host: Platform) -> Vec<String> {
+    pub fn differences(&self, policy: &Policy, this_machine: Platform) -> Vec<String> {
         let mut differences = Vec::new();
         let mut compare = |what, locked: String, wanted: String| {
             if locked != wanted {
-                differences
-                    .push(format!("{what}: the lock has [{locked}], and [{wanted}] is wanted"));
+                differences.push(format!(
+                    "{what}: gpu.lock has [{locked}], but the config needs [{wanted}]"
+                ));
             }
         };
         let pins = |pins: &LibraryRequirements| {
@@ -28,23 +31,23 @@ impl Lock {
         compare("archs", join(&self.archs, ", "), join(policy.archs(), ", "));
         compare("libraries", pins(&self.requirements.libraries), pins(&policy.libraries));
 
-        let platforms = Self::platforms(Some(self), policy, host);
-        let mut releases = self.requirements.toolkit.clone();
-        releases.sort();
+        let platforms = Self::platforms(Some(self), policy, this_machine);
         let label = |release, platform: Platform| format!("{release} {}", platform.name());
-        let mut wanted = Vec::new();
-        for release in releases {
-            wanted.extend(platforms.iter().map(|platform| label(release, *platform)));
-        }
+        let wanted = iproduct!(toolkit.iter().sorted(), platforms)
+            .map(|(release, platform)| label(*release, platform));
         let solved = self.toolkits.iter().map(|entry| label(entry.release, entry.platform));
         compare("packages", join(solved, ", "), join(wanted, ", "));
 
         for toolkit in &self.toolkits {
+            let release = toolkit.release;
             for (library, wanted) in toolkit.unmet(&self.requirements.libraries) {
-                differences.push(format!("CUDA {} lacks {library} {wanted}", toolkit.release));
+                differences
+                    .push(format!("libraries: no {library} {wanted} is locked for CUDA {release}"));
             }
             if host_compiler.is_some() == toolkit.host_compiler.is_empty() {
-                differences.push(format!("CUDA {} has another host compiler", toolkit.release));
+                differences.push(format!(
+                    "host-compiler: the packages for CUDA {release} do not match it"
+                ));
             }
         }
         differences
@@ -88,7 +91,8 @@ versions = { ptxas = "12.4.131", nvvm = "12.4.131", cudart = "12.4.127" }
     #[test]
     fn a_new_host_compiler_or_library_makes_the_lock_stale() {
         assert!(
-            differences("archs = 80\nhost-compiler = 'gcc 11'")[0].contains("[gcc 11] is wanted")
+            differences("archs = 80\nhost-compiler = 'gcc 11'")[0]
+                .contains("the config needs [gcc 11]")
         );
         assert!(differences("archs = 80\nlibraries.zlib = 1")[0].starts_with("libraries:"));
     }
@@ -97,11 +101,11 @@ versions = { ptxas = "12.4.131", nvvm = "12.4.131", cudart = "12.4.127" }
     fn other_archs_or_platforms_make_the_lock_stale() {
         assert_eq!(
             differences("archs = 90"),
-            ["archs: the lock has [sm_80], and [sm_90] is wanted"]
+            ["archs: gpu.lock has [sm_80], but the config needs [sm_90]"]
         );
         assert_eq!(
             differences("archs = 80\nplatforms = 'linux-aarch64'"),
-            ["packages: the lock has [12.4 linux-64], and [12.4 linux-aarch64] is wanted"]
+            ["packages: gpu.lock has [12.4 linux-64], but the config needs [12.4 linux-aarch64]"]
         );
     }
 
@@ -112,7 +116,10 @@ versions = { ptxas = "12.4.131", nvvm = "12.4.131", cudart = "12.4.127" }
         let policy = Policy::from_own_file(&format!("archs = 80\n{table}"), "gpu.toml").unwrap();
         assert_eq!(
             Lock::parse(&text, FILE_NAME).unwrap().differences(&policy, Platform::Linux64),
-            ["CUDA 12.4 lacks nccl \"2\"", "CUDA 12.4 has another host compiler"]
+            [
+                "libraries: no nccl \"2\" is locked for CUDA 12.4",
+                "host-compiler: the packages for CUDA 12.4 do not match it"
+            ]
         );
     }
 

@@ -18,7 +18,7 @@ pub struct Package {
 
 /// Names a set of packages by their content.
 pub fn identity(packages: &[Package]) -> Digest {
-    Digest::of_all(packages.iter().map(|package| package.sha256.as_str()))
+    Digest::from_parts(packages.iter().map(|package| package.sha256.as_str()))
 }
 
 /// The version of the package of this name.

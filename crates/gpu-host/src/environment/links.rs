@@ -91,7 +91,7 @@ impl Contents<'_> {
         // the toolkit, such as cudart's headers, and those must not win.
         if let Some(prefix) = self.libraries {
             links.add_entries("include", &prefix.0.join("include"), |_| true);
-            add_pinned(&mut links, prefix, |name| KnownLibrary::owner_of(name).is_some());
+            add_pinned(&mut links, prefix, |name| KnownLibrary::from_file(name).is_some());
         }
         self.add_toolkit(&mut links);
         if let Some(prefix) = self.libraries {
@@ -200,7 +200,7 @@ fn is_library(name: &str) -> bool {
 
 /// Whether a toolkit's header or stub is one that the locked packages have too.
 fn is_shown(name: &str, limit: Option<&LockedToolkit>) -> bool {
-    match (KnownLibrary::owner_of(name), limit) {
+    match (KnownLibrary::from_file(name), limit) {
         (Some(library), Some(locked)) => {
             lock::version_in(&locked.packages, library.package).is_some()
         }
@@ -210,7 +210,7 @@ fn is_shown(name: &str, limit: Option<&LockedToolkit>) -> bool {
 
 /// A full toolkit also has cuBLAS and the like, which a program gets only when they are pinned.
 fn is_part_of_every_toolkit(library: &str) -> bool {
-    KnownLibrary::owner_of(library).is_none_or(|owner| owner.included == Included::Whole)
+    KnownLibrary::from_file(library).is_none_or(|owner| owner.included == Included::Whole)
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ impl Environment {
         let links = contents.links();
         let paths = links.iter().flat_map(|(link, target)| [link, target]);
         let parts = paths.map(|path| store.portable(&path.to_string_lossy()));
-        let digest = Digest::of_all(parts);
+        let digest = Digest::from_parts(parts);
         let name = format!("{}-{}", contents.toolkit.release(), digest.short());
         let prefix = Prefix(parent.join("environments").join(name));
 

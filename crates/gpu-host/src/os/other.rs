@@ -9,34 +9,30 @@ use std::{
 
 use libloading::Library;
 
-use super::lock_kinds::{Access, IfTaken};
+use crate::file_lock::{Access, IfTaken};
+
+/// No path leads to an open descriptor.
+pub(crate) enum Stream {}
+
+impl Stream {
+    pub(crate) fn detect(_: &Path) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn append(&self, _content: &[u8]) -> io::Result<()> {
+        match *self {}
+    }
+}
 
 pub(crate) fn symlink(_target: &Path, _link: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn is_executable(_: &Metadata) -> bool {
-    true
-}
-
-pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
-    std::fs::create_dir(path)
-}
-
-/// Windows sets times only through a handle that may write.
-pub(crate) fn open_to_set_times(path: &Path) -> io::Result<fs_err::File> {
-    fs_err::OpenOptions::new().write(true).open(path)
-}
-
-pub(crate) fn stamp(metadata: &Metadata) -> String {
-    format!("{}-{:?}", metadata.len(), change_time(metadata))
-}
-
-pub(crate) fn identity(_: &Metadata) -> (u64, u64) {
+pub fn identity(_: &Metadata) -> (u64, u64) {
     (0, 0)
 }
 
-pub(crate) fn change_time(metadata: &Metadata) -> SystemTime {
+pub fn change_time(metadata: &Metadata) -> SystemTime {
     metadata.modified().unwrap_or(UNIX_EPOCH)
 }
 
@@ -44,7 +40,7 @@ pub(crate) fn flock(_: &File, _: Access, _: IfTaken) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn file_of(_: &Library, _symbol: &str) -> Option<PathBuf> {
+pub fn library_file(_: &Library, _symbol: &str) -> Option<PathBuf> {
     None
 }
 

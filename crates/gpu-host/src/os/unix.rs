@@ -2,70 +2,51 @@
 
 use std::{
     ffi::{CStr, OsStr, c_void},
-    fs::{DirBuilder, File, Metadata},
+    fs::{File, Metadata},
     io::{self, Read, Write},
     os::{
         fd::AsRawFd,
-        unix::{
-            ffi::OsStrExt,
-            fs::{DirBuilderExt, MetadataExt},
-            net::UnixStream,
-        },
+        unix::{ffi::OsStrExt, fs::MetadataExt, net::UnixStream, process::ExitStatusExt},
     },
     panic::AssertUnwindSafe,
     path::{Path, PathBuf},
+    process::ExitStatus,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 pub(crate) use fs_err::os::unix::fs::symlink;
 use libloading::Library;
+use rustix::{
+    fs::FlockOperation,
+    process::{Pid, Signal, WaitOptions, kill_process, waitpid},
+};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::lock_kinds::{Access, IfTaken};
+use crate::file_lock::{Access, IfTaken};
 
-pub(crate) fn is_executable(metadata: &Metadata) -> bool {
-    metadata.mode() & 0o111 != 0
-}
-
-/// Fails if it exists.
-pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().mode(0o700).create(path)
-}
-
-pub(crate) fn open_to_set_times(path: &Path) -> io::Result<fs_err::File> {
-    fs_err::File::open(path)
-}
-
-/// Unlike the mtime, the ctime cannot be set.
-pub(crate) fn stamp(metadata: &Metadata) -> String {
-    let (inode, size) = (metadata.ino(), metadata.size());
-    format!("{inode}-{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec())
-}
-
-pub(crate) fn identity(metadata: &Metadata) -> (u64, u64) {
+/// The device and inode, which tell one file from another.
+pub fn identity(metadata: &Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
 }
 
-pub(crate) fn change_time(metadata: &Metadata) -> SystemTime {
+/// When the file's content, name or permissions last changed.
+pub fn change_time(metadata: &Metadata) -> SystemTime {
     UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
 }
 
 // `File::lock` would raise the Rust version that every kernel crate needs.
 pub(crate) fn flock(file: &File, access: Access, if_taken: IfTaken) -> io::Result<()> {
     let operation = match (access, if_taken) {
-        (Access::Shared, IfTaken::Wait) => libc::LOCK_SH,
-        (Access::Shared, IfTaken::GiveUp) => libc::LOCK_SH | libc::LOCK_NB,
-        (Access::Exclusive, IfTaken::Wait) => libc::LOCK_EX,
-        (Access::Exclusive, IfTaken::GiveUp) => libc::LOCK_EX | libc::LOCK_NB,
+        (Access::Shared, IfTaken::Wait) => FlockOperation::LockShared,
+        (Access::Shared, IfTaken::GiveUp) => FlockOperation::NonBlockingLockShared,
+        (Access::Exclusive, IfTaken::Wait) => FlockOperation::LockExclusive,
+        (Access::Exclusive, IfTaken::GiveUp) => FlockOperation::NonBlockingLockExclusive,
     };
-    // SAFETY: it takes plain integers, and `file` keeps the descriptor open.
-    match unsafe { libc::flock(file.as_raw_fd(), operation) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Ok(rustix::fs::flock(file, operation)?)
 }
 
-pub(crate) fn file_of(library: &Library, symbol: &str) -> Option<PathBuf> {
+/// The file that a loaded library's `symbol` came from, with links resolved.
+pub fn library_file(library: &Library, symbol: &str) -> Option<PathBuf> {
     // SAFETY: the symbol is used only as an address. `Dl_info` holds plain pointers, for which
     // zero is valid, and `dli_fname` is a C string that lives as long as the library.
     let name = unsafe {
@@ -96,7 +77,7 @@ pub(crate) fn in_child<T: Serialize + DeserializeOwned>(
     if child < 0 {
         return Err(failed(io::Error::last_os_error()));
     }
-    if child == 0 {
+    let Some(child) = Pid::from_raw(child) else {
         // SAFETY: these take plain integers, and `null` is open.
         unsafe {
             libc::dup2(null.as_raw_fd(), libc::STDOUT_FILENO);
@@ -106,28 +87,23 @@ pub(crate) fn in_child<T: Serialize + DeserializeOwned>(
         let json = answer.and_then(|answer| serde_json::to_vec(&answer).ok()).unwrap_or_default();
         let _ = writer.write_all(&json);
         // SAFETY: ends the child without running the parent's exit handlers.
-        unsafe { libc::_exit(0) };
-    }
+        unsafe { libc::_exit(0) }
+    };
 
     drop(writer);
     let mut json = Vec::new();
     let timed_out = reader.read_to_end(&mut json).is_err();
-    let mut status = 0;
-    // SAFETY: `child` is our own and not yet reaped, and `status` is a valid place to write.
-    unsafe {
-        if timed_out {
-            libc::kill(child, libc::SIGKILL);
-        }
-        // A process that is stuck inside the driver does not die, so do not wait for that one.
-        libc::waitpid(child, &mut status, if timed_out { libc::WNOHANG } else { 0 });
+    if timed_out {
+        let _ = kill_process(child, Signal::KILL);
     }
-    serde_json::from_slice(&json).map_err(|_| {
-        if timed_out {
-            format!("did not answer in {} s", timeout.as_secs())
-        } else if libc::WIFSIGNALED(status) {
-            format!("crashed with signal {}", libc::WTERMSIG(status))
-        } else {
-            format!("exited with status {}", libc::WEXITSTATUS(status))
-        }
+    // A process that is stuck inside the driver does not die, so do not wait for that one.
+    let ended =
+        waitpid(Some(child), if timed_out { WaitOptions::NOHANG } else { WaitOptions::empty() });
+    let status =
+        ExitStatus::from_raw(ended.ok().flatten().map_or(0, |(_, status)| status.as_raw()));
+    serde_json::from_slice(&json).map_err(|_| match status.signal() {
+        _ if timed_out => format!("did not answer in {} s", timeout.as_secs()),
+        Some(signal) => format!("crashed with signal {signal}"),
+        None => format!("exited with status {}", status.code().unwrap_or_default()),
     })
 }

@@ -1,11 +1,11 @@
 //! Asks a toolkit's programs and headers what they are and what they support.
 
-use std::{ffi::OsStr, path::Path, process::Command};
+use std::{io, path::Path, process::Command};
 
-use gpu_core::{arch::Arch, join, target_selection::Support, version::Version};
+use gpu_core::{arch::Arch, join, target_selection::Support, vars, version::Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{files, scratch::Scratch};
+use crate::{cmd, command::Cmd, files, scratch::Scratch};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolkitFacts {
@@ -27,20 +27,24 @@ impl ToolkitFacts {
         lib: &Path,
     ) -> Result<Self, String> {
         let program = |name| root.join("bin").join(name);
-        let version_of = |name| version(name, &output(&program(name), ["--version"])?);
+        let ask = |name, flag: &str| {
+            let program = program(name);
+            output(cmd!("{program} {flag}"))
+        };
+        let version_of = |name| version(name, &ask(name, "--version")?);
         let (nvcc, ptxas, cuobjdump) =
             (version_of("nvcc")?, version_of("ptxas")?, version_of("cuobjdump")?);
         let release = Version::leading(&nvcc).ok_or("its nvcc gives no version")?;
         if release < Version::OLDEST_TOOLKIT {
             return Err(format!(
-                "it is CUDA {release}, and {} is the oldest",
+                "it is CUDA {release}, and the oldest that is supported is {}",
                 Version::OLDEST_TOOLKIT
             ));
         }
 
         // Only ptxas lists the `a` and `f` names, and only nvcc knows which it has dropped.
-        let plain: Vec<_> = archs(&output(&program("nvcc"), ["--list-gpu-code"])?).collect();
-        let all = output(&program("ptxas"), ["--help"])?;
+        let plain: Vec<_> = archs(&ask("nvcc", "--list-gpu-code")?).collect();
+        let all = ask("ptxas", "--help")?;
         let archs = archs(&all).filter(|arch| plain.contains(&arch.sm.into())).collect();
 
         let cicc = nvvm.join("cicc");
@@ -63,17 +67,10 @@ impl ToolkitFacts {
     }
 }
 
-fn output(
-    program: &Path,
-    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-) -> Result<String, String> {
-    let mut command = Command::new(program);
-    command.env_remove(gpu_core::vars::PREPEND_FLAGS).env_remove(gpu_core::vars::APPEND_FLAGS);
-    match command.args(arguments).output() {
-        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        Ok(output) => Err(format!("{} fails with {}", program.display(), output.status)),
-        Err(error) => Err(format!("{} cannot be run: {error}", program.display())),
-    }
+fn output(command: io::Result<Command>) -> Result<String, String> {
+    let mut command = command.map_err(|error| error.to_string())?;
+    command.env_remove(vars::PREPEND_FLAGS).env_remove(vars::APPEND_FLAGS);
+    command.read().map_err(|error| error.message)
 }
 
 /// From `Cuda compilation tools, release 12.9, V12.9.86`.
@@ -89,15 +86,12 @@ fn archs(text: &str) -> impl Iterator<Item = Arch> {
 
 /// cicc has no `--version`, but signs the PTX of an empty file.
 fn empty_ptx(cicc: &Path, arch: Arch) -> Result<String, String> {
-    let failed = |error: std::io::Error| format!("its nvvm cannot be tried: {error}");
+    let failed = |error: io::Error| format!("its cicc cannot be run on a test file: {error}");
     let folder = Scratch::new(&std::env::temp_dir()).map_err(|error| error.message)?;
     let (source, ptx) = (folder.path().join("empty.ci"), folder.path().join("empty.ptx"));
     fs_err::write(&source, "\n").map_err(failed)?;
-    let arch = format!("compute_{}", arch.bare());
-    output(
-        cicc,
-        ["-arch".as_ref(), arch.as_ref(), source.as_os_str(), "-o".as_ref(), ptx.as_os_str()],
-    )?;
+    let arch = arch.bare().to_string();
+    output(cmd!("{cicc} -arch compute_{arch} {source} -o {ptx}"))?;
     fs_err::read_to_string(ptx).map_err(failed)
 }
 

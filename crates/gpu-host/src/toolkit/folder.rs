@@ -1,9 +1,6 @@
 //! A CUDA toolkit in a folder, in NVIDIA's, conda's, pip's or Debian's layout.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use gpu_core::{lock::PartVersions, version::Version};
 
@@ -12,7 +9,8 @@ use crate::{env, store::Store};
 
 const PROGRAMS: [&str; 4] = ["nvcc", "ptxas", "fatbinary", "cuobjdump"];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("CUDA {} at {}", facts.nvcc, root.display())]
 pub struct Toolkit {
     /// With links resolved: nvcc finds its headers from the path that it was called by.
     pub root: PathBuf,
@@ -75,10 +73,4 @@ pub fn layouts(kind: &str, others: &[&str]) -> Vec<String> {
     }
     places.extend(others.iter().map(ToString::to_string));
     places
-}
-
-impl fmt::Display for Toolkit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CUDA {} at {}", self.facts.nvcc, self.root.display())
-    }
 }

@@ -30,14 +30,14 @@ impl Toolkit {
         ] {
             // One side may give only cudart's release. Then only that much is compared.
             if found.split('.').zip(wanted.split('.')).any(|(found, wanted)| found != wanted) {
-                return Some(format!("its {part} is {found}, and the lock has {wanted}"));
+                return Some(format!("its {part} is {found}, but gpu.lock requires {wanted}"));
             }
         }
-        self.lack(locked)
+        self.missing_file(locked)
     }
 
     /// What the locked packages would give a build, and this toolkit cannot.
-    fn lack(&self, locked: &LockedToolkit) -> Option<String> {
+    fn missing_file(&self, locked: &LockedToolkit) -> Option<String> {
         if self.is_among_system_files() && !locked.host_compiler.is_empty() {
             return Some(
                 "its headers are in /usr/include, which the locked gcc does not read".into(),
@@ -48,7 +48,7 @@ impl Toolkit {
         let headers = libraries.map(|library| self.include.join(library.main_header));
         let stub = locked.fixes_environment().then(|| self.lib.join("stubs/libcuda.so"));
         let missing = headers.chain(stub).find(|file| !file.exists())?;
-        Some(format!("it has no {}, and the lock has", missing.file_name()?.display()))
+        Some(format!("it lacks {}, which gpu.lock requires", missing.file_name()?.display()))
     }
 }
 
@@ -84,7 +84,7 @@ mod tests {
             subdir: String::new(),
             file: String::new(),
             size: 0,
-            sha256: Digest::of(name),
+            sha256: Digest::new(name),
         }
     }
 
@@ -111,7 +111,7 @@ mod tests {
         assert_eq!(mismatch("12.9.86", "12.9"), None);
         assert_eq!(
             mismatch("12.9.41", "12.9").unwrap(),
-            "its ptxas is 12.9.41, and the lock has 12.9.86"
+            "its ptxas is 12.9.41, but gpu.lock requires 12.9.86"
         );
         assert!(mismatch("12.9.86", "12.9.7").unwrap().starts_with("its cudart is"));
     }

@@ -9,6 +9,7 @@ use gpu_core::{
     vars,
     version::Version,
 };
+use itertools::Itertools;
 
 use super::folder::Toolkit;
 use crate::{
@@ -47,7 +48,7 @@ impl ToolkitRequest {
                 .map(|toolkit| toolkit.release())
                 .filter(|release| lock.requirements.toolkit.contains(release)),
         };
-        lock.toolkit(release, Platform::host()?)
+        lock.toolkit(release, Platform::detect()?)
     }
 }
 
@@ -71,12 +72,8 @@ pub struct ToolkitSearch<'a> {
 impl ToolkitSearch<'_> {
     /// Every candidate in the order of preference, each examined when it is reached.
     pub fn candidates(&self) -> impl Iterator<Item = ToolkitCandidate> {
-        let mut seen = Vec::new();
-        let places = self.places().into_iter().filter(move |(_, folder)| {
-            let nvcc = folder.join("bin/nvcc").canonicalize().unwrap_or_else(|_| folder.clone());
-            let is_new = !seen.contains(&nvcc);
-            seen.push(nvcc);
-            is_new
+        let places = self.places().into_iter().unique_by(|(_, folder)| {
+            folder.join("bin/nvcc").canonicalize().unwrap_or_else(|_| folder.clone())
         });
         places.map(|(origin, folder)| self.examine(origin, folder))
     }
@@ -85,16 +82,10 @@ impl ToolkitSearch<'_> {
     pub fn find(&self) -> Result<Toolkit> {
         let mut notes = Vec::new();
         for ToolkitCandidate { folder, origin, toolkit, objection } in self.candidates() {
-            match (toolkit, objection) {
-                (Some(toolkit), None) => return Ok(toolkit),
-                (_, why) => {
-                    notes.push(format!(
-                        "{} ({origin}): {}",
-                        folder.display(),
-                        why.unwrap_or_default()
-                    ));
-                }
+            if let (Some(toolkit), None) = (toolkit, &objection) {
+                return Ok(toolkit);
             }
+            notes.extend(objection.map(|why| format!("{} ({origin}): {why}", folder.display())));
         }
         let (message, hint) = match (self.request, self.locked) {
             (ToolkitRequest::Folder(_), _) => (

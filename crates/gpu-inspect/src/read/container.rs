@@ -8,17 +8,17 @@ use gpu_core::{
     version::Version,
 };
 
-use super::{cubin, fault::Fault, limits::Budget, payload::Payload, ptx};
+use super::{cubin, error::ReadError, limits::LimitCounter, payload::Payload, ptx};
 use crate::contents::{Compression, Container, ContainerEntry, FIRST_WITH_ZSTD};
 
 /// An image with no function takes 1 to 3 KiB. One above this size is taken to have kernels.
-const LARGEST_EMPTY_IMAGE: usize = 64 << 10;
+pub(super) const MAX_EMPTY_IMAGE_SIZE: usize = 64 << 10;
 /// The first GPU with a target that has a suffix.
 const FIRST_WITH_SUFFIX: u32 = 90;
 
 impl Container {
     pub(super) fn empty(bytes: Range<u64>) -> Self {
-        Self { bytes, has_kernels: false, relocatable: false, entries: Vec::new() }
+        Self { bytes, ..Self::default() }
     }
 
     /// `listed` is the arch in the fatbin's header. The cubin's own header has no suffix.
@@ -26,16 +26,16 @@ impl Container {
         &mut self,
         payload: Payload<'_>,
         listed: Option<Arch>,
-        budget: &mut Budget,
-    ) -> Result<(), Fault> {
-        let cubin::CubinHeader { sm, toolkit, relocatable } = cubin::read(payload, budget)?;
+        limits: &mut LimitCounter,
+    ) -> Result<(), ReadError> {
+        let cubin::CubinHeader { sm, toolkit, relocatable } = cubin::read(payload, limits)?;
         let Some((arch, toolkit)) = listed.or(sm.map(Arch::from)).zip(toolkit) else {
             self.add_undecoded(ContainerEntry::Unknown);
             return Ok(());
         };
         self.relocatable |= relocatable;
         let compression = payload.compression;
-        let shipped = as_stored(Shipped::by(toolkit, Image::sass(arch)), compression);
+        let shipped = as_stored(Shipped::new(toolkit, Image::sass(arch)), compression);
         let suffix_hidden = listed.is_none() && arch.sm.0 >= FIRST_WITH_SUFFIX;
         self.entries.push(ContainerEntry::Image { shipped, isa: None, compression, suffix_hidden });
         self.has_kernels = self.has_kernels || has_kernels(payload, Code::Sass)?;
@@ -43,9 +43,9 @@ impl Container {
     }
 
     /// A fatbin only repeats the arch that its maker was told, so the text itself is believed.
-    pub(super) fn add_ptx(&mut self, payload: Payload<'_>) -> Result<(), Fault> {
-        let ptx::PtxHeader { isa, arch } = ptx::header(&payload.head(ptx::HEAD)?)
-            .ok_or_else(|| Fault::damaged("an image of PTX has no `.version` and `.target`"))?;
+    pub(super) fn add_ptx(&mut self, payload: Payload<'_>) -> Result<(), ReadError> {
+        let ptx::PtxHeader { isa, arch } = ptx::header(&payload.head(ptx::MAX_HEADER_LEN)?)
+            .ok_or_else(|| ReadError::damaged("an image of PTX has no `.version` and `.target`"))?;
         let shipped = Shipped { image: Image::ptx(arch), driver: Version::first_with_isa(isa) };
         let (isa, compression) = (Some(isa), payload.compression);
         let shipped = as_stored(shipped, compression);
@@ -74,11 +74,11 @@ fn as_stored(mut shipped: Shipped, compression: Compression) -> Shipped {
 }
 
 /// A device function counts too, since another object's kernel may be linked against it.
-fn has_kernels(payload: Payload<'_>, code: Code) -> Result<bool, Fault> {
-    if payload.size > LARGEST_EMPTY_IMAGE as u64 {
+fn has_kernels(payload: Payload<'_>, code: Code) -> Result<bool, ReadError> {
+    if payload.size > MAX_EMPTY_IMAGE_SIZE as u64 {
         return Ok(true);
     }
-    let image = payload.head(LARGEST_EMPTY_IMAGE)?;
+    let image = payload.head(MAX_EMPTY_IMAGE_SIZE)?;
     match code {
         Code::Sass => cubin::defines_function(&image),
         Code::Ptx => Ok(ptx::defines_function(&image)),

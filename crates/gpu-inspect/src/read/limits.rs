@@ -4,7 +4,7 @@ use std::{cell::Cell, ops::Range};
 
 use object::{ReadCache, ReadRef};
 
-use super::{fault::Fault, span::Span};
+use super::{error::ReadError, span::Span};
 
 /// How deep archives and wheels may lie inside one another.
 pub(super) const MAX_NESTING: usize = 4;
@@ -15,30 +15,30 @@ const MAX_EXPANDED_GIB: u64 = 16;
 const MAX_TABLE_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
-pub(super) struct Budget {
+pub(super) struct LimitCounter {
     members: u64,
     headers: u64,
     expanded: u64,
 }
 
-impl Budget {
-    pub(super) fn count_members(&mut self, count: u64) -> Result<(), Fault> {
+impl LimitCounter {
+    pub(super) fn count_members(&mut self, count: u64) -> Result<(), ReadError> {
         self.members = self.members.saturating_add(count);
         self.check()
     }
 
     /// Counts a container or an image.
-    pub(super) fn count_header(&mut self) -> Result<(), Fault> {
+    pub(super) fn count_header(&mut self) -> Result<(), ReadError> {
         self.headers += 1;
         self.check()
     }
 
-    pub(super) fn count_expanded(&mut self, bytes: u64) -> Result<(), Fault> {
+    pub(super) fn count_expanded(&mut self, bytes: u64) -> Result<(), ReadError> {
         self.expanded = self.expanded.saturating_add(bytes);
         self.check()
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), ReadError> {
         let what = if self.members > MAX_MEMBERS {
             format!("it has more than {MAX_MEMBERS} members")
         } else if self.headers > MAX_HEADERS {
@@ -48,7 +48,7 @@ impl Budget {
         } else {
             return Ok(());
         };
-        Err(Fault::OverLimit(what))
+        Err(ReadError::OverLimit(what))
     }
 }
 

@@ -9,7 +9,7 @@ use std::io::{self, BufRead, Bytes, Read};
 
 /// A match lies at most this far back.
 const WINDOW: usize = 1 << 16;
-const SHORTEST_MATCH: u64 = 4;
+const MIN_MATCH_LEN: u64 = 4;
 
 /// A block does not mark its end, so the caller must stop at the size that it expects.
 pub(super) struct Lz4Decoder<R> {
@@ -66,7 +66,7 @@ impl<R: BufRead> Lz4Decoder<R> {
         if !(1..=self.written).contains(&self.distance) {
             return Err(io::Error::other("an LZ4 match lies outside its image"));
         }
-        self.match_left = self.length(code)? + SHORTEST_MATCH;
+        self.match_left = self.length(code)? + MIN_MATCH_LEN;
         Ok(())
     }
 

@@ -1,12 +1,14 @@
 //! Finds the device code in a file from its headers, since no version of cuobjdump reads it all.
 
+mod binary;
 mod container;
 mod cubin;
+mod embedded;
+mod error;
 mod fatbin;
-mod fault;
-mod host;
 mod limits;
 mod lz4;
+mod nvidia;
 mod payload;
 mod ptx;
 mod span;
@@ -23,18 +25,19 @@ use std::{
 use gpu_core::{Error, Result};
 
 use self::{
-    fault::Fault,
+    error::ReadError,
     span::Span,
-    walk::{PartCollector, PartPlace},
+    walk::{PartCollector, PartLocation},
 };
-use crate::contents::{FileContents, FileFormat};
+use crate::contents::{ContainerEntry, FileContents, FileFormat};
 
 /// Reads what `source` holds. `name` stands for it in the names of parts and in errors.
 pub fn read(name: &str, source: impl Read + Seek) -> Result<FileContents> {
     let source = RefCell::new(source);
-    let file = Span::whole(&source).map_err(|error| Fault::Unreadable(error).into_error(name))?;
+    let file =
+        Span::whole(&source).map_err(|error| ReadError::Unreadable(error).into_error(name))?;
     let mut walk = PartCollector::default();
-    let format = walk.visit(file, &PartPlace::top(name))?.ok_or_else(|| {
+    let format = walk.visit(file, &PartLocation::top(name))?.ok_or_else(|| {
         Error::input(format!("`{name}` is not a kind of file that holds GPU code")).hint(
             "name a fatbin, cubin or PTX file, a 64-bit ELF object, library or executable, \
              an archive or a wheel",
@@ -45,12 +48,12 @@ pub fn read(name: &str, source: impl Read + Seek) -> Result<FileContents> {
 
 pub fn read_file(path: &Path) -> Result<FileContents> {
     let name = path.display().to_string();
-    read(&name, open(path).map_err(|error| Fault::Unreadable(error).into_error(&name))?)
+    read(&name, open(path).map_err(|error| ReadError::Unreadable(error).into_error(&name))?)
 }
 
 /// Where the file has fatbins that a driver can load as they are.
 ///
-/// Those with no kernel, and those yet to be device-linked, are left out.
+/// Those with no kernel, those yet to be device-linked and those among plain data are left out.
 pub fn fatbin_ranges(path: &Path) -> Result<Vec<Range<u64>>> {
     let parts = read_file(path)?.parts;
     if let Some(part) = parts.iter().find(|part| part.zipped) {
@@ -60,8 +63,10 @@ pub fn fatbin_ranges(path: &Path) -> Result<Vec<Range<u64>>> {
     let fatbins = parts
         .into_iter()
         .filter(|part| !matches!(part.format, FileFormat::Cubin | FileFormat::Ptx))
-        .flat_map(|part| part.containers);
-    let loadable = fatbins.filter(|fatbin| fatbin.has_kernels && !fatbin.relocatable);
+        .flat_map(|part| part.containers)
+        .filter(|container| container.entries != [ContainerEntry::Bitcode]);
+    let loadable =
+        fatbins.filter(|fatbin| fatbin.has_kernels && !fatbin.relocatable && !fatbin.embedded);
     Ok(loadable.map(|fatbin| fatbin.bytes).collect())
 }
 

@@ -4,7 +4,7 @@ use gpu_core::{arch::Arch, version::Version};
 use memchr::memmem;
 
 /// How much text may come before the directives. A licence in a comment fits.
-pub(super) const HEAD: usize = 16 << 10;
+pub(super) const MAX_HEADER_LEN: usize = 16 << 10;
 
 pub(super) struct PtxHeader {
     pub(super) isa: Version,

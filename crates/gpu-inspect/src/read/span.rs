@@ -72,7 +72,8 @@ impl Seek for Span<'_> {
             SeekFrom::End(offset) => self.len.checked_add_signed(offset),
             SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
         };
-        self.position = position.ok_or_else(|| io::Error::other("an offset lies outside it"))?;
+        self.position =
+            position.ok_or_else(|| io::Error::other("it holds an offset that is out of range"))?;
         Ok(self.position)
     }
 }

@@ -11,37 +11,42 @@ use tempfile::SpooledTempFile;
 use zip::ZipArchive;
 
 use super::{
-    cubin, fatbin,
-    fault::Fault,
-    host,
-    limits::{Budget, MAX_NESTING, TableReader},
+    binary, cubin, embedded,
+    error::ReadError,
+    fatbin,
+    limits::{LimitCounter, MAX_NESTING, TableReader},
     payload::Payload,
     ptx,
     span::{Span, head},
 };
-use crate::contents::{BinaryName, Container, FileFormat, FilePart};
+use crate::contents::{BinaryName, Container, ContainerEntry, FileFormat, FilePart};
 
 /// A wheel's member above this size is expanded into a temporary file.
-const MOST_IN_MEMORY: usize = 4 << 20;
-const LONGEST_NAME: usize = 256;
+const MAX_IN_MEMORY: usize = 4 << 20;
+const MAX_NAME_LEN: usize = 256;
 
 /// The kind of a file, as its first bytes tell it.
 enum Signature {
     Fatbin,
     Cubin,
     Ptx,
-    Host,
+    Elf,
+    /// A program or library for Windows or macOS.
+    ForeignBinary,
+    Bitcode,
     Archive,
     ThinArchive,
     Zip,
 }
 
 impl Signature {
-    fn of(head: &[u8]) -> Option<Self> {
+    fn detect(head: &[u8]) -> Option<Self> {
         Some(match head {
             _ if head.starts_with(&fatbin::MAGIC) => Self::Fatbin,
             _ if cubin::is_cubin(head) => Self::Cubin,
-            _ if head.starts_with(host::MAGIC) => Self::Host,
+            _ if head.starts_with(binary::MAGIC) => Self::Elf,
+            [b'M', b'Z', ..] | [0xcf, 0xfa, 0xed, 0xfe, ..] => Self::ForeignBinary,
+            [b'B', b'C', 0xc0, 0xde, ..] => Self::Bitcode,
             _ if head.starts_with(&archive::MAGIC) => Self::Archive,
             _ if head.starts_with(&archive::THIN_MAGIC) => Self::ThinArchive,
             _ if head.starts_with(b"PK\x03\x04") => Self::Zip,
@@ -52,29 +57,29 @@ impl Signature {
 }
 
 /// The file or member that is being read.
-pub(super) struct PartPlace {
+pub(super) struct PartLocation {
     name: String,
     binary: BinaryName,
     depth: usize,
     zipped: bool,
 }
 
-impl PartPlace {
+impl PartLocation {
     pub(super) fn top(name: &str) -> Self {
         Self { name: name.to_owned(), binary: binary_name(name, name), depth: 0, zipped: false }
     }
 
     /// The name is cut and cleaned, since it comes from the file and goes to a terminal.
     fn member(&self, name: &[u8]) -> Self {
-        let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]);
+        let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_LEN)]);
         let path = name.replace(char::is_control, "?");
         let name = format!("{}({path})", self.name);
         Self { binary: binary_name(&name, &path), name, depth: self.depth + 1, zipped: self.zipped }
     }
 
-    /// Puts this place's name into an error.
-    fn with_name<T>(&self, result: Result<T, impl Into<Fault>>) -> Result<T> {
-        result.map_err(|fault| fault.into().into_error(&self.name))
+    /// Puts this location's name into an error.
+    fn with_name<T>(&self, result: Result<T, impl Into<ReadError>>) -> Result<T> {
+        result.map_err(|error| error.into().into_error(&self.name))
     }
 }
 
@@ -85,7 +90,7 @@ fn binary_name(whole: &str, path: &str) -> BinaryName {
 
 #[derive(Default)]
 pub(super) struct PartCollector {
-    budget: Budget,
+    limits: LimitCounter,
     pub(super) parts: Vec<FilePart>,
 }
 
@@ -94,95 +99,125 @@ impl PartCollector {
     pub(super) fn visit(
         &mut self,
         file: Span<'_>,
-        place: &PartPlace,
+        location: &PartLocation,
     ) -> Result<Option<FileFormat>> {
-        let Some(signature) = Signature::of(&place.with_name(head(file, ptx::HEAD))?) else {
+        let Some(signature) =
+            Signature::detect(&location.with_name(head(file, ptx::MAX_HEADER_LEN))?)
+        else {
             return Ok(None);
         };
-        let budget = &mut self.budget;
+        let limits = &mut self.limits;
         let mut bare = Container::empty(file.range());
+        let mut is_nvidia_library = false;
         let (format, containers) = match signature {
-            Signature::Host => place.with_name(host::read(file, budget))?,
+            Signature::Elf => {
+                let code = location.with_name(binary::read(file, limits))?;
+                is_nvidia_library = code.is_nvidia_library;
+                (code.format, code.containers)
+            }
+            // These are read only as members, so that an archive is not judged without them.
+            Signature::ForeignBinary | Signature::Bitcode if location.depth == 0 => {
+                return Ok(None);
+            }
+            Signature::ForeignBinary => {
+                (FileFormat::Executable, location.with_name(embedded::containers(file, limits))?)
+            }
+            Signature::Bitcode => {
+                bare.add_undecoded(ContainerEntry::Bitcode);
+                (FileFormat::Object, vec![bare])
+            }
             Signature::Fatbin => {
-                (FileFormat::Fatbin, place.with_name(fatbin::containers(file, budget))?)
+                (FileFormat::Fatbin, location.with_name(fatbin::containers(file, limits))?)
             }
             Signature::Cubin => {
-                place.with_name(bare.add_cubin(Payload::plain(file), None, budget))?;
+                location.with_name(bare.add_cubin(Payload::plain(file), None, limits))?;
                 (FileFormat::Cubin, vec![bare])
             }
             Signature::Ptx => {
-                place.with_name(bare.add_ptx(Payload::plain(file)))?;
+                location.with_name(bare.add_ptx(Payload::plain(file)))?;
                 (FileFormat::Ptx, vec![bare])
             }
-            _ if place.depth == MAX_NESTING => {
+            _ if location.depth == MAX_NESTING => {
                 let what = format!("archives are nested more than {MAX_NESTING} deep");
-                return Err(Fault::OverLimit(what).into_error(&place.name));
+                return Err(ReadError::OverLimit(what).into_error(&location.name));
             }
-            Signature::Archive => return self.archive(file, place).map(Some),
-            Signature::Zip => return self.wheel(file, place).map(Some),
+            Signature::Archive => return self.archive(file, location).map(Some),
+            Signature::Zip => return self.wheel(file, location).map(Some),
             Signature::ThinArchive => {
-                return Err(Error::input(format!("`{}` is a thin archive", place.name))
-                    .hint("it only names its objects: inspect those, as `ar t` lists them"));
+                return Err(Error::input(format!("`{}` is a thin archive", location.name)).hint(
+                    "a thin archive holds only paths: inspect the objects that `ar t` lists",
+                ));
             }
         };
         if !containers.is_empty() {
-            let (name, binary) = (place.name.clone(), place.binary.clone());
-            self.parts.push(FilePart { name, format, zipped: place.zipped, containers, binary });
+            let (name, binary) = (location.name.clone(), location.binary.clone());
+            self.parts.push(FilePart {
+                name,
+                format,
+                zipped: location.zipped,
+                containers,
+                binary,
+                is_nvidia_library,
+            });
         }
         Ok(Some(format))
     }
 
-    fn archive(&mut self, file: Span<'_>, place: &PartPlace) -> Result<FileFormat> {
+    fn archive(&mut self, file: Span<'_>, location: &PartLocation) -> Result<FileFormat> {
         let tables = &TableReader::new(file);
-        for member in place.with_name(ArchiveFile::parse(tables))?.members() {
-            place.with_name(self.budget.count_members(1))?;
-            let member = place.with_name(member)?;
-            let place = PartPlace { binary: place.binary.clone(), ..place.member(member.name()) };
+        for member in location.with_name(ArchiveFile::parse(tables))?.members() {
+            location.with_name(self.limits.count_members(1))?;
+            let member = location.with_name(member)?;
+            let location =
+                PartLocation { binary: location.binary.clone(), ..location.member(member.name()) };
             let (offset, size) = member.file_range();
-            let bytes = file.slice(offset, size).ok_or(Fault::damaged("it ends too early"));
-            self.visit(place.with_name(bytes)?, &place)?;
+            let bytes = file.slice(offset, size).ok_or(ReadError::damaged("it ends too early"));
+            self.visit(location.with_name(bytes)?, &location)?;
         }
         Ok(FileFormat::Archive)
     }
 
-    fn wheel(&mut self, file: Span<'_>, place: &PartPlace) -> Result<FileFormat> {
-        let mut wheel = place.with_name(self.open_wheel(file))?;
+    fn wheel(&mut self, file: Span<'_>, location: &PartLocation) -> Result<FileFormat> {
+        let mut wheel = location.with_name(self.open_wheel(file))?;
         for index in 0..wheel.len() {
-            let mut member = place.with_name(wheel.by_index(index))?;
-            let place = PartPlace { zipped: true, ..place.member(member.name_raw()) };
-            let start = place.with_name(head(&mut member, ptx::HEAD))?;
-            if Signature::of(&start).is_some() {
+            let mut member = location.with_name(wheel.by_index(index))?;
+            let location = PartLocation { zipped: true, ..location.member(member.name_raw()) };
+            let start = location.with_name(head(&mut member, ptx::MAX_HEADER_LEN))?;
+            if Signature::detect(&start).is_some() {
                 let size = member.size();
-                let expanded = RefCell::new(place.with_name(expand(start.chain(member), size))?);
-                self.visit(place.with_name(Span::whole(&expanded))?, &place)?;
+                let expanded = RefCell::new(location.with_name(expand(start.chain(member), size))?);
+                self.visit(location.with_name(Span::whole(&expanded))?, &location)?;
             }
         }
         Ok(FileFormat::Wheel)
     }
 
     /// Checks the wheel's directory against the limits before anything is expanded.
-    fn open_wheel<'a>(&mut self, file: Span<'a>) -> Result<ZipArchive<BufReader<Span<'a>>>, Fault> {
+    fn open_wheel<'a>(
+        &mut self,
+        file: Span<'a>,
+    ) -> Result<ZipArchive<BufReader<Span<'a>>>, ReadError> {
         let wheel = ZipArchive::new(BufReader::new(file))?;
-        self.budget.count_members(wheel.len() as u64)?;
+        self.limits.count_members(wheel.len() as u64)?;
         for index in 0..wheel.len() {
-            self.budget.count_expanded(wheel.by_index_data(index)?.size())?;
+            self.limits.count_expanded(wheel.by_index_data(index)?.size())?;
         }
         Ok(wheel)
     }
 }
 
 /// Copies a member out, since a deflated one cannot seek and ELF has its section table at the end.
-fn expand(member: impl Read, size: u64) -> Result<SpooledTempFile, Fault> {
+fn expand(member: impl Read, size: u64) -> Result<SpooledTempFile, ReadError> {
     // Asking for one byte more makes zip verify the checksum, and reveals a false size.
     let mut member = BufReader::with_capacity(64 << 10, member.take(size + 1));
-    let mut expanded = SpooledTempFile::new(MOST_IN_MEMORY);
+    let mut expanded = SpooledTempFile::new(MAX_IN_MEMORY);
     while let bytes @ [_, ..] = member.fill_buf()? {
         let count = bytes.len();
-        expanded.write_all(bytes).map_err(Fault::NoTempSpace)?;
+        expanded.write_all(bytes).map_err(ReadError::NoTempSpace)?;
         member.consume(count);
     }
     if member.get_ref().limit() != 1 {
-        return Err(Fault::damaged("its size is not the one that the wheel states"));
+        return Err(ReadError::damaged("its size differs from that in the wheel's directory"));
     }
     Ok(expanded)
 }

@@ -37,11 +37,16 @@ pub(crate) fn elf(file_type: u16, sections: &[(&str, &[u8])]) -> Vec<u8> {
     for (name, bytes) in [(".shstrtab", names.as_bytes())].iter().chain(sections) {
         let (kind, link) = match *name {
             ".symtab" => (2, 1),
-            ".shstrtab" => (3, 0),
+            ".shstrtab" | ".dynstr" => (3, 0),
+            ".dynamic" => (6, 2),
+            ".dynsym" => (11, 2),
             _ => (1, 0),
         };
         let place = [(24, 8, 64 + body.len()), (32, 8, bytes.len())];
-        table.extend(header(&[(0, 4, name_at), (4, 4, kind), place[0], place[1], (40, 4, link)]));
+        let flags = if *name == ".rodata" { 2 } else { 0 };
+        let fields =
+            [(0, 4, name_at), (4, 4, kind), (8, 8, flags), place[0], place[1], (40, 4, link)];
+        table.extend(header(&fields));
         name_at += name.len() + 1;
         body.extend(*bytes);
         body.resize(body.len().next_multiple_of(8), 0);
@@ -57,6 +62,17 @@ pub(crate) fn elf(file_type: u16, sections: &[(&str, &[u8])]) -> Vec<u8> {
     ]);
     head[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
     [head, body, table].concat()
+}
+
+/// A shared library with a soname and one exported symbol.
+pub(crate) fn named_library(soname: &str, export: &str, fatbins: &[u8]) -> Vec<u8> {
+    let names = format!("\0{soname}\0{export}\0");
+    let dynamic = patch(patch(vec![0; 32], 0, 8, 14), 8, 8, 1);
+    let symbols = [(24, 4, soname.len() as u64 + 2), (28, 1, 0x11), (30, 2, 1)]
+        .into_iter()
+        .fold(vec![0; 48], |bytes, (at, width, value)| patch(bytes, at, width, value));
+    let tables = [(".dynstr", names.as_bytes()), (".dynamic", &dynamic), (".dynsym", &symbols)];
+    elf(LIBRARY, &[&tables[..], &[(".nv_fatbin", fatbins)]].concat())
 }
 
 /// What a cubin defines, with the `st_info` of such a global symbol.

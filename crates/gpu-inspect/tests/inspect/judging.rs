@@ -177,11 +177,17 @@ fn zstd_is_named_only_where_it_is_what_needs_the_newer_driver() {
     }
 }
 
-/// A binary with a container for each list of archs.
+/// A container for each list of archs, in which `p80` is PTX.
+fn fatbins(containers: &[&str]) -> Vec<u8> {
+    let image = |arch: &str| {
+        arch.strip_prefix('p').map_or_else(|| sass("12.9", arch), |arch| ptx("8.8", arch))
+    };
+    let container = |archs: &&str| fatbin(&Vec::from_iter(archs.split(' ').map(image)));
+    containers.iter().flat_map(container).collect()
+}
+
 fn binary(file_type: u16, containers: &[&str]) -> Vec<u8> {
-    let container =
-        |archs: &&str| fatbin(&Vec::from_iter(archs.split(' ').map(|arch| sass("12.9", arch))));
-    elf(file_type, &[(".nv_fatbin", &Vec::from_iter(containers.iter().flat_map(container)))])
+    elf(file_type, &[(".nv_fatbin", &fatbins(containers))])
 }
 
 fn allowing(gpu: u32, globs: &[&str]) -> InspectRequest {
@@ -212,6 +218,72 @@ fn a_library_with_sources_for_other_gpus_is_told_from_one_that_lacks_the_gpu() {
 }
 
 #[test]
+fn a_library_of_nvidias_needs_no_option_and_a_users_of_the_same_name_does() {
+    let code = fatbins(&["75 80 90 p90", "80 90 p80 p90", "100f"]);
+    let cublas = named_library("libcublas.so.12", "libcublas.so.12", &code);
+    assert_eq!(
+        verdict(&cublas, 75, None),
+        "native from driver 525 (CUDA 12.0); 2 of 3 containers left out as extra"
+    );
+    assert_eq!(verdict(&cublas, 70, None), "will not run");
+    assert!(verdict(&cublas, 90, Some("470")).contains("will not run before driver 525"));
+
+    for (soname, export) in [("libcublas.so.12", "my_gemm"), ("libapp.so.1", "cublasCreate_v2")] {
+        let own = named_library(soname, export, &code);
+        let both = wheel(&[("nvidia/renamed.so", &cublas), ("app/libcublas.so.12", &own)]);
+        let error = judged(&both, allowing(90, &[])).error.unwrap();
+        assert!(error.contains("app/libcublas.so.12") && !error.contains("renamed"), "{error}");
+    }
+}
+
+#[test]
+fn nvidias_ptx_for_older_gpus_asks_no_newer_driver_where_the_library_has_sass() {
+    let code = fatbins(&["75 80 90 p90", "52 p52"]);
+    let library = named_library("libcublasLt.so.12", "libcublasLt.so.12", &code);
+    assert!(verdict(&library, 75, Some("535")).starts_with("native"));
+    assert!(verdict(&library, 120, Some("570")).starts_with("will not run before driver 575"));
+    assert_eq!(verdict(&library, 61, None), "1 of 2 containers: will not run");
+}
+
+#[test]
+fn code_that_is_kept_as_data_is_judged_too() {
+    let hopper = [fatbins(&["90 p90"]), cubin("12.9", 90, Kernel, 0), ptx_text("8.8", "90")];
+    // The second length puts the code's first bytes on both sides of a read.
+    for (code, gap) in hopper.iter().flat_map(|code| [(code, 3), (code, (256 << 10) - 2)]) {
+        let data = [&vec![1; gap], &code[..], b"app.version = 1"].concat();
+        let program = elf(EXECUTABLE, &[(".nv_fatbin", &usual()), (".rodata", &data)]);
+        assert_eq!(verdict(&program, 80, None), "1 of 2 containers: will not run");
+        assert_eq!(judged(&program, allowing(90, &[])).error, None);
+        assert_eq!(judged(&program, allowing(80, &["file"])).error, None);
+    }
+    let strings = [ptx_text("8.8", "80"), ptx_text("8.8", "90")].concat();
+    let program = elf(EXECUTABLE, &[(".rodata", &strings)]);
+    assert_eq!(verdict(&program, 80, None), "1 of 2 containers: will not run");
+}
+
+#[test]
+fn a_member_with_no_section_table_is_not_passed_over() {
+    let hopper = fatbins(&["90"]);
+    let stripped = patch(elf(LIBRARY, &[(".nv_fatbin", &hopper)]), 40, 8, 0);
+    for (member, expected) in [
+        (stripped, "1 of 2 containers: will not run"),
+        ([b"MZ\x90\x00", &hopper[..]].concat(), "1 of 2 containers: will not run"),
+        (b"BC\xc0\xde".to_vec(), "1 of 2 containers: unknown"),
+    ] {
+        assert_eq!(verdict(&wheel(&[("a", &usual()), ("b", &member)]), 80, None), expected);
+    }
+}
+
+#[test]
+fn a_driver_that_has_dropped_a_gpu_runs_nothing_on_it() {
+    let volta = fatbins(&["70"]);
+    assert!(verdict(&volta, 70, Some("580")).starts_with("native"));
+    assert_eq!(verdict(&volta, 70, Some("590")), "will not run");
+    let error = report(&volta, &[70], Some("590")).check().unwrap_err();
+    assert_eq!(error.message, "no driver after 580 (CUDA 13.0) supports sm_70");
+}
+
+#[test]
 fn a_binary_with_one_module_missing_fails() {
     for missing in ["80", "100", "100f"] {
         let program = binary(EXECUTABLE, &["80 90 100", "80 90 100", missing]);
@@ -229,7 +301,7 @@ fn partial_code_is_accepted_only_in_the_binaries_that_the_user_names() {
     let library = binary(LIBRARY, &["80 90", "80"]);
     let both = wheel(&[("k/libblas.so.1", &library), ("k/own.so", &library)]);
     let error = judged(&both, allowing(90, &["libblas*"])).error.unwrap();
-    assert!(error.starts_with("only part of `file(k/own.so)`"), "{error}");
+    assert!(error.starts_with("some of the kernels in `file(k/own.so)`"), "{error}");
     assert!(error.contains("--allow-partial 'own.so'") && !error.contains("libblas"), "{error}");
 
     let accepted = judged(&both, allowing(90, &["libblas*", "file(k/own.so)"]));

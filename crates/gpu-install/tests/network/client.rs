@@ -1,14 +1,15 @@
 //! Runs the installer in a process of its own, since it reads its settings from the environment.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, ExitCode},
     sync::Arc,
+    time::Duration,
 };
 
 use gpu_core::{Result, config::Platform, lock::Package, vars};
 use gpu_host::store::{Prefix, Store};
-use gpu_install::{DownloadProgress, Installer};
+use gpu_install::{DownloadProgress, InstallListener, Installer};
 use tempfile::TempDir;
 
 use crate::server::{self, INDEX, Server};
@@ -17,6 +18,28 @@ use crate::server::{self, INDEX, Server};
 pub(crate) const FLAG: &str = "--install-tiny";
 /// Makes the client skip the index, as a project with a lock does.
 pub(crate) const LOCKED: &str = "TINY_IS_LOCKED";
+/// Makes the client only solve, and with no network.
+pub(crate) const OFFLINE: &str = "TINY_IS_OFFLINE";
+
+struct Printer;
+
+impl InstallListener for Printer {
+    fn starting(&self, verb: &str, what: &str) {
+        eprintln!("{verb} {what}");
+    }
+
+    fn still_waiting(&self, what: &str, _: Duration) {
+        eprintln!("still waiting for {what}");
+    }
+
+    fn warning(&self, text: &str) {
+        eprintln!("warning: {text}");
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        Ok(())
+    }
+}
 
 pub(crate) fn main() -> ExitCode {
     let Err(error) = solve_and_install() else { return ExitCode::SUCCESS };
@@ -26,19 +49,22 @@ pub(crate) fn main() -> ExitCode {
 
 fn solve_and_install() -> Result<()> {
     let store = Store::locate()?;
-    let installer = Installer::new(&store, false)?;
+    let installer = Installer::new(&store, std::env::var_os(OFFLINE).is_some(), &Printer)?;
     let packages = if std::env::var_os(LOCKED).is_some() {
         vec![server::package()]
     } else {
-        installer.solve(&["tiny".to_owned()], Platform::host()?, &[])?
+        installer.solve(&["tiny".to_owned()], Platform::detect()?, &[])?
     };
+    if installer.is_offline() {
+        return Ok(());
+    }
     let prefix = store.prefix("tools", "tiny", &packages);
     install(&installer, &prefix, &packages)?;
     assert_eq!(fs_err::read_to_string(prefix.0.join("tiny.txt"))?, "hello");
     Ok(())
 }
 
-fn install(installer: &Installer, prefix: &Prefix, packages: &[Package]) -> Result<()> {
+fn install(installer: &Installer<'_>, prefix: &Prefix, packages: &[Package]) -> Result<()> {
     struct Silent;
     impl DownloadProgress for Silent {
         fn waiting(&self) {}
@@ -80,13 +106,18 @@ impl User {
     }
 
     #[track_caller]
-    pub(crate) fn installs(self) {
+    pub(crate) fn installs(mut self) -> Self {
         self.exits(0, "");
+        self
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        self.home.path()
     }
 
     /// Returns the message.
     #[track_caller]
-    pub(crate) fn exits(mut self, code: i32, words: &str) -> String {
+    pub(crate) fn exits(&mut self, code: i32, words: &str) -> String {
         let output = self.command.output().unwrap();
         let message = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(code), "{message}");

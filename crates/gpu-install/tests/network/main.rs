@@ -2,6 +2,7 @@
 
 mod client;
 mod server;
+mod settings;
 
 use std::{
     process::ExitCode,
@@ -12,7 +13,8 @@ use libtest_mimic::{Arguments, Trial};
 
 use crate::{
     client::User,
-    server::{ARCHIVE, Fault::*, INDEX, PACKAGE, SHARDED, SHARDS, Server},
+    server::{ARCHIVE, BOTH, Fault::*, INDEX, PACKAGE, SHARDED, SHARDS, Server},
+    settings::*,
 };
 
 macro_rules! trials {
@@ -42,6 +44,14 @@ fn main() -> ExitCode {
         the_strongest_condarc_names_the_mirror,
         a_broken_condarc_is_named_unless_a_variable_decides,
         credentials_reach_the_mirror_and_no_message,
+        the_whole_index_stands_in_for_shards_that_are_refused,
+        a_slow_index_is_not_waited_for_in_silence,
+        a_token_stays_out_of_the_store,
+        a_listed_url_is_not_passed_over_for_the_public_server,
+        the_certificates_of_ssl_verify_are_trusted,
+        condas_proxy_wins_over_the_variables,
+        a_host_can_have_a_proxy_of_its_own_or_none,
+        the_login_in_netrc_reaches_the_mirror,
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -137,7 +147,7 @@ fn a_mirror_that_refuses_connections_fails_at_once() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("http://{}", socket.local_addr().unwrap());
-    for user in [User::with_mirror(&url), User::with_mirror(&url).env(client::LOCKED, "1")] {
+    for mut user in [User::with_mirror(&url), User::with_mirror(&url).env(client::LOCKED, "1")] {
         let start = Instant::now();
         let message = user.exits(3, "Connection refused");
         assert!(start.elapsed() < Duration::from_secs(5), "{:?}", start.elapsed());
@@ -177,5 +187,34 @@ fn credentials_reach_the_mirror_and_no_message() {
         assert!(head.starts_with("GET /x/t/secret3/conda-forge/"), "{head}");
         // That is `secret1:secret@2`.
         assert!(head.contains("Basic c2VjcmV0MTpzZWNyZXRAMg=="), "{head}");
+    });
+}
+
+fn the_whole_index_stands_in_for_shards_that_are_refused() {
+    let shard = server::shard_file();
+    for_each([(SHARDS, "403 No"), (&shard, "403 No"), (&shard, "404 No")], |(file, answer)| {
+        let server = Server::start(file, &[Answer(answer); 9]);
+        let user = User::with_mirror(&(server.url() + BOTH)).installs();
+        assert_eq!([file, INDEX].map(|file| server.downloads(file).len()), [1, 1]);
+        user.env(client::OFFLINE, "1").exits(0, "Reading the index");
+    });
+}
+
+fn a_slow_index_is_not_waited_for_in_silence() {
+    let server = Server::start(INDEX, &[Delay(Duration::from_secs(11))]);
+    let said = User::with_mirror(&server.url()).exits(0, "still waiting for the index");
+    assert!(said.starts_with("Fetching the index"), "{said}");
+}
+
+fn a_token_stays_out_of_the_store() {
+    for_each(["", SHARDED], |kind| {
+        let server = Server::start(INDEX, &[]);
+        let url = format!("http://me:secret@{}/t/secret{kind}", server.address);
+        let user = User::with_mirror(&url).installs();
+        assert!(server.heads().iter().all(|head| head.contains(" /t/secret/")));
+        let grep =
+            std::process::Command::new("grep").args(["-rl", "secret"]).arg(user.home()).output();
+        let grep = grep.unwrap();
+        assert_eq!(grep.status.code(), Some(1), "{}", String::from_utf8_lossy(&grep.stdout));
     });
 }

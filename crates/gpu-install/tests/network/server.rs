@@ -2,13 +2,15 @@
 
 use std::{
     collections::VecDeque,
-    io::{BufRead, BufReader, Cursor, Write},
+    io::{BufRead, BufReader, Cursor, Read, Write},
     net::{TcpListener, TcpStream},
     sync::{Arc, LazyLock, Mutex},
+    time::Duration,
 };
 
 use gpu_core::{digest::Digest, lock::Package};
 use rattler_conda_types::{Shard, ShardedRepodata};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
@@ -16,6 +18,8 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 pub(crate) const SHARDS: &str = "noarch/repodata_shards.msgpack.zst";
 /// Under this path, the channel has a sharded index and no other.
 pub(crate) const SHARDED: &str = "/sharded";
+/// Under this path, it has both kinds of index.
+pub(crate) const BOTH: &str = "/both";
 pub(crate) const INDEX: &str = "noarch/repodata.json";
 pub(crate) const PACKAGE: &str = "noarch/tiny-1.0-0.conda";
 pub(crate) static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(archive);
@@ -25,6 +29,7 @@ pub(crate) enum Fault {
     /// A status line, and any headers after it.
     Answer(&'static str),
     HangUp,
+    Delay(Duration),
     /// Promises the whole body, and sends so many bytes of it.
     CutAfter(usize),
 }
@@ -38,6 +43,33 @@ pub(crate) struct Server {
 impl Server {
     /// The first downloads of `file` meet the `faults`, one each.
     pub(crate) fn start(file: &str, faults: &[Fault]) -> Self {
+        Self::start_with(file, faults, |stream| stream)
+    }
+
+    /// Speaks TLS. Also gives the certificate of the authority that vouches for it, as PEM.
+    pub(crate) fn start_with_tls() -> (Self, String) {
+        let mut authority = rcgen::CertificateParams::default();
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "Test authority");
+        let new_key = || rcgen::KeyPair::generate().unwrap();
+        let authority = rcgen::CertifiedIssuer::self_signed(authority, new_key()).unwrap();
+        let (key, own) = (new_key(), rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap());
+        let chain = vec![own.signed_by(&key, &authority).unwrap().into()];
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config =
+            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = config.unwrap().with_no_client_auth();
+        let config = Arc::new(config.with_single_cert(chain, key.into()).unwrap());
+        let secure =
+            move |stream| StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
+        (Self::start_with(INDEX, &[], secure), authority.pem())
+    }
+
+    fn start_with<S: Read + Write>(
+        file: &str,
+        faults: &[Fault],
+        wrap: impl Fn(TcpStream) -> S + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let server = Self { address, heads: Arc::default() };
@@ -45,8 +77,8 @@ impl Server {
         let file = file.to_owned();
         let mut faults: VecDeque<_> = faults.iter().copied().collect();
         std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let head = read_head(&stream);
+            for mut stream in listener.incoming().flatten().map(wrap) {
+                let head = read_head(&mut stream);
                 heads.lock().unwrap().push(head.clone());
                 let fault = if is_download(&head, &file) { faults.pop_front() } else { None };
                 // The client may have gone, after another of its requests failed.
@@ -60,18 +92,23 @@ impl Server {
         format!("http://{}", self.address)
     }
 
+    pub(crate) fn heads(&self) -> Vec<String> {
+        self.heads.lock().unwrap().clone()
+    }
+
     pub(crate) fn downloads(&self, file: &str) -> Vec<String> {
         self.heads.lock().unwrap().iter().filter(|head| is_download(head, file)).cloned().collect()
     }
 }
 
-fn read_head(stream: &TcpStream) -> String {
+fn read_head(stream: impl Read) -> String {
     let lines = BufReader::new(stream).lines().map_while(Result::ok);
     lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
+/// A proxy is asked for the whole URL, so the server can stand for one too.
 fn is_download(head: &str, file: &str) -> bool {
-    head.starts_with("GET /") && head.contains(&format!("/conda-forge/{file} "))
+    head.starts_with("GET ") && head.contains(&format!("/conda-forge/{file} "))
 }
 
 fn answer(head: &str, fault: Option<Fault>) -> Vec<u8> {
@@ -85,6 +122,10 @@ fn answer(head: &str, fault: Option<Fault>) -> Vec<u8> {
     match fault {
         Some(Fault::Answer(status)) => whole(status, b""),
         Some(Fault::HangUp) => Vec::new(),
+        Some(Fault::Delay(pause)) => {
+            std::thread::sleep(pause);
+            answer(head, None)
+        }
         Some(Fault::CutAfter(sent)) => {
             let body = content.unwrap_or_else(|| vec![0; sent + 1]);
             let mut answer = whole("200 OK", &body);
@@ -101,8 +142,12 @@ fn answer(head: &str, fault: Option<Fault>) -> Vec<u8> {
 fn content(head: &str) -> Option<Vec<u8>> {
     if is_download(head, PACKAGE) {
         Some(ARCHIVE.clone())
-    } else if !head.contains(SHARDED) {
-        is_download(head, INDEX).then(|| index().to_string().into())
+    } else if is_download(head, INDEX) {
+        (!head.contains(SHARDED)).then(|| index().to_string().into())
+    } else if head.contains(BOTH) && head.contains("/repodata.json ") {
+        Some(json!({ "packages": {} }).to_string().into())
+    } else if !head.contains(SHARDED) && !head.contains(BOTH) {
+        None
     } else if is_download(head, SHARDS) {
         let info = json!({ "subdir": "noarch", "base_url": "", "shards_base_url": "./" });
         Some(pack::<ShardedRepodata>(

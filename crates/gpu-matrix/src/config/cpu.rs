@@ -72,7 +72,7 @@ impl CpuConfig {
 
     pub(super) fn check(&self) -> Result<()> {
         if self.runner().is_remote() {
-            return Err(Error::input("the CPU jobs cannot run over ssh or on a host")
+            return Err(Error::input("the CPU jobs cannot run over ssh or on a remote")
                 .hint("give `cpu.runner` labels or a group"));
         }
         check_secrets(&self.secrets, &self.env)

@@ -85,10 +85,8 @@ impl JobsEntry {
                 .hint("add \"sanitize\" to `suites`, or remove it"));
         }
         if (self.coverage.is_some() || self.knock_out) && !suites.contains(&CiSuite::Test) {
-            return Err(Error::input(
-                "`coverage` and `knock-out` apply to the built-in suite `test` only",
-            )
-            .hint("add \"test\" to `suites` and give no command that name, or remove them"));
+            return Err(Error::input("`coverage` and `knock-out` apply to the suite `test` only")
+                .hint("add \"test\" to `suites`, or remove them"));
         }
         let selects_tests = self.filter.is_some() || !self.test_args.is_empty();
         if selects_tests && !suites.iter().any(CiSuite::runs_cargo_tests) {

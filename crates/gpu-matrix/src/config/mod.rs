@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use gpu_core::{
     Error, Result,
     arch::Sm,
-    config::{HostConfig, HostName, List, Policy, RunPodConfig, read_key},
+    config::{List, Policy, RemoteConfig, RemoteName, RunPodConfig, read_key},
     did_you_mean,
 };
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ pub(crate) struct MatrixConfig {
     pub jobs: Vec<JobsEntry>,
     /// The workspace's `hosts`, which are in a table of their own.
     #[serde(skip)]
-    hosts: BTreeMap<HostName, HostConfig>,
+    hosts: BTreeMap<RemoteName, RemoteConfig>,
 }
 
 impl Default for MatrixConfig {
@@ -83,9 +83,9 @@ impl MatrixConfig {
         Ok(config)
     }
 
-    /// A runner that names only a host connects to it from a runner like that of the CPU jobs.
-    pub(crate) fn runner_of(&self, gpu: Sm) -> CiRunner {
-        let runner = self.runners.of(gpu);
+    /// A runner that names only a `host` connects to it from a runner like that of the CPU jobs.
+    pub(crate) fn runner_for(&self, gpu: Sm) -> CiRunner {
+        let runner = self.runners.get_or_default(gpu);
         if runner.names_a_machine() {
             runner
         } else {
@@ -94,10 +94,10 @@ impl MatrixConfig {
     }
 
     /// What the runner's jobs rent, if they rent anything.
-    pub(crate) fn rental_of(&self, runner: &CiRunner) -> Option<&RunPodConfig> {
+    pub(crate) fn rental_for(&self, runner: &CiRunner) -> Option<&RunPodConfig> {
         match self.hosts.get(runner.host.as_deref()?)? {
-            HostConfig::RunPod(rental) => Some(rental),
-            HostConfig::Ssh(_) | HostConfig::Command(_) => None,
+            RemoteConfig::RunPod(rental) => Some(rental),
+            RemoteConfig::Ssh(_) | RemoteConfig::Command(_) => None,
         }
     }
 
@@ -111,21 +111,26 @@ impl MatrixConfig {
                 .hint("write \"**\" for every branch, or take \"push\" out of `on`"));
         }
         self.cpu.check()?;
-        self.runners.gpus().into_iter().try_for_each(|gpu| self.check_host(&self.runners.of(gpu)))
+        self.runners
+            .gpus()
+            .into_iter()
+            .try_for_each(|gpu| self.check_remote(&self.runners.get_or_default(gpu)))
     }
 
-    fn check_host(&self, runner: &CiRunner) -> Result<()> {
+    fn check_remote(&self, runner: &CiRunner) -> Result<()> {
         let Some(name) = runner.host.as_deref() else { return Ok(()) };
-        let is_githubs = !runner.names_a_machine() && self.cpu.has_default_runner();
+        let is_github_hosted = !runner.names_a_machine() && self.cpu.has_default_runner();
         match self.hosts.get(name) {
-            None if self.hosts.is_empty() => Err(Error::input(format!("unknown host `{name}`"))
-                .hint("add it to [workspace.metadata.gpu.hosts]")),
-            None => Err(Error::input(format!("unknown host `{name}`"))
-                .hint(did_you_mean(name, self.hosts.keys().map(HostName::as_str)))),
-            Some(HostConfig::Ssh(_)) if is_githubs => {
-                Err(Error::input(format!("GitHub's runners have no ssh key for the host `{name}`"))
-                    .hint("set `labels` or `group` beside `host`, to a runner that has one"))
+            None if self.hosts.is_empty() => {
+                Err(Error::input(format!("`hosts` has no entry `{name}`"))
+                    .hint("add it to [workspace.metadata.gpu.hosts]"))
             }
+            None => Err(Error::input(format!("`hosts` has no entry `{name}`"))
+                .hint(did_you_mean(name, self.hosts.keys().map(RemoteName::as_str)))),
+            Some(RemoteConfig::Ssh(_)) if is_github_hosted => Err(Error::input(format!(
+                "GitHub's runners have no ssh key for the remote `{name}`"
+            ))
+            .hint("set `labels` or `group` beside `host`, to a runner that has one")),
             Some(_) => Ok(()),
         }
     }

@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use gpu_core::{Error, Result, arch::Sm, config::List, join};
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{
-        self, MapAccess, SeqAccess, Visitor,
-        value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer},
-    },
+use gpu_core::{
+    Error, Result,
+    arch::Sm,
+    config::{List, RemoteConfig, Shorthand, reject},
+    join,
 };
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::values::TextLine;
 
@@ -34,6 +33,21 @@ impl CiRunner {
         self.ssh.is_some() || self.host.is_some()
     }
 
+    /// Whether it is one of GitHub's standard machines, such as `ubuntu-24.04-arm`.
+    pub(crate) fn is_github_hosted(&self) -> bool {
+        let ([label], None) = (&self.labels[..], &self.group) else { return false };
+        label.trim_end_matches("-arm").strip_prefix("ubuntu-").is_some_and(|release| {
+            release == "latest" || release.chars().all(|c| c.is_ascii_digit() || c == '.')
+        })
+    }
+
+    /// Whether the machines of `other` also take the jobs that ask for this runner.
+    pub(crate) fn also_matches(&self, other: &Self) -> bool {
+        let has_label =
+            |label: &TextLine| other.labels.iter().any(|it| it.eq_ignore_ascii_case(label));
+        (self.group.is_none() || self.group == other.group) && self.labels.iter().all(has_label)
+    }
+
     pub(super) fn names_a_machine(&self) -> bool {
         !self.labels.is_empty() || self.group.is_some()
     }
@@ -52,13 +66,7 @@ impl CiRunner {
             return Err(Error::input(format!("the expression in `{label}` has no end"))
                 .hint("close it with `}}`"));
         }
-        let is_invalid =
-            |host: &&TextLine| host.starts_with('-') || host.contains(char::is_whitespace);
-        if let Some(host) = self.ssh.as_ref().filter(is_invalid) {
-            return Err(Error::input(format!("`{host}` is not a host")).hint(
-                "write it as HOST or USER@HOST, and put options in the runner's ssh config",
-            ));
-        }
+        self.ssh.as_deref().map(RemoteConfig::ssh).transpose()?;
         Ok(self)
     }
 }
@@ -72,13 +80,12 @@ impl fmt::Display for CiRunner {
             write!(f, ", then ssh to {host}")?;
         }
         if let Some(host) = &self.host {
-            write!(f, ", then the host {host}")?;
+            write!(f, ", then the remote {host}")?;
         }
         Ok(())
     }
 }
 
-/// This is written by hand, since an untagged enum would hide which key of the table is wrong.
 impl<'de> Deserialize<'de> for CiRunner {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         #[derive(Default, Deserialize)]
@@ -90,38 +97,22 @@ impl<'de> Deserialize<'de> for CiRunner {
             host: Option<TextLine>,
         }
 
-        struct RunnerVisitor;
-
-        impl<'de> Visitor<'de> for RunnerVisitor {
-            type Value = CiRunner;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a label, a list of labels or a table")
+        let runner = match Shorthand::read(input, "a label, a list of labels or a table")? {
+            Shorthand::One(label) => Self::labelled([label]),
+            Shorthand::List(labels) => Self::labelled(labels),
+            Shorthand::Table(RunnerTable { labels, group, ssh, host }) => {
+                Self { labels: labels.0, group, ssh, host }
             }
-
-            fn visit_str<E: de::Error>(self, label: &str) -> Result<CiRunner, E> {
-                Ok(CiRunner::labelled([TextLine::deserialize(StrDeserializer::<E>::new(label))?]))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, labels: A) -> Result<CiRunner, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(labels)).map(CiRunner::labelled)
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<CiRunner, A::Error> {
-                let RunnerTable { labels, group, ssh, host } =
-                    RunnerTable::deserialize(MapAccessDeserializer::new(table))?;
-                Ok(CiRunner { labels: labels.0, group, ssh, host })
-            }
-        }
-
-        input.deserialize_any(RunnerVisitor)?.check().map_err(de::Error::custom)
+        };
+        runner.check().map_err(reject)
     }
 }
 
 /// The runner of each GPU that the config names.
-#[derive(Debug, Default, Deserialize)]
-#[serde(try_from = "BTreeMap<String, CiRunner>")]
+#[derive(Debug, Default)]
 pub(crate) struct GpuRunners(BTreeMap<Sm, CiRunner>);
+
+gpu_core::deserialize_via!(BTreeMap<String, CiRunner> => GpuRunners);
 
 impl GpuRunners {
     pub(crate) fn gpus(&self) -> Vec<Sm> {
@@ -129,7 +120,7 @@ impl GpuRunners {
     }
 
     /// The configured runner, or else a self-hosted one with a label for that GPU.
-    pub(super) fn of(&self, gpu: Sm) -> CiRunner {
+    pub(super) fn get_or_default(&self, gpu: Sm) -> CiRunner {
         let labels = ["self-hosted", "linux", &format!("gpu-sm{}", gpu.0)].map(TextLine::fixed);
         self.0.get(&gpu).cloned().unwrap_or_else(|| CiRunner::labelled(labels))
     }

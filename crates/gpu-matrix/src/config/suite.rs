@@ -1,14 +1,16 @@
 //! What a GPU job runs: a built-in suite, or one of the user's `commands`.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use derive_more::Display;
 use gpu_core::{Error, Result, did_you_mean};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::values::{BashScript, checked_text};
 
-/// On a host the suites run in this order, in which the slowest comes last.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// On a remote the suites run in this order, in which the slowest comes last.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Display)]
+#[display("{}", self.name())]
 #[serde(tag = "suite", rename_all = "lowercase")]
 pub(crate) enum CiSuite {
     Smoke,
@@ -47,12 +49,6 @@ impl CiSuite {
     }
 }
 
-impl fmt::Display for CiSuite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
 checked_text! {
     /// A key of `commands`. It becomes part of the names of jobs and artifacts.
     CommandName
@@ -68,9 +64,11 @@ impl TryFrom<String> for CommandName {
         if !(1..=LONGEST).contains(&name.len()) || !name.chars().all(is_plain) {
             return refuse(format!("use up to {LONGEST} lower-case letters, digits, `-` and `_`"));
         }
-        // Released configs may have a command named `test`, so it is allowed and hides that suite.
-        if CiSuite::BUILT_IN.iter().any(|suite| suite.name() == name && *suite != CiSuite::Test) {
-            return refuse("choose another name: that suite is built in".to_owned());
+        if CiSuite::BUILT_IN.iter().any(|suite| suite.name() == name) {
+            return refuse(format!(
+                "a built-in suite has that name: rename the command, such as to `my-{name}`, \
+                 in `commands` and in each `suites` and `exclude` that means it"
+            ));
         }
         Ok(Self(name))
     }

@@ -3,29 +3,18 @@
 use std::collections::BTreeMap;
 
 use gpu_core::{Error, Result, plain::is_identifier, vars};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// Declares a string type that is checked by its `TryFrom<String>` when it is read.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-        #[serde(try_from = "String")]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[derive(derive_more::Deref, derive_more::Display)]
+        #[deref(forward)]
         pub(crate) struct $name(String);
 
-        impl std::ops::Deref for $name {
-            type Target = str;
-
-            fn deref(&self) -> &str {
-                &self.0
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(self)
-            }
-        }
+        gpu_core::deserialize_via!(String => $name);
     };
 }
 pub(super) use checked_text;
@@ -150,9 +139,10 @@ pub(super) fn check_secrets(secrets: &[EnvName], env: &EnvTable) -> Result<()> {
 }
 
 /// A whole number from 0 to 100.
-#[derive(Debug, Clone, Copy, Deserialize, Serialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Copy, Serialize)]
 pub(crate) struct CoveragePercent(u8);
+
+gpu_core::deserialize_via!(String => CoveragePercent);
 
 impl TryFrom<String> for CoveragePercent {
     type Error = Error;
@@ -167,9 +157,10 @@ impl TryFrom<String> for CoveragePercent {
 }
 
 /// A number above zero, in the unit that its key names.
-#[derive(Debug, Clone, Copy, Deserialize, Serialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Copy, Serialize)]
 pub(crate) struct CiTimeout(pub u32);
+
+gpu_core::deserialize_via!(String => CiTimeout);
 
 impl TryFrom<String> for CiTimeout {
     type Error = Error;

@@ -8,14 +8,18 @@ use crate::{
     matrix::GpuJob,
 };
 
+/// What a job on a remote has for the steps before and after its suites.
+const SPARE_MINUTES: u64 = 10;
+
 #[derive(Debug, Serialize)]
 pub(super) struct JobGroup<'a> {
-    /// The name of the host or else the suite, with a number if an earlier group has that name.
-    name: String,
+    /// The name of the remote or else the suite, with a number if an earlier group has that name.
+    pub(super) name: String,
     /// Each becomes a row of `strategy.matrix`. There is at least one.
-    rows: Vec<&'a GpuJob>,
-    /// Each becomes a step, which every row runs. Only a host has more than one.
-    suites: Vec<&'a GpuJob>,
+    pub(super) rows: Vec<&'a GpuJob>,
+    /// Each becomes a step, which every row runs. Only a remote has more than one.
+    pub(super) suites: Vec<&'a GpuJob>,
+    pub(super) timeout_minutes: u64,
     is_rented: bool,
     env: JobEnv,
 }
@@ -29,14 +33,24 @@ pub(super) fn group_jobs<'a>(jobs: &'a [GpuJob], config: &MatrixConfig) -> Vec<J
             group.rows.push(row);
         } else {
             let name = unused_name(row.runner.host.as_deref().unwrap_or(row.suite.name()), &groups);
-            let is_rented = config.rental_of(&row.runner).is_some();
-            groups.push(JobGroup { name, rows: vec![row], suites, is_rented, env: env_of(row) });
+            let is_rented = config.rental_for(&row.runner).is_some();
+            let spare = if row.runner.host.is_some() { SPARE_MINUTES } else { 0 };
+            let timeout_minutes =
+                u64::from(row.settings.timeout_minutes.0) * suites.len() as u64 + spare;
+            groups.push(JobGroup {
+                name,
+                rows: vec![row],
+                suites,
+                timeout_minutes,
+                is_rented,
+                env: job_env(row),
+            });
         }
     }
     groups
 }
 
-/// The suites that run one bundle on one host share a row, and so a rental.
+/// The suites that run one bundle on one remote share a row, and so a rental.
 fn suites_by_row(jobs: &[GpuJob]) -> Vec<Vec<&GpuJob>> {
     let mut rows: Vec<Vec<&GpuJob>> = Vec::new();
     for job in jobs {
@@ -83,9 +97,9 @@ fn unused_name(wanted: &str, groups: &[JobGroup<'_>]) -> String {
     name
 }
 
-fn env_of(job: &GpuJob) -> JobEnv {
+fn job_env(job: &GpuJob) -> JobEnv {
     let mut env = JobEnv::default();
-    // The variables of a remote job are for its host, and go there as flags.
+    // The variables of a remote job are for the remote, and go there as flags.
     if !job.runner.is_remote() {
         env.set_all(&job.settings.env);
     }

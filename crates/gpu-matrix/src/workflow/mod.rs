@@ -6,6 +6,7 @@ mod env;
 mod group;
 mod render;
 mod repository;
+mod time_limit;
 mod tool;
 
 use gpu_core::{Result, join, lock, target::Target, vars};
@@ -21,7 +22,7 @@ use crate::{bundle::PlannedBundle, check::MARKER, matrix::Matrix};
 impl Matrix {
     /// The text of the workflow's file.
     pub fn workflow(&self, repository: &Repository<'_>) -> Result<String> {
-        let paths = WorkflowPaths::of(repository)?;
+        let paths = WorkflowPaths::new(repository)?;
         let config = &self.config;
         let mut cpu_env = JobEnv::default();
         cpu_env.set_all(&config.cpu.env);
@@ -48,6 +49,7 @@ impl Matrix {
                 container => Serde(config.cpu.container()),
                 has_default_runner => config.cpu.has_default_runner(),
                 has_default_image => config.cpu.has_default_image(),
+                may_be_gpu_machine => self.may_build_on_gpu_machine(),
                 ..Serde(&config.cpu)
             },
             cpu_env => Serde(cpu_env),
@@ -56,6 +58,7 @@ impl Matrix {
             bundles => bundles.collect::<Value>(),
             gpu_groups => Serde(group::group_jobs(&self.jobs, config)),
             pins_libraries => self.pins_libraries,
+            secrets => Serde(self.secrets()),
             runpod_key => vars::RUNPOD_KEY,
         };
         Ok(render::render(values).expect("the built-in template renders with any values"))
@@ -74,6 +77,12 @@ impl Matrix {
         } else {
             InstallStep::from_source(repository.tool, &self.config.cpu)
         }
+    }
+
+    fn may_build_on_gpu_machine(&self) -> bool {
+        let cpu = self.config.cpu.runner();
+        !cpu.is_github_hosted()
+            && self.jobs.iter().any(|job| !job.runner.is_remote() && cpu.also_matches(&job.runner))
     }
 
     /// The bundle whose job goes on to run the tests that need no GPU.

@@ -29,7 +29,7 @@ pub(super) struct WorkflowPaths<'a> {
 }
 
 impl<'a> WorkflowPaths<'a> {
-    pub(super) fn of(repository: &Repository<'a>) -> Result<Self> {
+    pub(super) fn new(repository: &Repository<'a>) -> Result<Self> {
         let workflow = names(repository.workflow)?;
         if workflow.is_empty() {
             return Err(Error::input("the workflow's path names no file")
@@ -63,7 +63,7 @@ fn names(path: &Path) -> Result<Vec<&str>> {
     let mut names = Vec::new();
     for component in path.components().filter(|component| *component != Component::CurDir) {
         let Component::Normal(name) = component else {
-            return Err(Error::input(format!("{path:?} is not inside the repository"))
+            return Err(Error::input(format!("{path:?} is not a path from the repository's root"))
                 .hint("keep the workspace and its workflow in one repository"));
         };
         let Some(name) = name.to_str().filter(|name| !name.contains(char::is_control)) else {

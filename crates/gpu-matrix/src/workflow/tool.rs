@@ -49,7 +49,7 @@ impl InstallStep {
             return Self::Local { arguments };
         }
         let system = cpu.container().map_or(cpu.runner().to_string(), |image| image.to_string());
-        let id = Digest::of_all([arguments.clone(), system]).short().to_owned();
+        let id = Digest::from_parts([arguments.clone(), system]).short().to_owned();
         Self::Cached { arguments, prebuilt: source.prebuilt.clone(), id }
     }
 }

@@ -81,6 +81,7 @@ fn every_other_mistake() {
         "runners.80 = { labels = 'a', ssh = '-v' }",
         "runners.80 = '${{ vars.RUNNER'",
         "commands.smoke = 'true'",
+        "commands.test = 'pytest'",
         "commands.'a b' = 'true'",
         "runners.80 = { host = 'h100' }",
         "cpu = { secrets = 'TOKEN', env.token = 'a' }",
@@ -134,5 +135,29 @@ fn a_path_that_a_workflow_cannot_name_is_refused() {
     for path in ["../gpu.yml", "/gpu.yml", "a\nb.yml", "."] {
         let error = MatrixFixture::plain().workflow_at(path).unwrap_err();
         assert!(error.kind == ErrorKind::Input && error.hint.is_some(), "{path}");
+    }
+}
+
+#[test]
+fn a_timeout_that_github_would_cut_short_is_refused() {
+    for (matrix, longest, expected) in [
+        ("cpu.timeout-minutes = N", 360, "on its own runners after 360"),
+        ("cpu = { runner = 'ubuntu-24.04-arm', timeout-minutes = N }", 360, "its own runners"),
+        ("cpu = { runner = 'ubuntu-builder', timeout-minutes = N }", 7200, "on any runner"),
+        ("jobs = [{ timeout-minutes = N }]", 7200, "on any runner"),
+        (
+            "runners.90.host = 'h100'\njobs = [{ suites = ['smoke', 'test'], timeout-minutes = N }]",
+            175,
+            "gpu-h100 may take 362 minutes",
+        ),
+        (
+            "runners.90 = { host = 'h100', labels = 'a' }\njobs = [{ timeout-minutes = N }]",
+            360,
+            "GitHub allows a step 360",
+        ),
+    ] {
+        let with = |minutes: u32| fixtures::with_hosts(&matrix.replace('N', &minutes.to_string()));
+        assert!(with(longest).matrix().is_ok(), "{matrix}");
+        assert!(refusal(&with(longest + 1)).message.contains(expected), "{matrix}");
     }
 }

@@ -112,15 +112,6 @@ fn what_would_happen_on_the_runner_instead_of_the_ssh_host_is_left_out() {
 }
 
 #[test]
-fn a_command_named_test_keeps_its_meaning() {
-    let matrix = "commands.test = 'pytest'\njobs = [{ suites = 'test' }]";
-    insta::assert_snapshot!(summary(&MatrixFixture::new("archs = 80", matrix)), @r"
-    command sm_80 cuda-12.9
-    note: the command `test` hides the built-in suite `test`
-    ");
-}
-
-#[test]
 fn every_bundle_has_the_common_features_even_one_that_no_job_runs() {
     let matrix = "cpu.features = 'cuda'\njobs = [{ toolkits = 13.1, features = 'flash' }]";
     let bundles = MatrixFixture::with(matrix).json()["bundles"].take();

@@ -122,7 +122,7 @@ impl MatrixFixture {
 
     pub(crate) fn matrix(&self) -> Result<Matrix> {
         let policy = Policy::from_manifest(&self.manifest, "Cargo.toml")?;
-        let lock = Lock::new(policy.archs(), Requirements::of(&policy), Vec::new());
+        let lock = Lock::new(policy.archs(), Requirements::from_policy(&policy), Vec::new());
         Matrix::new(&self.manifest, "Cargo.toml", &lock)
     }
 
@@ -225,7 +225,7 @@ pub(crate) fn newest_first() -> MatrixFixture {
 }
 
 pub(crate) fn broken_pipe() -> MatrixFixture {
-    MatrixFixture::with("commands.broken = 'false | cat; true'\njobs = [{ suites = 'broken' }]")
+    MatrixFixture::with("commands.broken = '(exit 7) | cat; true'\njobs = [{ suites = 'broken' }]")
 }
 
 /// Commands named as the workflow would name its own jobs.
@@ -250,6 +250,7 @@ pub(crate) fn all() -> Vec<MatrixFixture> {
     all.extend([
         released("https://example.com/gpu"),
         from_folder(""),
+        from_folder("cpu.runner = 'self-hosted'"),
         from_folder("cpu.runner = 'a'"),
     ]);
     all.extend([rented(), many_hosts(), without_gpu(), open_to_forks()]);

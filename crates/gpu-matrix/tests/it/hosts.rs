@@ -18,9 +18,9 @@ fn the_suites_share_one_rental_and_the_last_step_releases_it() {
     let job = &yaml["jobs"]["gpu-h100"];
     runner.run(job, 0);
     insta::assert_snapshot!(calls(&runner), @r"
-    smoke --bundle TEMP/bundle --expect 90 --remote h100 --keep --env CARGO_GPU_REQUIRE=1 --env MODEL_TOKEN=(secrets.MODEL_TOKEN) --junit TEMP/reports/smoke.xml
-    test --bundle TEMP/bundle --expect 90 --remote h100 --keep --env CARGO_GPU_REQUIRE=1 --env MODEL_TOKEN=(secrets.MODEL_TOKEN) --coverage 80 --knock-out --junit TEMP/reports/test.xml -- --include-ignored
-    sanitize --bundle TEMP/bundle --expect 90 --remote h100 --keep --env CARGO_GPU_REQUIRE=1 --env MODEL_TOKEN=(secrets.MODEL_TOKEN) --junit TEMP/reports/sanitize.xml --tool memcheck --log-dir TEMP/reports/logs -- --include-ignored
+    smoke --bundle TEMP/bundle --expect 90 --remote h100 --keep --env CARGO_GPU_REQUIRE=1 --env MODEL_TOKEN --junit TEMP/reports/smoke.xml
+    test --bundle TEMP/bundle --expect 90 --remote h100 --keep --env CARGO_GPU_REQUIRE=1 --env MODEL_TOKEN --coverage 80 --knock-out --junit TEMP/reports/test.xml -- --include-ignored
+    sanitize --bundle TEMP/bundle --expect 90 --remote h100 --keep --env CARGO_GPU_REQUIRE=1 --env MODEL_TOKEN --junit TEMP/reports/sanitize.xml --tool memcheck --log-dir TEMP/reports/logs -- --include-ignored
     hosts --release
     ");
     assert_eq!(runner.read("given-the-key"), "smoke\ntest\nsanitize\nhosts\n");
@@ -49,9 +49,9 @@ fn each_host_is_a_job_of_its_own_on_the_runner_that_reaches_it() {
     assert_eq!(workspace.yaml()["jobs"]["result"]["needs"], json!(ids));
     insta::assert_snapshot!(workspace.matrix().unwrap().runners().join("\n"), @r"
     sm_80: [a]
-    sm_86: [bastion], then the host Smoke
-    sm_89: [ubuntu-latest], then the host 4090
-    sm_90: group inside, then the host lab
+    sm_86: [bastion], then the remote Smoke
+    sm_89: [ubuntu-latest], then the remote 4090
+    sm_90: group inside, then the remote lab
     ");
 }
 

@@ -23,7 +23,7 @@ fn job(id: &str) -> Value {
     serde_saphyr::from_str::<Value>(WORKFLOW).unwrap()["jobs"][id].take()
 }
 
-fn key_of(manifest: &Path, key: &str) -> String {
+fn manifest_value(manifest: &Path, key: &str) -> String {
     read_key(&fs::read_to_string(manifest).unwrap(), "Cargo.toml", key).unwrap().unwrap()
 }
 
@@ -52,8 +52,8 @@ pub(crate) struct PackedRelease(FakeRunner);
 impl PackedRelease {
     pub(crate) fn new() -> Self {
         let runner = with_checkout();
-        fs::create_dir_all(runner.folder().join("target/dist")).unwrap();
-        symlink(RECORDER, runner.folder().join("target/dist/cargo-gpu")).unwrap();
+        fs::create_dir_all(runner.folder().join("target/release")).unwrap();
+        symlink(RECORDER, runner.folder().join("target/release/cargo-gpu")).unwrap();
         let output = runner.run_named(&job("program"), "Pack");
         assert!(output.status.success(), "{output:?}");
         Self(runner)
@@ -80,9 +80,9 @@ fn binstall_looks_for_the_file_that_is_uploaded_and_finds_the_program_in_it() {
     assert!(run_for_tag(&release.0, "program", "Stamp the manifests", &tag).status.success());
     let manifest = release.0.folder().join(COMMAND_MANIFEST);
     let binstall = |key: &str| {
-        key_of(&manifest, &format!("package.metadata.binstall.{key}"))
-            .replace("{ repo }", &key_of(&manifest, "package.repository"))
-            .replace("{ name }", &key_of(&manifest, "package.name"))
+        manifest_value(&manifest, &format!("package.metadata.binstall.{key}"))
+            .replace("{ repo }", &manifest_value(&manifest, "package.repository"))
+            .replace("{ name }", &manifest_value(&manifest, "package.name"))
             .replace("{ version }", VERSION)
             .replace("{ target }", &format!("{ARCH}-unknown-linux-gnu"))
             .replace("{ bin }", "cargo-gpu")

@@ -56,6 +56,11 @@ impl FakeRunner {
 
     /// Runs the scripts of `job` for one of its rows. Each must succeed.
     pub(crate) fn run(&self, job: &Value, row: usize) {
+        assert_eq!(self.first_failure(job, row), None);
+    }
+
+    /// Runs them until one fails, and gives its step's name and its output.
+    pub(crate) fn first_failure(&self, job: &Value, row: usize) -> Option<(Value, Output)> {
         let row = &job["strategy"]["matrix"]["include"][row];
         let value_of = |name: &str| match name.strip_prefix("matrix.") {
             Some(key) if row[key].is_string() => evaluate(&row[key], &|name| panic!("{name}")),
@@ -65,10 +70,10 @@ impl FakeRunner {
             None if name.starts_with("secrets.") => format!("({name})"),
             None => panic!("`{name}` is not a simple expression"),
         };
-        for step in steps(job).filter(|step| step["run"].is_string()) {
-            let output = self.run_step(job, step, &value_of);
-            assert!(output.status.success(), "{step}: {output:?}");
-        }
+        let scripts = steps(job).filter(|step| step["run"].is_string());
+        let mut outputs =
+            scripts.map(|step| (step["name"].clone(), self.run_step(job, step, &value_of)));
+        outputs.find(|(_, output)| !output.status.success())
     }
 
     pub(crate) fn run_step(
@@ -89,6 +94,8 @@ impl FakeRunner {
             .env("HOME", temp)
             .env("RUNNER_TEMP", temp)
             .env("GITHUB_WORKSPACE", temp)
+            .env("RUNNER_TOOL_CACHE", temp.join("tools"))
+            .env("GITHUB_ENV", temp.join("variables"))
             .env("GITHUB_PATH", temp.join("path"))
             .envs(env.map(|(name, value)| (name, evaluate(value, value_of))))
             .output()

@@ -159,7 +159,46 @@ fn awkward_variables_keep_their_values() {
 }
 
 #[test]
-#[should_panic(expected = "Run broken")]
 fn a_command_fails_with_the_first_part_of_a_pipe() {
-    run(&fixtures::broken_pipe(), "gpu-broken", 0);
+    let job = &fixtures::broken_pipe().yaml()["jobs"]["gpu-broken"];
+    let (step, output) = FakeRunner::new().first_failure(job, 0).unwrap();
+    assert_eq!((step.as_str(), output.status.code()), (Some("Run broken"), Some(7)));
+}
+
+#[test]
+fn a_container_keeps_its_store_in_the_tool_cache_if_it_may_write_there() {
+    let (runner, yaml) = (FakeRunner::new(), MatrixFixture::full().yaml());
+    runner.add_program("id", "echo 0");
+    let keep = || runner.run_named(&yaml["jobs"]["gpu-python"], "Keep the store between jobs");
+    assert!(keep().status.success() && !runner.folder().join("variables").exists());
+
+    let tools = runner.folder().join("tools");
+    std::fs::create_dir(&tools).unwrap();
+    assert!(keep().status.success());
+    assert_eq!(
+        runner.read("variables"),
+        format!("CARGO_GPU_HOME={}/cargo-gpu-0\n", tools.display())
+    );
+}
+
+#[test]
+fn a_secret_that_is_not_set_fails_the_first_job() {
+    let job = fixtures::rented().yaml()["jobs"]["check"].take();
+    let check = |missing: &str| {
+        let is_set =
+            |expression: &str| (expression != format!("secrets.{missing} != ''")).to_string();
+        FakeRunner::new().run_step(&job, step_named(&job, "Check the secrets"), &is_set)
+    };
+    assert!(check("UNUSED").status.success());
+    let output = check("MODEL_TOKEN");
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("secret MODEL_TOKEN is not set"));
+}
+
+#[test]
+fn the_result_names_what_no_job_runs() {
+    let job = MatrixFixture::with("runners.80 = 'a'").yaml()["jobs"]["result"].take();
+    let step = step_named(&job, "Require every job");
+    let output = FakeRunner::new().run_step(&job, step, &|_| "success".to_owned());
+    assert!(String::from_utf8_lossy(&output.stdout).contains("::notice::no job runs on sm_90\n"));
 }

@@ -156,3 +156,34 @@ fn every_member_is_built_unless_the_workspace_has_default_members() {
     assert!(builds_all(MatrixFixture::plain()));
     assert!(!builds_all(MatrixFixture { has_default_members: true, ..MatrixFixture::plain() }));
 }
+
+#[test]
+fn a_public_repository_caches_no_code_that_a_secret_may_have_fetched() {
+    let always_cached = |matrix: &str| {
+        let job = MatrixFixture::with(matrix).yaml()["jobs"]["build"].take();
+        let caches = steps(&job).filter(|step| step["uses"].to_string().contains("actions/cache"));
+        let always = caches.filter(|step| step["if"] != "github.event.repository.private");
+        Vec::from_iter(always.map(|step| step["name"].clone()))
+    };
+    assert_eq!(always_cached("").len(), 4);
+    assert_eq!(
+        always_cached("cpu.secrets = 'DEPLOY_KEY'"),
+        ["Cache the toolkit, the host compiler and the pinned libraries"]
+    );
+}
+
+#[test]
+fn a_forks_code_is_not_built_on_a_machine_that_has_a_gpu_job() {
+    for (matrix, is_skipped) in [
+        ("", false),
+        ("cpu.runner = 'self-hosted'", true),
+        ("cpu.runner = ['self-hosted', 'builder']", false),
+        ("cpu.runner.group = 'lab'\nrunners.80 = { group = 'lab', labels = 'a100' }", true),
+        ("cpu.runner.group = 'builders'\nrunners.80.group = 'lab'", false),
+    ] {
+        let jobs = MatrixFixture::with(matrix).yaml()["jobs"].take();
+        for id in ["check", "build"] {
+            assert_eq!(jobs[id]["if"] == jobs["gpu-smoke"]["if"], is_skipped, "{id}: {matrix}");
+        }
+    }
+}

@@ -5,10 +5,11 @@ pub(crate) mod nvml;
 use std::{fmt, path::PathBuf};
 
 use gpu_core::{Error, machine::Gpu};
+use gpu_process::parallel;
 use serde::Serialize;
 
 use self::nvml::{NvmlDevice, NvmlInventory};
-use crate::{parallel, prober::Prober, protocol::Question};
+use crate::{prober::Prober, protocol::Question};
 
 const MIB: u64 = 1 << 20;
 /// What Docker gives a container unless it is told otherwise.
@@ -54,7 +55,7 @@ pub struct SplitLibcuda {
 impl GpuDetails {
     /// `gpus` are those that CUDA sees.
     pub fn probe(prober: &Prober, gpus: &[Gpu]) -> Self {
-        let (inventory, split_libcuda) = parallel::both(
+        let (inventory, split_libcuda) = parallel::join(
             || prober.ask::<NvmlInventory>(&Question::Nvml),
             || split_libcuda(prober),
         );
@@ -124,7 +125,7 @@ fn split_libcuda(prober: &Prober) -> Option<SplitLibcuda> {
         prober.ask::<Option<PathBuf>>(&question).ok()?
     };
     let (unversioned, versioned) =
-        parallel::both(|| resolve("libcuda.so"), || resolve("libcuda.so.1"));
+        parallel::join(|| resolve("libcuda.so"), || resolve("libcuda.so.1"));
     let split = SplitLibcuda { unversioned: unversioned?, versioned: versioned? };
     (split.unversioned != split.versioned).then_some(split)
 }

@@ -31,17 +31,17 @@ pub(crate) fn inventory() -> ProbeResult<NvmlInventory> {
     };
     let cards = 0..nvml.device_count().unwrap_or(0);
     let cards = cards.filter_map(|index| nvml.device_by_index(index).ok());
-    let devices = cards.filter_map(|card| devices_of(&card)).flatten().collect();
+    let devices = cards.filter_map(|card| card_devices(&card)).flatten().collect();
     Ok(NvmlInventory { driver_version: nvml.sys_driver_version().ok(), devices })
 }
 
 /// `None` for a card with no UUID, since nothing else ties it to CUDA's list.
-fn devices_of(card: &Device<'_>) -> Option<Vec<NvmlDevice>> {
-    let card_uuid = uuid_of(card)?;
+fn card_devices(card: &Device<'_>) -> Option<Vec<NvmlDevice>> {
+    let card_uuid = device_uuid(card)?;
     let mig = card.mig_mode().ok().map(|mode| mode.current != 0);
     let describe = |device: &Device<'_>| {
         let name = device.name().or_else(|_| card.name()).ok();
-        Some(NvmlDevice { uuid: uuid_of(device)?, card_uuid: card_uuid.clone(), name, mig })
+        Some(NvmlDevice { uuid: device_uuid(device)?, card_uuid: card_uuid.clone(), name, mig })
     };
     // NVML counts slots for instances, and any of them may be empty.
     let slots = 0..card.mig_device_count().unwrap_or(0);
@@ -50,7 +50,7 @@ fn devices_of(card: &Device<'_>) -> Option<Vec<NvmlDevice>> {
     Some(if instances.is_empty() { vec![describe(card)?] } else { instances })
 }
 
-fn uuid_of(device: &Device<'_>) -> Option<String> {
+fn device_uuid(device: &Device<'_>) -> Option<String> {
     let uuid = device.uuid().ok()?;
     Some(uuid.trim_start_matches("MIG-").trim_start_matches("GPU-").to_owned())
 }

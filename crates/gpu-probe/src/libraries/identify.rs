@@ -4,7 +4,7 @@ use std::{ffi::c_int, path::Path};
 
 use gpu_core::{
     join,
-    library::{Flavour, Library, VersionCall},
+    library::{CudaReleaseSource, Library, VersionCall},
     version::Version,
 };
 use serde::{Deserialize, Serialize};
@@ -22,11 +22,13 @@ pub(crate) fn build(library: Library, path: &Path) -> ProbeResult<LibraryBuild> 
     let loaded = foreign::load(path)?;
     let version = join(version(loaded, library.call)?, ".");
     let cuda = match library.flavour {
-        Flavour::Returns(name) => returned_code(loaded, name).ok().map(Version::from_code),
-        Flavour::TextAfter(marker) => {
+        CudaReleaseSource::Returns(name) => {
+            returned_code(loaded, name).ok().map(Version::from_code)
+        }
+        CudaReleaseSource::TextAfter(marker) => {
             elf::number_after(path, marker).and_then(|number| Version::leading(&number))
         }
-        Flavour::OwnVersion => Version::leading(&version),
+        CudaReleaseSource::OwnVersion => Version::leading(&version),
     };
     Ok(LibraryBuild { version, cuda: cuda.filter(|release| release.major > 0) })
 }

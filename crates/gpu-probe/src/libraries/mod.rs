@@ -52,7 +52,8 @@ pub struct LibraryCopy {
     pub stray_parts: Vec<StrayPart>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, derive_more::Display)]
+#[display("from {}: {}", version.as_deref().unwrap_or("an unknown version"), file.display())]
 pub struct StrayPart {
     pub name: String,
     pub file: PathBuf,
@@ -153,13 +154,6 @@ impl fmt::Display for LibraryCopy {
         let label = label(self.library, self.version.as_deref(), self.cuda, self.owner.as_ref());
         let fault = self.fault.as_ref().map(|fault| format!(", which {fault}"));
         write!(f, "{label} at {}{}", self.path.display(), fault.unwrap_or_default())
-    }
-}
-
-impl fmt::Display for StrayPart {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let version = self.version.as_deref().unwrap_or("an unknown version");
-        write!(f, "from {version}: {}", self.file.display())
     }
 }
 

@@ -1,18 +1,19 @@
 //! Which package a file belongs to, from the records that package managers keep.
 
 use std::{
-    fmt, fs,
+    fs,
     path::{Path, PathBuf},
-    process::Command,
 };
 
+use gpu_host::cmd;
 use gpu_host::{env, files};
 use serde::{Deserialize, Serialize};
 
-use crate::foreign::stdout_of;
+use crate::foreign::read_stdout;
 
 /// A package that installed a library.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{manager} {name} {version}")]
 pub struct Owner {
     pub name: String,
     pub version: String,
@@ -21,29 +22,26 @@ pub struct Owner {
 }
 
 /// pip's `python` is `None` for a folder that belongs to no interpreter, as with `pip --target`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case", tag = "manager")]
+#[display(rename_all = "lowercase")]
 pub enum PackageManager {
-    Pip { site: PathBuf, python: Option<PathBuf> },
-    Conda { prefix: PathBuf, build: String },
+    #[display("pip")]
+    Pip {
+        site: PathBuf,
+        python: Option<PathBuf>,
+    },
+    #[display("conda")]
+    Conda {
+        prefix: PathBuf,
+        build: String,
+    },
     Dpkg,
     Rpm,
 }
 
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let manager = match self.manager {
-            PackageManager::Pip { .. } => "pip",
-            PackageManager::Conda { .. } => "conda",
-            PackageManager::Dpkg => "dpkg",
-            PackageManager::Rpm => "rpm",
-        };
-        write!(f, "{manager} {} {}", self.name, self.version)
-    }
-}
-
 /// Runs in the child. It tries pip first, since pip also installs into the others' folders.
-pub(crate) fn of(path: &Path) -> Option<Owner> {
+pub(crate) fn find(path: &Path) -> Option<Owner> {
     let file = path.canonicalize().ok()?;
     pip(path).or_else(|| [pip, conda, dpkg, rpm].into_iter().find_map(|ask| ask(&file)))
 }
@@ -106,18 +104,18 @@ fn conda(file: &Path) -> Option<Owner> {
 fn dpkg(file: &Path) -> Option<Owner> {
     // Where /lib is a link to /usr/lib, dpkg knows a file only by the name in its package.
     let unmerged = file.strip_prefix("/usr").ok().map(|rest| Path::new("/").join(rest));
-    let owners = stdout_of(Command::new("dpkg-query").arg("--search").arg(file).args(unmerged));
+    let owners = read_stdout(cmd!("dpkg-query --search {file} {unmerged...}"));
     let mut packages = owners.lines().filter_map(|line| Some(line.split_once(": /")?.0));
     // dpkg also prints lines such as "diversion by X from: FILE".
     let package = packages.find(|package| !package.contains(' '))?;
     let format = "--showformat=${Package} ${Version}\n";
-    let output = stdout_of(Command::new("dpkg-query").args(["--show", format, package]));
+    let output = read_stdout(cmd!("dpkg-query --show {format} {package}"));
     system_package(&output, PackageManager::Dpkg)
 }
 
 fn rpm(file: &Path) -> Option<Owner> {
     let query = ["--query", "--queryformat", "%{NAME} %{VERSION}-%{RELEASE}\n", "--file"];
-    system_package(&stdout_of(Command::new("rpm").args(query).arg(file)), PackageManager::Rpm)
+    system_package(&read_stdout(cmd!("rpm {query...} {file}")), PackageManager::Rpm)
 }
 
 /// `output` is a name and a version, or a sentence if no package has the file.

@@ -30,7 +30,7 @@ pub(crate) fn pick(library: Library, name: &str) -> ProbeResult<Option<LoaderPic
 /// cuDNN opens each part when it first needs it, which takes a GPU. Opening them from here would
 /// skip the search path in cuDNN's own file, so this applies the loader's rules by itself.
 fn parts(library: Library, name: &str, file: &Path) -> Vec<PickedPart> {
-    let own = elf::embedded_folders(file).unwrap_or_default();
+    let own = elf::loader_needs(file).unwrap_or_default();
     let folders = [own.rpath, env::paths("LD_LIBRARY_PATH"), own.runpath].concat();
     let cached = search::cached_files();
     let locate = |part: &&str| {

@@ -3,7 +3,6 @@
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use gpu_core::{library::Library, vars};
@@ -24,7 +23,7 @@ pub enum SearchPlace {
     Pip,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct LibraryFile {
     pub library: Library,
     pub path: PathBuf,
@@ -104,7 +103,7 @@ fn wheel_folders(site: PathBuf) -> impl Iterator<Item = PathBuf> {
 pub(crate) fn cached_files() -> Vec<PathBuf> {
     // ldconfig is rarely on the PATH of a user who is not root.
     let program = env::programs("ldconfig").next().unwrap_or("/sbin/ldconfig".into());
-    let listing = foreign::stdout_of(Command::new(program).arg("-p"));
+    let listing = foreign::read_stdout(gpu_host::cmd!("{program} -p"));
     listing.lines().filter_map(|line| Some(line.split_once(" => ")?.1.into())).collect()
 }
 

@@ -10,6 +10,7 @@ use gpu_core::{
     library::{LIBRARIES, Library},
     vars::PROBE_TIMEOUT,
 };
+use gpu_process::parallel;
 
 use super::{
     FailedLoad, Libraries, LibraryCopy, StrayPart, agree,
@@ -17,7 +18,7 @@ use super::{
     pick::{LoaderPick, PickedPart},
     search::{LibraryFile, SearchPlace},
 };
-use crate::{parallel, prober::Prober, protocol::Question};
+use crate::{prober::Prober, protocol::Question};
 
 impl Libraries {
     /// Looks in `folders` as well as the usual places. It fails only if the search does.
@@ -43,9 +44,9 @@ impl Libraries {
         let pick = |(name, &library): (&String, _)| {
             prober.ask::<Option<LoaderPick>>(&Question::Pick { library, name: name.clone() })
         };
-        let (copies, picks) = parallel::both(
-            || parallel::each(found, |file| examine(prober, file)),
-            || parallel::each(&names, pick),
+        let (copies, picks) = parallel::join(
+            || parallel::map(&found, |file| examine(prober, file.clone())),
+            || parallel::map(&Vec::from_iter(&names), |name| pick(*name)),
         );
         let mut all = Self { copies, failed_loads: Vec::new() };
         for ((name, library), pick) in names.into_iter().zip(picks) {
@@ -96,7 +97,7 @@ fn examine(prober: &Prober, found: LibraryFile) -> LibraryCopy {
     let LibraryFile { library, ref path, .. } = found;
     // Otherwise cuDNN would give the version of whichever parts are first on the loader's path.
     let own_folder_first = prober.preferring(path.parent().unwrap_or(path));
-    let (build, owner) = parallel::both(
+    let (build, owner) = parallel::join(
         || own_folder_first.ask::<LibraryBuild>(&Question::Build { library, path: path.clone() }),
         || prober.ask(&Question::Owner { path: path.clone() }).ok()?,
     );

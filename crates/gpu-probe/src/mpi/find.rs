@@ -1,9 +1,6 @@
 //! Finds `mpirun` and the library that goes with it. Runs in the child.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
 
 use gpu_host::env;
 use serde::{Deserialize, Serialize};
@@ -35,7 +32,7 @@ pub enum MpiFamily {
 pub(crate) fn installation() -> ProbeResult<Option<MpiInstallation>> {
     let program = ["mpirun", "mpiexec"].into_iter().flat_map(env::programs).next();
     let launcher = program.and_then(|path| std::path::absolute(path).ok()).map(|path| {
-        let banner = foreign::stdout_of(Command::new(&path).arg("--version"));
+        let banner = foreign::read_stdout(gpu_host::cmd!("{path} --version"));
         MpiLauncher { path, family: family(&banner) }
     });
     let names = library_names(launcher.as_ref().and_then(|launcher| launcher.family));

@@ -20,7 +20,8 @@ impl Mpi {
                 .hint("install its programs, or add their folder to PATH")
         })?;
         // Ranks on the launcher's own machine inherit its variables, so no flag has to pass them.
-        let mut command = Command::new(&launcher.path);
+        let mpirun = &launcher.path;
+        let mut command = gpu_host::cmd!("{mpirun}")?;
         command.envs(env);
         // Naming the host keeps the ranks here inside a batch job that has several.
         match launcher.family {

@@ -8,11 +8,12 @@ pub(crate) mod world;
 use std::{fmt, path::PathBuf};
 
 use gpu_core::{Error, Result};
+use gpu_process::parallel;
 use serde::Serialize;
 
 use self::{find::MpiInstallation, support::CudaSupport};
 pub use self::{find::MpiLauncher, support::CudaAnswer, world::MpiWorld};
-use crate::{parallel, prober::Prober, protocol::Question};
+use crate::{prober::Prober, protocol::Question};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -52,7 +53,7 @@ impl Mpi {
         // Before version 5, a lone Open MPI process would start a daemon, which needs ssh.
         let alone = prober.clone().envs([("OMPI_MCA_ess_singleton_isolated", "1")]);
         let query = || alone.ask(&Question::MpiQuery { library: library.clone() });
-        let (description, query) = parallel::both(describe, query);
+        let (description, query) = parallel::join(describe, query);
         let (banner, CudaSupport { built, switch }) = description.unwrap_or_default();
         let (implementation, version) = name_and_version(&banner);
         Self {

@@ -1,14 +1,17 @@
 //! Learns whether an MPI was built with CUDA, and whether that is switched off. Runs in the child.
 
-use std::{fmt, path::Path, process::Command};
+use std::path::Path;
 
 use gpu_host::env;
 use serde::{Deserialize, Serialize};
 
 use crate::foreign;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "lowercase")]
 pub enum CudaAnswer {
     Yes,
     No,
@@ -22,16 +25,6 @@ impl From<Option<bool>> for CudaAnswer {
     }
 }
 
-impl fmt::Display for CudaAnswer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Yes => "yes",
-            Self::No => "no",
-            Self::Unknown => "unknown",
-        })
-    }
-}
-
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CudaSupport {
     pub built: CudaAnswer,
@@ -40,7 +33,7 @@ pub(crate) struct CudaSupport {
 }
 
 /// `banner` is what `MPI_Get_library_version` gave.
-pub(crate) fn of(library: &Path, banner: &str) -> CudaSupport {
+pub(crate) fn detect(library: &Path, banner: &str) -> CudaSupport {
     if banner.contains("Open MPI") {
         return open_mpi(&ompi_info(library).unwrap_or_default());
     }
@@ -59,7 +52,7 @@ fn ompi_info(library: &Path) -> Option<String> {
         library.ancestors().filter(|path| path.ends_with("lib") || path.ends_with("lib64"));
     let mut programs = folders.map(|folder| folder.with_file_name("bin/ompi_info"));
     let program = programs.find(|program| env::is_program(program))?;
-    Some(foreign::stdout_of(Command::new(program).args(["--parsable", "--all"])))
+    Some(foreign::read_stdout(gpu_host::cmd!("{program} --parsable --all")))
 }
 
 fn open_mpi(info: &str) -> CudaSupport {

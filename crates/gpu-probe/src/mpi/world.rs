@@ -54,7 +54,7 @@ macro_rules! with_handles {
 }
 
 impl MpiAbi {
-    fn of(library: &'static Library) -> ProbeResult<Self> {
+    fn detect(library: &'static Library) -> ProbeResult<Self> {
         let global = |name: &str| {
             // SAFETY: the symbol is used only as an address, and the library is never unloaded.
             unsafe { library.get::<*mut c_void>(name) }.ok().map(|address| *address)
@@ -65,7 +65,7 @@ impl MpiAbi {
         }
         let banner = banner(library)?;
         if !["MPICH", "MVAPICH", "Intel(R) MPI"].iter().any(|name| banner.contains(name)) {
-            return Err("has the interface of neither Open MPI nor MPICH".to_owned());
+            return Err("is none of Open MPI, MPICH, MVAPICH and Intel MPI".to_owned());
         }
         let (world, byte, errors_return) = (0x4400_0000, 0x4c00_010d, 0x5400_0001);
         Ok(Self::Mpich(MpiHandles { world, byte, errors_return }))
@@ -78,13 +78,13 @@ impl MpiWorld {
         Self::join(library).map_err(|fault| {
             Error::machine(format!("MPI {fault}"))
                 .note(format!("its library: {}", library.display()))
-                .hint("check that a small MPI program runs under this `mpirun`")
+                .hint("use Open MPI or one based on MPICH, and check that its `mpirun` works")
         })
     }
 
     fn join(library: &Path) -> ProbeResult<Self> {
         let library = foreign::load(library)?;
-        let abi = MpiAbi::of(library)?;
+        let abi = MpiAbi::detect(library)?;
         start(library)?;
         let (mut rank, mut size) = (0_u32, 0_u32);
         // SAFETY: these are the standard's signatures with this library's own handles, MPI is

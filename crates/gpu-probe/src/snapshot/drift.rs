@@ -94,7 +94,7 @@ fn change(was: &RecordedCopy, now: &Libraries) -> Option<String> {
     if is_another_release(was, copy) {
         return Some(copy.to_string());
     }
-    (was.size != RecordedCopy::of(copy).size).then(|| format!("{copy}, in a file of another size"))
+    (was.size != RecordedCopy::new(copy).size).then(|| format!("{copy}, in a file of another size"))
 }
 
 /// A version or package that was unknown when the snapshot was taken is not compared.
@@ -124,7 +124,7 @@ mod tests {
 
     fn displacement(before: &[LibraryCopy], now: &Libraries) -> Vec<String> {
         let snapshot =
-            Snapshot { version: 1, libraries: before.iter().map(RecordedCopy::of).collect() };
+            Snapshot { version: 1, libraries: before.iter().map(RecordedCopy::new).collect() };
         snapshot.libraries.iter().filter_map(|was| snapshot.displacement(was, now, &[])).collect()
     }
 
@@ -168,7 +168,7 @@ mod tests {
             }),
             ..nccl("a", "2.2.0")
         };
-        let differs = |was, now| is_another_release(&RecordedCopy::of(&was), &now);
+        let differs = |was, now| is_another_release(&RecordedCopy::new(&was), &now);
         assert!(!differs(copy(Some("2.2"), Some("1")), copy(Some("2.2"), Some("1"))));
         assert!(differs(copy(Some("2.2"), Some("1")), copy(Some("2.2"), Some("2"))));
         assert!(differs(copy(Some("2.2"), None), copy(Some("2.1"), None)));

@@ -53,7 +53,7 @@ impl Snapshot {
         let unpinned = LIBRARIES.iter().copied().filter(|library| !is_pinned(*library, pinned));
         let found = Libraries::probe_only(prober, &Vec::from_iter(unpinned), &[])?;
         let recorded = found.copies.iter().filter(|copy| !came_with_pin(copy, pinned));
-        Ok(Self { version: FORMAT, libraries: recorded.map(RecordedCopy::of).collect() })
+        Ok(Self { version: FORMAT, libraries: recorded.map(RecordedCopy::new).collect() })
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
@@ -97,7 +97,7 @@ impl RecordedCopy {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 
-    fn of(copy: &LibraryCopy) -> Self {
+    fn new(copy: &LibraryCopy) -> Self {
         Self {
             library: copy.library,
             name: copy.name.clone(),

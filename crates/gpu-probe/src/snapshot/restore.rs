@@ -3,6 +3,7 @@
 use std::{ffi::OsStr, path::Path};
 
 use gpu_core::{Error, Result, join};
+use gpu_host::command::Cmd;
 
 use super::{
     RecordedCopy, Snapshot,
@@ -44,7 +45,7 @@ impl Snapshot {
         for drift in before.iter().filter(|drift| drift.cause == DriftCause::Changed) {
             let Some(owner) = &drift.was.owner else { continue };
             if !reinstalled.contains(owner) {
-                let Some(pip) = PipTarget::of(prober, owner) else { continue };
+                let Some(pip) = PipTarget::detect(prober, owner) else { continue };
                 starting(owner);
                 pip.reinstall(prober, owner)?;
                 reinstalled.push(owner.clone());
@@ -69,27 +70,26 @@ struct PipTarget<'a> {
 }
 
 impl<'a> PipTarget<'a> {
-    fn of(prober: &Prober, owner: &'a Owner) -> Option<Self> {
+    fn detect(prober: &Prober, owner: &'a Owner) -> Option<Self> {
         let PackageManager::Pip { site, python: Some(python) } = &owner.manager else {
             return None;
         };
-        let output = prober.command(python).args(["-c", PRINT_SITE_FLAG]).arg(site).output();
-        let printed = output.ok()?.stdout.trim_ascii().to_vec();
-        let flag = ["--user", "--no-user"].into_iter().find(|flag| printed == flag.as_bytes())?;
+        let printed =
+            prober.command(python).ok()?.args(["-c", PRINT_SITE_FLAG]).arg(site).read().ok()?;
+        let flag = ["--user", "--no-user"].into_iter().find(|flag| printed.trim() == *flag)?;
         Some(Self { python, site, flag })
     }
 
     fn reinstall(&self, prober: &Prober, owner: &Owner) -> Result<()> {
-        let mut pip = prober.command(self.python);
+        let mut pip = prober.command(self.python)?;
         pip.args(PIP_INSTALL.split(' ')).arg(self.flag).arg(requirement(owner));
-        let output = pip.env(ALLOW_MANAGED, "1").output()?;
+        let output = pip.env(ALLOW_MANAGED, "1").capture()?;
         if output.status.success() {
             return Ok(());
         }
-        let stderr = String::from_utf8_lossy(&output.stderr);
         Err(Error::machine(format!("pip could not put {} {} back", owner.name, owner.version))
-            .note(stderr.trim())
-            .hint(self.failure_hint(owner, &stderr)))
+            .note(output.stderr.trim())
+            .hint(self.failure_hint(owner, &output.stderr)))
     }
 
     fn failure_hint(&self, owner: &Owner, stderr: &str) -> String {

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     process::{Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use gpu_core::vars;
@@ -46,13 +47,24 @@ fn reported_nccl(stdout: &[u8]) -> Value {
 }
 
 /// Each process that loads it shares a lock with a child, which runs `then`, and both hang.
-/// The lock is free again when they are all dead.
+/// The lock is free again when they are all dead. The child leaves the file `forked`.
 fn hanging_nccl(sandbox: &Sandbox, then: &str) -> File {
     let lock = fakes::write(&sandbox.path("lock"), "");
     let hold = format!("int flock(int, int); flock(fileno(fopen({lock:?}, \"r\")), 1);");
-    let statements = format!("{hold} if (fork() == 0) {{ {then} }} {HANG}");
+    let mark = format!("fclose(fopen({:?}, \"w\"));", sandbox.path("forked"));
+    let statements = format!("{hold} if (fork() == 0) {{ {mark} {then} }} {HANG}");
     Fake::nccl("7.1.0", "12.9").on_load(&statements).build(&sandbox.path("lib"));
     File::open(lock).unwrap()
+}
+
+#[track_caller]
+fn assert_all_end(sandbox: &Sandbox, lock: &File) {
+    assert!(sandbox.path("forked").exists(), "the library was never loaded");
+    let start = Instant::now();
+    while lock.try_lock().is_err() {
+        assert!(start.elapsed() < Duration::from_secs(60), "a process is still running");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 fn a_fault_costs_only_its_own_line() {
@@ -94,7 +106,9 @@ fn printing_does_not_reach_the_report() {
     Fake::nccl("7.1.0", "12.9")
         .on_load(&format!("{CHATTER} getchar();"))
         .build(&sandbox.path("lib"));
-    let output = reporter(&sandbox).output().unwrap();
+    // Its input stays open, so a library that could read it would wait until the timeout.
+    let (input, _open_end) = std::io::pipe().unwrap();
+    let output = reporter(&sandbox).stdin(input).output().unwrap();
     assert_eq!(reported_nccl(&output.stdout)["version"], "7.1.0");
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
 }
@@ -104,7 +118,7 @@ fn a_hung_library_is_killed_with_its_children() {
     let lock = hanging_nccl(&sandbox, "");
     let output = reporter(&sandbox).env(vars::PROBE_TIMEOUT, "5").output().unwrap();
     assert_eq!(reported_nccl(&output.stdout)["fault"], "did not answer in 5 s");
-    lock.lock().unwrap();
+    assert_all_end(&sandbox, &lock);
 }
 
 fn a_hung_library_does_not_outlive_the_command() {
@@ -118,12 +132,12 @@ fn a_hung_library_does_not_outlive_the_command() {
     assert!(lock.try_lock().is_err());
     command.kill().unwrap();
     command.wait().unwrap();
-    lock.lock().unwrap();
+    assert_all_end(&sandbox, &lock);
 }
 
 fn a_child_that_cannot_start_is_an_error() {
     let sandbox = Sandbox::new();
-    let prober = Prober::new(sandbox.path("missing"), &["__probe"]);
+    let prober = Prober::new(Default::default(), sandbox.path("missing"), &["__probe"]);
     let error = sandbox.machine_error(Libraries::probe(&prober, &[]));
     assert_has(&error, "the search for libraries could not be probed");
 }

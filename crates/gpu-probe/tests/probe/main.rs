@@ -26,6 +26,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
+    gpu_process::guard::serve_if_asked();
     let args: Vec<_> = std::env::args().skip(1).collect();
     match args.split_first().map(|(role, rest)| (role.as_str(), rest)) {
         Some(("__probe", rest)) => gpu_probe::serve(rest).unwrap(),

@@ -70,7 +70,7 @@ impl Sandbox {
 }
 
 pub(crate) fn own_prober() -> Prober {
-    Prober::new(this_program(), &["__probe"])
+    Prober::new(Default::default(), this_program(), &["__probe"])
 }
 
 pub(crate) fn this_program() -> PathBuf {

@@ -8,7 +8,8 @@ use cudarc::{
     nvrtc::Ptx,
 };
 use gpu_host::env;
-use gpu_probe::{mailbox::ReplySlot, mpi::MpiWorld};
+use gpu_probe::mpi::MpiWorld;
+use gpu_process::mailbox::ReplySlot;
 use serde::{Deserialize, Serialize};
 
 /// Written as PTX, so that the command builds without a toolkit and any driver can compile it.

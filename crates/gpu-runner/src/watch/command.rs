@@ -1,81 +1,97 @@
 //! Proves that any command launches certain kernels, and that it needs them.
 
-use std::ffi::OsString;
+use std::process::Command;
 
 use anyhow::Result;
-use gpu_core::{Error, count, ending::Ending};
+use gpu_core::{
+    Error, count,
+    ending::Ending,
+    symbol::{KernelGlob, abbreviate},
+};
 use gpu_watch::{Dropping, Launches, Naming};
 
-use super::{
-    knock_out::{self, DroppedRun},
-    names::{self, KernelGlob},
-    watcher::CheckedWatcher,
-};
+use super::watcher::CheckedWatcher;
 use crate::{
-    host::{gpus::require_gpus, machine::TestHost},
+    judge::{
+        faults,
+        knock_out::{self, DroppedRun},
+    },
     listener::{RunEvent, RunListener},
-    process,
+    machine::{Machine, gpus::require_gpus},
 };
 
 pub struct LaunchProof<'a> {
-    /// Each has to match a kernel that the command launches.
+    /// Each has to match a kernel that the command launches. With none, any kernel will do.
     pub globs: &'a [KernelGlob],
     /// Whether the command must also fail without the kernels of each.
     pub knocks_out: bool,
+    /// The policy's globs, one of which may name the program. `None` if no fault can be expected.
+    pub expect_faults: Option<&'a [String]>,
+    /// What to do on a machine where launches cannot be watched.
+    pub hint_if_unwatchable: &'a str,
 }
 
 impl LaunchProof<'_> {
     /// Gives how the command ended. One that failed has nothing more to prove.
     pub fn run(
         &self,
-        host: &TestHost,
-        program: &OsString,
-        arguments: &[OsString],
+        machine: &Machine,
+        new_command: impl Fn() -> Result<Command>,
         listener: &dyn RunListener,
     ) -> Result<Ending> {
-        let driver = host.driver()?;
+        let driver = machine.driver()?;
         require_gpus(&driver, None)?;
-        let watcher = CheckedWatcher::start(host, &driver, "run the command without `--launches`")?;
-        let new_command = || {
-            let mut command = host.command(program);
-            command.args(arguments);
-            command
-        };
+        let watcher = CheckedWatcher::start(machine, &driver, self.hint_if_unwatchable)?;
 
-        let mut command = new_command();
-        let log = watcher.watch(&mut command, Naming::AskTheDriver)?;
-        let ended = process::run_in_foreground(&mut command)?;
-        if ended.ending != Ending::Exited(0) {
+        let mut command = new_command()?;
+        let log = watcher.watch(&mut command, Dropping::Nothing, Naming::AskTheDriver)?;
+        let ended = machine.supervisor.run_in_foreground(&mut command)?;
+        if !ended.has_succeeded() {
             return Ok(ended.ending);
         }
         let launches = log.read()?;
+        let program = command.get_program().to_string_lossy();
+        match (faults::find_in_command(&launches), self.expect_faults) {
+            (Some(error), None) => return Err(error.into()),
+            (Some(error), Some(globs)) if !faults::are_expected(globs, &program) => {
+                return Err(faults::suggest_expecting(error, &program).into());
+            }
+            _ => {}
+        }
+        for blind_spot in &launches.blind_spots {
+            listener.tell(RunEvent::Warning(blind_spot.to_string()));
+        }
+        if self.globs.is_empty() && !launches.any() {
+            let error = Error::check("the command passed, and launched no kernel");
+            return Err(error
+                .hint(format!("look for a fallback to the CPU, or {}", self.hint_if_unwatchable))
+                .into());
+        }
         let matches = self.globs.iter().map(|glob| matching(glob, &launches));
         for symbols in matches.collect::<Result<Vec<_>, _>>()? {
             listener.tell(RunEvent::Status {
                 verb: "Launched",
-                text: names::some_of(symbols.iter().copied(), 8),
+                text: abbreviate(symbols.iter().copied(), 8),
             });
             if !self.knocks_out {
                 continue;
             }
             let _activity = listener.begin("Running", "the command without those kernels", None);
             let result = knock_out::knock_out(Dropping::Kernels(&symbols), &symbols, |dropping| {
-                let run = watcher.run(
-                    new_command(),
-                    dropping,
-                    knock_out::timeout_after(ended.duration),
-                )?;
+                let mut command = new_command()?;
+                let log = watcher.watch(&mut command, dropping, Naming::AskTheDriver)?;
+                let run = machine
+                    .supervisor
+                    .run(&mut command, knock_out::timeout_after(ended.duration))?;
                 Ok(DroppedRun {
-                    has_passed: run.ended.ending == Ending::Exited(0),
-                    has_dropped: run.launches.has_dropped,
+                    has_passed: run.has_succeeded(),
+                    has_dropped: log.read()?.has_dropped,
                 })
             })?;
             if let Some(error) = result.error(&symbols) {
-                return Err(Error {
-                    message: format!("`{}`: {}", program.display(), error.message),
-                    ..error
-                }
-                .into());
+                return Err(
+                    Error { message: format!("`{program}`: {}", error.message), ..error }.into()
+                );
             }
             listener.tell(RunEvent::Status {
                 verb: "Confirmed",
@@ -96,12 +112,11 @@ fn matching<'a>(glob: &KernelGlob, launches: &'a Launches) -> Result<Vec<&'a str
     let seen = match symbols.len() {
         0 => "it launched none at all".to_owned(),
         number => {
-            format!("it launched {}: {}", count(number, "kernel"), names::some_of(symbols, 8))
+            format!("it launched {}: {}", count(number, "kernel"), abbreviate(symbols, 8))
         }
     };
     Err(Error::check(format!("the command passed, and launched no kernel that matches `{glob}`"))
         .note(seen)
-        .notes(launches.has_graph.then_some("it launched a graph, whose kernels are not seen"))
         .hint("look for a fallback to the CPU, or a step that resets LD_LIBRARY_PATH"))
 }
 

@@ -6,29 +6,26 @@ use std::{
 };
 
 use anyhow::Result;
-use gpu_core::{config::Output, count, machine::Driver};
-use gpu_watch::{ImageFingerprint, KernelLaunch, Launches};
+use gpu_bundle::{TestBuild, TestModule};
+use gpu_core::{config::Output, count, machine::Driver, symbol::abbreviate};
+use gpu_watch::{BlindSpot, ImageFingerprint, KernelLaunch, Launches};
 use serde::{Deserialize, Serialize};
 
-use super::names;
-use crate::{
-    fit::{self, PickedImage},
-    test_build::{TestBuild, TestModule},
-};
+use crate::fit;
 
 /// The text names this many kernels of a module. The JSON has them all.
 const MOST_NAMES: usize = 12;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct KernelCoverage {
     pub(crate) modules: Vec<ModuleCoverage>,
-    /// Whether a graph was launched, whose kernels are not counted.
+    /// Whether a launched graph has a node whose kernels are not counted.
     pub(crate) has_graph: bool,
 }
 
 /// The symbols are those that the module has for the GPUs of the run.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct ModuleCoverage {
     pub(crate) package: String,
@@ -43,13 +40,13 @@ pub(crate) struct ModuleCoverage {
 
 impl KernelCoverage {
     /// Nothing has been launched yet.
-    pub(crate) fn of(build: &TestBuild, driver: &Driver) -> Result<Self> {
+    pub(crate) fn new(build: &TestBuild, driver: &Driver) -> Result<Self> {
         let mut modules = BTreeMap::new();
         for gpu in &driver.gpus {
-            for PickedImage { module, shipped } in fit::picks(build, gpu, driver.cuda)? {
-                let (_, symbols) = modules.entry(&module.file).or_insert((module, BTreeSet::new()));
-                let images = module.images.iter().filter(|image| image.shipped == shipped);
-                symbols.extend(images.flat_map(|image| image.kernels.clone()));
+            for pick in fit::picks(build, gpu, driver.cuda)? {
+                let (_, symbols) =
+                    modules.entry(&pick.module.file).or_insert((pick.module, BTreeSet::new()));
+                symbols.extend(pick.kernels().cloned());
             }
         }
         let unlaunched = |(module, not_launched): (&TestModule, _)| {
@@ -59,7 +56,7 @@ impl KernelCoverage {
                 module: module.name.clone(),
                 launched: BTreeSet::new(),
                 not_launched,
-                fingerprint: bytes.transpose()?.map(|bytes| ImageFingerprint::of(&bytes)),
+                fingerprint: bytes.transpose()?.map(|bytes| ImageFingerprint::new(&bytes)),
             })
         };
         let mut modules: Vec<_> = modules.into_values().map(unlaunched).collect::<Result<_>>()?;
@@ -68,20 +65,40 @@ impl KernelCoverage {
     }
 
     pub(crate) fn add(&mut self, launches: &Launches) {
-        self.has_graph |= launches.has_graph;
-        for KernelLaunch { symbol, image } in &launches.kernels {
-            let Some(symbol) = symbol else { continue };
-            let is_ours = image.is_some() && self.modules.iter().any(|it| it.fingerprint == *image);
-            for module in &mut self.modules {
-                // Only where one side has no fingerprint does the name decide alone.
-                let is_from_it = image.is_none()
-                    || module.fingerprint == *image
-                    || (module.fingerprint.is_none() && !is_ours);
-                if is_from_it && module.not_launched.remove(symbol) {
-                    module.launched.insert(symbol.clone());
-                }
+        self.has_graph |= launches.blind_spots.contains(&BlindSpot::UnseenNode);
+        for kernel in &launches.kernels {
+            let Some(symbol) = &kernel.symbol else { continue };
+            for index in self.possible_modules(kernel) {
+                self.modules[index].not_launched.remove(symbol);
+                self.modules[index].launched.insert(symbol.clone());
             }
         }
+    }
+
+    /// Whether it is one of the project's kernels.
+    pub(crate) fn has(&self, kernel: &KernelLaunch) -> bool {
+        !self.possible_modules(kernel).is_empty()
+    }
+
+    /// The project's module that is loaded from this image.
+    pub(crate) fn module_with(&self, image: ImageFingerprint) -> Option<&str> {
+        let module = self.modules.iter().find(|module| module.fingerprint == Some(image));
+        module.map(|module| module.module.as_str())
+    }
+
+    /// The indices of the modules that the kernel may be from.
+    fn possible_modules(&self, KernelLaunch { symbol, image }: &KernelLaunch) -> Vec<usize> {
+        let Some(symbol) = symbol else { return Vec::new() };
+        let is_ours = image.is_some() && self.modules.iter().any(|it| it.fingerprint == *image);
+        let holds_it = |module: &ModuleCoverage| {
+            // Only where one side has no fingerprint does the name decide alone.
+            let is_same_image = image.is_none()
+                || module.fingerprint == *image
+                || (module.fingerprint.is_none() && !is_ours);
+            is_same_image
+                && (module.launched.contains(symbol) || module.not_launched.contains(symbol))
+        };
+        (0..self.modules.len()).filter(|index| holds_it(&self.modules[*index])).collect()
     }
 
     pub(crate) fn launched(&self) -> usize {
@@ -101,7 +118,7 @@ impl KernelCoverage {
 impl fmt::Display for KernelCoverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.has_graph {
-            writeln!(f, "a graph was launched, and its kernels could not be counted")?;
+            writeln!(f, "{}", BlindSpot::UnseenNode)?;
         }
         let Some(percent) = self.percent() else { return Ok(()) };
         writeln!(
@@ -111,7 +128,7 @@ impl fmt::Display for KernelCoverage {
             count(self.built(), "kernel")
         )?;
         for module in self.modules.iter().filter(|module| !module.not_launched.is_empty()) {
-            let names = names::some_of(module.not_launched.iter().map(String::as_str), MOST_NAMES);
+            let names = abbreviate(module.not_launched.iter().map(String::as_str), MOST_NAMES);
             writeln!(f, "  never launched, in {}/{}: {names}", module.package, module.module)?;
         }
         Ok(())
@@ -122,9 +139,23 @@ impl fmt::Display for KernelCoverage {
 mod tests {
     use super::*;
 
+    impl KernelCoverage {
+        /// One module, whose image is the text `own`.
+        pub(crate) fn with_kernels(launched: &[&str], not_launched: &[&str]) -> Self {
+            let set = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+            let module = ModuleCoverage {
+                launched: set(launched),
+                not_launched: set(not_launched),
+                fingerprint: Some(ImageFingerprint::new(b"own")),
+                ..ModuleCoverage::default()
+            };
+            Self { modules: vec![module], ..Self::default() }
+        }
+    }
+
     /// Which of two fatbins and a static library, each with a kernel `k`, a launch counts for.
     fn counted_for(image: Option<&str>) -> Vec<String> {
-        let fingerprint = |text: &str| ImageFingerprint::of(text.as_bytes());
+        let fingerprint = |text: &str| ImageFingerprint::new(text.as_bytes());
         let modules = ["a", "b", "static"].map(|name| ModuleCoverage {
             package: "demo".into(),
             module: name.into(),

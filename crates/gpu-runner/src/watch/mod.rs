@@ -1,7 +1,5 @@
-//! Runs programs with gpu-watch in front of the driver, and draws conclusions from their launches.
+//! Runs programs with gpu-watch in front of the driver, and counts their launches.
 
 pub mod command;
 pub(crate) mod coverage;
-pub(crate) mod knock_out;
-pub mod names;
-pub mod watcher;
+pub(crate) mod watcher;

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use gpu_core::{ending::Ending, join};
 use gpu_sanitizer::{
-    Finding, LogFlaw, SanitizerArgs, SanitizerCommandLine, SanitizerTool, SanitizerVerdict,
+    Finding, LogProblem, SanitizerArgs, SanitizerCommandLine, SanitizerTool, SanitizerVerdict,
 };
 
 use crate::{PASSED, ended};
@@ -13,7 +13,7 @@ use crate::{PASSED, ended};
 struct ExpectedOutcome {
     ending: Ending,
     verdict: SanitizerVerdict,
-    flaw: Option<LogFlaw>,
+    flaw: Option<LogProblem>,
     /// Each as `outline` gives it.
     findings: &'static [&'static str],
 }
@@ -24,11 +24,8 @@ fn expected(name: &str) -> Option<ExpectedOutcome> {
         |findings| ExpectedOutcome { findings, ..empty(PASSED, SanitizerVerdict::Findings, None) };
     let excerpt = |flaw, findings| ExpectedOutcome { flaw: Some(flaw), ..whole(findings) };
     Some(match name {
-        "local-missing-executable" => {
-            empty(Ending::NeverStarted, SanitizerVerdict::NotStarted, Some(LogFlaw::NoSummary))
-        }
-        "local-no-libcuda" => {
-            empty(Ending::NeverStarted, SanitizerVerdict::NotStarted, Some(LogFlaw::UnknownText))
+        "local-missing-executable" | "local-no-libcuda" => {
+            empty(Ending::NeverStarted, SanitizerVerdict::NotStarted, Some(LogProblem::UnknownText))
         }
         "local-require-cuda-init-no-hides-exit-101" => {
             empty(Ending::Exited(101), SanitizerVerdict::Failed, None)
@@ -36,7 +33,7 @@ fn expected(name: &str) -> Option<ExpectedOutcome> {
         "local-terminated-before-first-api" => empty(PASSED, SanitizerVerdict::NoCuda, None),
         "manual-memcheck-clean" => empty(PASSED, SanitizerVerdict::Clean, None),
         "manual-initcheck" => whole(&["1 uninitialized mult (122,0,0)"]),
-        "manual-memcheck-api-error" => excerpt(LogFlaw::NoSummary, &["1 api-error cudaMalloc"]),
+        "manual-memcheck-api-error" => excerpt(LogProblem::NoSummary, &["1 api-error cudaMalloc"]),
         "manual-memcheck-invalid-write" => whole(&[
             "1 invalid-access unaligned_kernel (0,0,0) 4B",
             "1 invalid-access out_of_bounds_kernel (0,0,0) 1024B",
@@ -45,13 +42,13 @@ fn expected(name: &str) -> Option<ExpectedOutcome> {
             "1 invalid-access unaligned_kernel memcheck_demo.cu:34 (0,0,0) 4B",
             "1 invalid-access out_of_bounds_kernel memcheck_demo.cu:39 (0,0,0) 1024B",
         ]),
-        "manual-memcheck-leak" => excerpt(LogFlaw::Miscounted, &["1 leak 1024B"]),
+        "manual-memcheck-leak" => excerpt(LogProblem::Miscounted, &["1 leak 1024B"]),
         "manual-racecheck-analysis" => whole(&["1 race sumKernel block_error.cu:41"]),
         "manual-racecheck-hazard-warning" => {
-            excerpt(LogFlaw::NoSummary, &["1 race sumKernel warp_error.cu:44 (35,0,0)"])
+            excerpt(LogProblem::NoSummary, &["1 race sumKernel warp_error.cu:44 (35,0,0)"])
         }
         "manual-synccheck-invalid-arguments" => {
-            excerpt(LogFlaw::NoSummary, &["1 barrier myKernel illegal_syncwarp.cu:48 (0,0,0)"])
+            excerpt(LogProblem::NoSummary, &["1 barrier myKernel illegal_syncwarp.cu:48 (0,0,0)"])
         }
         "samples-initcheck-unused-memory" => whole(&["1 unused-memory 1B"]),
         "samples-memcheck-leak" => whole(&["1 leak 1B"]),
@@ -106,7 +103,9 @@ fn real_sanitizers_have_every_option() {
         let help = fs::read_to_string(&path).unwrap();
         for tool in SanitizerTool::parse_list("all").unwrap() {
             let line = SanitizerCommandLine::new(tool, &help, &user).unwrap();
-            assert_eq!(line.unavailable, [""; 0], "{path:?}");
+            // Only the newest sanitizers check shared memory.
+            let is_new = |option: &&str| *option == "--initcheck-address-space";
+            assert!(line.unavailable.iter().all(is_new), "{path:?}: {:?}", line.unavailable);
             for option in line.args.iter().filter(|word| word.starts_with("--")) {
                 assert!(help.contains(&format!(" {option} ")), "{path:?} lacks {option}");
             }

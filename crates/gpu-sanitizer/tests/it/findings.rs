@@ -145,12 +145,12 @@ fn the_hazards_of_one_race_are_one_finding_in_either_order() {
 
 #[test]
 fn an_api_error_names_its_call_and_libraries() {
-    assert_snapshot!(rendered(fixture!("nccl-probes")), @r#"
+    assert_snapshot!(rendered(&fixture!("nccl-probes").replace("libnccl", "libcomm")), @r#"
     error[api-error]: Program hit CUDA_ERROR_NOT_FOUND (error 500) due to "named symbol not found" on CUDA API call to cuGetProcAddress_v2
       --> misc/cudawrap.cc:88
        = api: cuGetProcAddress_v2
        = in: loadDriver at misc/cudawrap.cc:88
-       = libraries: libcuda.so.1, libnccl.so.2
+       = libraries: libcomm.so.2, libcuda.so.1
 
     error[api-error]: Program hit cudaErrorNoKernelImageForDevice (error 209) due to "no kernel image is available for execution on the device" on CUDA API call to cudaFuncGetAttributes
       --> /app/src/lib.rs:90
@@ -158,7 +158,7 @@ fn an_api_error_names_its_call_and_libraries() {
        = count: 2 errors
        = in: ncclCommInitRank
        = in: app::connect at /app/src/lib.rs:90
-       = libraries: app-5d1f, libnccl.so.2
+       = libraries: app-5d1f, libcomm.so.2
     "#);
 }
 

@@ -3,6 +3,7 @@
 mod card;
 mod corpus;
 mod findings;
+mod gaps;
 mod properties;
 mod runs;
 mod suppressions;
@@ -29,7 +30,8 @@ fn judge(
     log: impl AsRef<[u8]>,
     accepted: &Suppressions,
 ) -> SanitizerOutcome {
-    SanitizerOutcome::judge(tool, ending, SanitizerLog::read(log.as_ref()).unwrap(), accepted)
+    let run = SanitizedRun { tool, ending, launched: Launched::NotWatched, ..RUN };
+    SanitizerOutcome::judge(run, SanitizerLog::read(log.as_ref()).unwrap(), accepted)
 }
 
 /// Under memcheck, with no suppressions.
@@ -51,7 +53,7 @@ const RUN: SanitizedRun<'static> = SanitizedRun {
 };
 
 fn judge_run(run: SanitizedRun<'_>, log: &str, accepted: &Suppressions) -> SanitizerOutcome {
-    SanitizerOutcome::judge_run(run, SanitizerLog::read(log.as_bytes()).unwrap(), accepted)
+    SanitizerOutcome::judge(run, SanitizerLog::read(log.as_bytes()).unwrap(), accepted)
 }
 
 /// One suppression with these keys.

@@ -45,15 +45,15 @@ fn a_stopped_test_says_why_and_shows_no_half_record() {
     assert_eq!(serde_json::to_value(&outcome).unwrap()["stopped"], "print-limit");
     assert_snapshot!(outcome.error().unwrap(), @"
     memcheck found at least 4 errors
-      1 error past the limits cannot be shown or suppressed
+      1 error went unlisted because there were too many, and cannot be suppressed
       the test was stopped, since the sanitizer had reached its print limit
       hint: fix each finding, or accept it in `[[workspace.metadata.gpu.suppressions]]`
     ");
 
     let outcome = judge_run(STOPPED, &bad_write(7, 0), &suppress("kernel = 'fill'"));
     assert_snapshot!(outcome.error().unwrap(), @"
-    memcheck filled its log with suppressed errors
+    memcheck could not finish, since suppressed errors filled its log
       the test was stopped, since the sanitizer had reached its print limit
-      hint: give the test less work, so that every error is printed
+      hint: give the test less work, or raise `--print-limit` in `sanitizer-args`
     ");
 }

@@ -7,13 +7,18 @@ use insta::assert_snapshot;
 use crate::{PASSED, bad_write, fixture, judge, prefixed, summary, suppress};
 
 /// The first example in the manual.
-fn nccl_manifest() -> &'static str {
+fn documented_manifest() -> &'static str {
     let manual = include_str!("../../../../docs/reference/sanitize.md");
     manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap()
 }
 
-fn nccl() -> Suppressions {
-    Suppressions::from_manifest(nccl_manifest(), "Cargo.toml").unwrap()
+fn documented() -> Suppressions {
+    Suppressions::from_manifest(documented_manifest(), "Cargo.toml").unwrap()
+}
+
+/// The errors of NCCL's probes, from the library that the manual's example names.
+fn plugin_probes() -> String {
+    fixture!("nccl-probes").replace("libnccl", "libplugin")
 }
 
 fn counts(suppressions: &Suppressions, outcomes: &[SanitizerOutcome]) -> Vec<u64> {
@@ -21,18 +26,36 @@ fn counts(suppressions: &Suppressions, outcomes: &[SanitizerOutcome]) -> Vec<u64
 }
 
 #[test]
-fn the_documented_suppression_hides_the_probes_of_nccl() {
-    let outcome = judge(SanitizerTool::Memcheck, PASSED, fixture!("nccl-probes"), &nccl());
+fn the_documented_suppression_hides_its_findings() {
+    let outcome = judge(SanitizerTool::Memcheck, PASSED, plugin_probes(), &documented());
     assert_eq!(outcome.verdict, SanitizerVerdict::Clean);
-    assert_eq!(counts(&nccl(), &[outcome.clone(), outcome]), [6]);
+    assert_eq!(counts(&documented(), &[outcome.clone(), outcome]), [6]);
 }
 
 #[test]
 fn the_same_error_from_another_library_stays() {
-    let log = fixture!("nccl-probes").replacen("] in libnccl.so.2", "] in libother.so", 1);
-    let outcome = judge(SanitizerTool::Memcheck, PASSED, log, &nccl());
+    let log = plugin_probes().replacen("] in libplugin.so.2", "] in libother.so", 1);
+    let outcome = judge(SanitizerTool::Memcheck, PASSED, log, &documented());
     assert_eq!((outcome.findings.len(), outcome.suppressed.len()), (1, 2));
     assert_eq!(outcome.verdict, SanitizerVerdict::Findings);
+}
+
+#[test]
+fn the_probes_of_nccl_are_accepted_and_counted_with_no_suppression() {
+    let none = Suppressions::default();
+    let memcheck = |log: &str| judge(SanitizerTool::Memcheck, PASSED, log, &none);
+    let probes = fixture!("nccl-probes");
+    assert_eq!(memcheck(probes).verdict, SanitizerVerdict::Clean);
+    assert_eq!(counts(&none, &[memcheck(probes)]), [3]);
+    assert_eq!(counts(&suppress("library = 'libnccl.so*'"), &[memcheck(probes)]), [3, 3]);
+    for (probe, mistake) in [
+        ("libnccl", "libapp"),
+        ("cudaFuncGetAttributes", "cuLaunchKernel"),
+        ("(error 209)", "(error 700)"),
+    ] {
+        let outcome = memcheck(&probes.replace(probe, mistake));
+        assert_eq!(outcome.verdict, SanitizerVerdict::Findings, "{mistake}");
+    }
 }
 
 #[test]
@@ -53,28 +76,28 @@ fn errors_that_were_not_printed_are_never_suppressed() {
 #[test]
 fn a_suppression_does_not_pass_a_failed_test() {
     let outcome =
-        judge(SanitizerTool::Memcheck, Ending::Exited(101), fixture!("nccl-probes"), &nccl());
+        judge(SanitizerTool::Memcheck, Ending::Exited(101), plugin_probes(), &documented());
     assert_eq!(outcome.verdict, SanitizerVerdict::Failed);
 }
 
 #[test]
 fn a_suppression_is_unused_only_if_its_tool_ran() {
-    let clean = |tool| [judge(tool, PASSED, fixture!("clean"), &nccl())];
-    assert_eq!(counts(&nccl(), &clean(SanitizerTool::Memcheck)), [0]);
-    assert!(nccl().tally(&clean(SanitizerTool::Initcheck)).is_empty());
+    let clean = |tool| [judge(tool, PASSED, fixture!("clean"), &documented())];
+    assert_eq!(counts(&documented(), &clean(SanitizerTool::Memcheck)), [0]);
+    assert!(documented().tally(&clean(SanitizerTool::Initcheck)).is_empty());
 }
 
 #[test]
 fn suppressions_survive_json_and_are_checked_again() {
-    let json = serde_json::to_string(&nccl()).unwrap();
-    assert_eq!(serde_json::from_str::<Suppressions>(&json).unwrap(), nccl());
+    let json = serde_json::to_string(&documented()).unwrap();
+    assert_eq!(serde_json::from_str::<Suppressions>(&json).unwrap(), documented());
     assert!(serde_json::from_str::<Suppressions>(r#"[{"reason": "all"}]"#).is_err());
 }
 
 #[test]
 fn suppressions_are_optional_and_share_a_table_with_the_policy() {
     assert_eq!(Suppressions::from_manifest("", "Cargo.toml").unwrap(), Suppressions::default());
-    assert!(Policy::from_manifest(nccl_manifest(), "Cargo.toml").is_ok());
+    assert!(Policy::from_manifest(documented_manifest(), "Cargo.toml").is_ok());
 }
 
 #[test]

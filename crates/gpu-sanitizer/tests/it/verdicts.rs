@@ -40,7 +40,7 @@ fn each_bad_verdict_explains_itself() {
         outcomes.map(|outcome| format!("{}: {}", outcome.verdict, outcome.error().unwrap()));
     assert_snapshot!(errors.join("\n\n"), @r#"
     findings: memcheck found 2048 errors
-      2047 errors past the limits cannot be shown or suppressed
+      2047 errors went unlisted because there were too many, and cannot be suppressed
       the test exited with status 101
       hint: fix each finding, or accept it in `[[workspace.metadata.gpu.suppressions]]`
 
@@ -54,27 +54,24 @@ fn each_bad_verdict_explains_itself() {
       the sanitizer's log does not end in a summary
       hint: raise `--timeout`, since memcheck slows kernels down
 
-    unreadable log: memcheck left no complete log of the test
-      the sanitizer reported something that is not a known finding
+    unreadable log: cannot tell from its log whether memcheck passed the test
+      the sanitizer's log holds a message that `cargo gpu` does not know
       ========= Texture unit 3 sampled a retired surface
       =========     surface 0x51
-      hint: read the whole log, and check that the disk is not full
+      hint: read the whole log; if it is cut off, check that the disk is not full
 
-    unreadable log: memcheck left no complete log of the test
+    unreadable log: cannot tell from its log whether memcheck passed the test
       the sanitizer's log is cut off
       ========= COMPUTE-SANITIZER
       ========= ERROR SUMM
-      hint: read the whole log, and check that the disk is not full
+      hint: read the whole log; if it is cut off, check that the disk is not full
 
-    unsupported device: memcheck cannot check this GPU
-      ========= COMPUTE-SANITIZER
+    unsupported device: memcheck cannot check this GPU, since the sanitizer does not support it
       ========= Error: Device not supported. Please refer to the "Supported Devices" section of the sanitizer documentation
-      =========
-      ========= ERROR SUMMARY: 1 error
       hint: use a toolkit that knows this GPU, on a machine that allows GPU debugging
 
     not started: the sanitizer did not start the test
-      the sanitizer reported something that is not a known finding
+      the sanitizer's log holds a message that `cargo gpu` does not know
       ========= Error: process didn't terminate successfully
       hint: check the driver and the GPU with `cargo gpu detect`
     "#);

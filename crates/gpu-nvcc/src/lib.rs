@@ -1,0 +1,21 @@
+//! Runs an [`NvccCall`] in stages that are cached apart, with the result of one plain nvcc call.
+//!
+//! Describe each call, and give them to [`Session::compile`]. The results come back as bytes, with
+//! every input that was read.
+//!
+//! This crate knows nothing of cargo or of build scripts, never prints, and leaves no output outside
+//! the cache. It serves the sibling crates only, and promises nothing to others.
+#![doc(hidden)]
+
+pub mod binutils;
+mod call;
+pub mod declarations;
+pub mod flags;
+mod programs;
+mod schedule;
+
+pub use call::NvccCall;
+pub use schedule::{
+    pipeline::{CallOutput, Compilation},
+    session::Session,
+};
