@@ -27,6 +27,8 @@ const LATER_GUIDES: [&str; 7] = [
 ];
 const MOVING_GUIDE: &str = "moving-over.md";
 
+const EXISTING_BUILD_GUIDE: &str = "existing-build.md";
+
 const GPU_MARKER: &str = "<!-- needs a GPU -->";
 const RUNPOD_MARKER: &str = "<!-- needs RunPod -->";
 
@@ -166,6 +168,7 @@ impl GuideReader {
             .run("bash")
             .args(["-c", &format!("exec 2>&1; {negation} {line}")])
             .in_folder(&self.folder)
+            .with_builders()
             .first_on_path(&self.project.beside("bin"))
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .env("CARGO_PROFILE_DEV_INCREMENTAL", "false");
@@ -207,10 +210,16 @@ fn the_guide_to_moving_over_works_as_written() {
 }
 
 #[test]
+#[ignore = "needs a toolkit, CMake and the network"]
+fn the_guide_to_an_existing_build_works_as_written() {
+    GuideReader::new().follow(EXISTING_BUILD_GUIDE);
+}
+
+#[test]
 fn no_guide_is_left_out() {
     for path in files::children(&repository().join("docs/guides"), "") {
         let name = path.file_name().unwrap().to_str().unwrap();
-        let is_followed = [FIRST_GUIDE, MOVING_GUIDE].contains(&name);
+        let is_followed = [FIRST_GUIDE, MOVING_GUIDE, EXISTING_BUILD_GUIDE].contains(&name);
         assert!(is_followed || LATER_GUIDES.contains(&name), "no test follows {name}");
     }
 }

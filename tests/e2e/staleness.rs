@@ -118,6 +118,30 @@ fn plain_cargo_notices_an_edit_to_the_root_of_a_virtual_workspace() {
 #[test]
 #[ignore = "needs a toolkit"]
 fn after_random_edits_and_builds_the_artifact_is_that_of_a_clean_build() {
+    compare_with_clean_builds(|project, flags, compiler| {
+        project.config(&format!("flags = {flags:?}"));
+        artifact(project.gpu("build --arch 80-real").env("NVCC_CCBIN", compiler))
+    });
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn after_random_edits_and_builds_another_builders_artifact_is_that_of_a_clean_build() {
+    compare_with_clean_builds(|project, flags, compiler| {
+        // This builder knows its source and its flags, and no header.
+        let flags = flags.join(" ");
+        let command = format!(
+            "test .k.fatbin -nt src/store.cu && grep -qxF -e ' {flags}' .flags && exit\n\
+             nvcc -fatbin {flags} src/store.cu -o .k.fatbin\necho ' {flags}' > .flags"
+        );
+        project.without_cargo(&format!("[build]\ncommand = {command:?}\nartifacts = '.k.fatbin'"));
+        project.gpu("build --arch 80-real").env("NVCC_CCBIN", compiler).ok();
+        fs::read(project.root.join(".k.fatbin")).unwrap()
+    });
+}
+
+/// `build` gets the flags and the host compiler, and gives the fatbin.
+fn compare_with_clean_builds(build: impl Fn(&Project, &[String], &PathBuf) -> Vec<u8>) {
     let project = Project::new();
     let shell = |command: &str| project.run("sh").args(["-c", command]).succeeds();
     assert!(shell(PREPARATION));
@@ -128,19 +152,14 @@ fn after_random_edits_and_builds_the_artifact_is_that_of_a_clean_build() {
     let compiler = compiler(&project, &own.join(" "));
 
     let mut flags = UserSteps::first_flags();
-    project.config(&format!("flags = {flags:?}"));
     let steps = UserSteps::take(30);
     for (index, step) in steps.iter().enumerate() {
         match step {
             UserStep::Edit(command) => _ = shell(command),
-            UserStep::Flags(new) => {
-                flags.clone_from(new);
-                project.config(&format!("flags = {flags:?}"));
-            }
+            UserStep::Flags(new) => flags.clone_from(new),
             UserStep::Build { during } => {
                 write(&project.beside("pending"), during.clone().unwrap_or_default());
-                let built =
-                    artifact(project.gpu("build --arch 80-real").env("NVCC_CCBIN", &compiler));
+                let built = build(&project, &flags, &compiler);
                 write(&project.beside("pending"), "");
                 let nvcc =
                     project.run(tools::program("nvcc")).arg("-ccbin").arg(&compiler).args(&flags);

@@ -21,6 +21,8 @@ enum Chore {
     Lint,
     /// Build and test candle-core, and a kernel of flash attention, which takes minutes
     Candle,
+    /// Build public projects with their own builders, which takes minutes
+    Public,
     /// Time this tool beside its peers, which takes over an hour
     Bench(bench::BenchArgs),
     /// Make target/hardware.tar, whose run.sh tests this tool on a machine with a GPU
@@ -56,6 +58,11 @@ fn main() -> Result<()> {
         Chore::Bench(args) => bench::run(&sh, &args),
         Chore::Lint => lint(&sh),
         Chore::Hardware { arguments } => hardware(&sh, &arguments),
+        Chore::Public => {
+            tools::toolkits(&sh)?;
+            sh.set_var("GPU_TEST_TOOLS", tools::programs()?);
+            Ok(cmd!(sh, "cargo test --workspace --test e2e public_projects:: -- --ignored --nocapture").run()?)
+        }
         Chore::Candle => {
             tools::toolkits(&sh)?;
             Ok(cmd!(sh, "cargo test --workspace --test e2e candle:: -- --ignored --nocapture")

@@ -27,8 +27,12 @@ pub(crate) fn programs() -> Result<PathBuf> {
             "openssh",
             "python 3.12.*",
             "pip",
+            "setuptools",
             "cmake",
             "make",
+            "ninja",
+            "sccache",
+            "ccache",
         ],
         &[],
     )

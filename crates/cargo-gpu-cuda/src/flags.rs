@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, ColorChoice};
+use gpu_core::Error;
 use gpu_host::{env, setup::Overrides};
 
 use crate::cargo::CommandLine;
@@ -122,6 +123,31 @@ pub(crate) struct BuildFlags {
 }
 
 impl BuildFlags {
+    pub(crate) fn for_package(name: &str, features: &[String]) -> Self {
+        Self {
+            package: vec![name.to_owned()],
+            features: features.to_vec(),
+            release: true,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn selects_packages(&self) -> bool {
+        !self.package.is_empty()
+    }
+
+    /// For a build that runs only the command of `[build]`, which is always a release.
+    pub(crate) fn refuse_cargos_own(&self) -> Result<(), Error> {
+        match (Self { release: false, ..self.clone() }).for_cargo().0.first() {
+            Some(flag) => Err(Error::input(format!(
+                "`{}` is for cargo, which this build does not run",
+                flag.display()
+            ))
+            .hint("put the builder's own flags in `command` of [build]")),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn profile(&self) -> Option<&str> {
         self.profile.as_deref().or(self.release.then_some("release"))
     }

@@ -1,6 +1,6 @@
 //! The `cargo gpu` command: it prepares a build, drives cargo, and checks the result.
 //!
-//! Compiling is `gpu-build`'s job, and running tests is `gpu-runner`'s. Only `ui` prints, and only this
+//! Compiling is the job of `gpu-build` and `gpu-wrapper`, and running tests is `gpu-runner`'s. Only `ui` prints, and only this
 //! file turns an error into an exit code. The command line is promised; this library is not.
 #![doc(hidden)]
 
@@ -9,6 +9,7 @@ mod cache_pack;
 mod cargo;
 mod cli;
 mod commands;
+mod cuda_sources;
 mod detect;
 mod failure;
 mod feature_gate;
@@ -34,6 +35,11 @@ use crate::ui::Ui;
 
 pub fn main() -> ExitCode {
     gpu_process::guard::serve_if_asked();
+    if let [_, word, wrapped, arguments @ ..] = &Vec::from_iter(std::env::args_os())[..]
+        && word == gpu_host::environment::WRAPPER_COMMAND
+    {
+        return gpu_wrapper::serve(wrapped.as_ref(), arguments).into();
+    }
     if let Some(file) = gpu_host::env::path(build::doctests::CALLS_VARIABLE) {
         return ExitCode::from(u8::from(build::doctests::record_call(&file).is_err()));
     }

@@ -21,6 +21,8 @@ pub(crate) struct LockSourceFlags {
 }
 
 pub(crate) enum LockSource {
+    Workspace(Box<Workspace>),
+    /// One without cargo.
     Project(Box<LoadedProject>),
     Bundle(Box<Bundle>),
     /// The command runs outside any project, and without `--bundle`.
@@ -32,47 +34,51 @@ impl LockSource {
         if let Some(path) = &flags.bundle {
             return Ok(Self::Bundle(Box::new(Bundle::open(path, &ui.cancel)?)));
         }
-        let project = match Project::discover(flags.workspace.manifest_path.as_deref())? {
+        Ok(match Project::discover(flags.workspace.manifest_path.as_deref())? {
             Some(Project { is_cargo_workspace: true, .. }) => {
-                Workspace::open(&flags.workspace)?.project
+                Self::Workspace(Box::new(Workspace::open(&flags.workspace)?))
             }
-            Some(Project { root, .. }) => LoadedProject::without_cargo(&root, &flags.workspace)?,
-            None => return Ok(Self::Absent),
-        };
-        Ok(Self::Project(Box::new(project)))
+            Some(Project { root, .. }) => {
+                Self::Project(Box::new(LoadedProject::without_cargo(&root, &flags.workspace)?))
+            }
+            None => Self::Absent,
+        })
+    }
+
+    pub(crate) fn project(&self) -> Option<&LoadedProject> {
+        match self {
+            Self::Workspace(workspace) => Some(&workspace.project),
+            Self::Project(project) => Some(project),
+            Self::Bundle(_) | Self::Absent => None,
+        }
     }
 
     /// Reads the lock, and never writes it.
     pub(crate) fn lock_in_use(&self, request: &ToolkitRequest) -> Result<Option<LockInUse>> {
-        match self {
-            Self::Project(project) => {
-                let Some(file) = project.lock()? else { return Ok(None) };
-                let toolkit = request.entry(&file.lock, &Store::locate()?)?.clone();
-                Ok(Some(LockInUse { lock: file.lock, toolkit }))
-            }
-            Self::Bundle(bundle) => Ok(Some(bundle.lock_in_use()?)),
-            Self::Absent => Ok(None),
+        if let Self::Bundle(bundle) = self {
+            return Ok(Some(bundle.lock_in_use()?));
         }
+        let Some(file) = self.project().map(LoadedProject::lock).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        let toolkit = request.entry(&file.lock, &Store::locate()?)?.clone();
+        Ok(Some(LockInUse { lock: file.lock, toolkit }))
     }
 
     pub(crate) fn expect_faults(&self) -> &[String] {
         match self {
-            Self::Project(project) => &project.policy.expect_faults,
             Self::Bundle(bundle) => &bundle.build.expect_faults,
-            Self::Absent => &[],
+            _ => self.project().map_or(&[], |project| &project.policy.expect_faults),
         }
     }
 
     pub(crate) fn machine(&self, ui: &Ui, lock_in_use: Option<&LockInUse>) -> Result<Machine> {
+        let none = BTreeMap::new();
         let configured = match self {
-            Self::Project(project) => &project.policy.env,
             Self::Bundle(bundle) => &bundle.build.env,
-            Self::Absent => &BTreeMap::new(),
+            _ => self.project().map_or(&none, |project| &project.policy.env),
         };
-        let root = match self {
-            Self::Project(project) => Some(project.root.as_path()),
-            _ => None,
-        };
+        let root = self.project().map(|project| project.root.as_path());
         Machine::new(
             &Supervisor::new(ui.cancel.clone()),
             lock_in_use,

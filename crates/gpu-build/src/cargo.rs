@@ -8,8 +8,6 @@ use std::{
 use gpu_core::{Error, Result, build_event::BuildEvent};
 use gpu_host::env;
 
-use crate::events;
-
 /// The package whose build script this is.
 #[derive(Debug)]
 pub(crate) struct CargoPackage {
@@ -73,7 +71,7 @@ pub(crate) fn has_feature(name: &str) -> bool {
 pub(crate) fn fail(error: &Error) -> ! {
     let package = env::text("CARGO_PKG_NAME").unwrap_or_default();
     let root = env::path("CARGO_MANIFEST_DIR").unwrap_or_default();
-    if events::send(&BuildEvent::Failed { package, root, error: error.clone() }) {
+    if gpu_host::events::send(&BuildEvent::Failed { package, root, error: error.clone() }) {
         tell("error", "its kernels were not built");
     } else {
         tell("error", error);

@@ -20,10 +20,10 @@
 mod cargo;
 mod context;
 mod emit;
-mod events;
 mod launchers;
 mod plan;
 mod script;
+mod trial;
 mod verify;
 mod watch;
 
@@ -35,6 +35,8 @@ use std::{
 use gpu_core::{Error, Result};
 use gpu_nvcc::flags::{self, Flags};
 
+#[doc(hidden)]
+pub use crate::trial::planned_calls;
 use crate::{context::BuildContext, plan::modules};
 
 /// Builds the kernels as the manifest describes them.
@@ -69,7 +71,7 @@ impl Build {
     /// Like every method here, it reports a failure as [`build`] does.
     #[expect(clippy::new_without_default, reason = "it reads the machine, and may end the process")]
     pub fn new() -> Self {
-        events::forward_command_lines();
+        gpu_host::events::forward_command_lines();
         Self { context: or_fail(BuildContext::read()), waiting_flags: Vec::new() }
     }
 

@@ -7,23 +7,24 @@ use gpu_cache::{
     listing::{self, Listing},
     machine::MachineInputs,
     observer::Observer,
+    portable::PortablePaths,
     receipt::{self, Receipt},
     record::ResultName,
 };
 use gpu_core::{
     Error, ErrorKind, Result,
+    budgets::Budgets,
     built::{BuildOutcome, BuiltKernels, BuiltModule, QUICK_WARNING},
     config::Output,
     old_driver, vars,
-    version::Version,
 };
 use gpu_host::{
-    driver, env, files,
+    driver, env, events, files,
     setup::{self, Setup},
     trial::{self, VersionCheck},
 };
 use gpu_nvcc::{
-    NvccCall, Session,
+    Cores, NvccCall, QUICK_FLAG, Session, Toolchain,
     flags::{Effect, Flags},
 };
 use itertools::Itertools;
@@ -36,21 +37,17 @@ use crate::{
         bindings::{self, Binding},
         cfgs, link,
     },
-    events, launchers,
+    launchers,
     plan::{
         modules::{self, BuildPlan, PlanInputs},
         names::{item_name, stem},
         sources::{self, SourceFiles},
     },
-    verify::{budgets::Budgets, contents},
+    verify::contents,
 };
 
 /// The flag with which nvcc accepts any version of the host compiler.
 const WAIVER: &str = "allow-unsupported-compiler";
-
-/// The level of NVIDIA's fast compile. The highest gains little more, and inlines nothing.
-const QUICK_FLAG: &str = "-Ofc=mid";
-const QUICK_RELEASE: Version = Version::new(12, 9);
 
 /// `last_flags` come after the context's own.
 pub(crate) fn run(context: &BuildContext, last_flags: &Flags) -> Result<()> {
@@ -79,7 +76,8 @@ pub(crate) fn run(context: &BuildContext, last_flags: &Flags) -> Result<()> {
             let _ = files::remove(&scratch_parent);
             let session = Session {
                 name: &package.name,
-                setup,
+                toolchain: &Toolchain::new(setup),
+                paths: &PortablePaths::new(&setup.store, None),
                 machine: &machine,
                 observer: &observer,
                 scratch_parent: &scratch_parent,
@@ -87,10 +85,14 @@ pub(crate) fn run(context: &BuildContext, last_flags: &Flags) -> Result<()> {
                 // All the scripts of one profile have this folder above their `OUT_DIR`.
                 shared_folder: package.out_dir.ancestors().nth(3).unwrap_or(&package.out_dir),
                 job_memory: config.job_memory.map(|size| size.0),
+                cores: Cores::Own(
+                    env::text("NUM_JOBS").and_then(|it| it.parse().ok()).unwrap_or(1),
+                ),
                 on_event: &|event| _ = events::send(&event),
             };
             BuildOutcome::Built(Box::new(build(
                 context,
+                setup,
                 &session,
                 plan,
                 &found.files,
@@ -126,7 +128,7 @@ fn plan(
     append.extend(last_flags);
     append.extend(&in_variable(vars::APPEND_FLAGS)?);
     if setup.is_quick {
-        check_can_be_quick(setup)?;
+        Toolchain::new(setup).check_quick(cargo::is_release())?;
         append.pass(QUICK_FLAG.to_owned(), Effect::KNOWN)?;
     }
     let has_libraries = setup.locked.as_ref().is_some_and(|locked| !locked.libraries.is_empty());
@@ -152,20 +154,6 @@ fn plan(
         unreadable.map(|path| format!("{path} cannot be read, so any source in it is left out")),
     );
     Ok(plan)
-}
-
-fn check_can_be_quick(setup: &Setup) -> Result<()> {
-    if cargo::is_release() {
-        return Err(Error::input(
-            "`--quick` makes slower kernels, so a release build cannot use it",
-        )
-        .hint("leave out `--quick`, or use the dev profile"));
-    }
-    if setup.toolkit.release() < QUICK_RELEASE {
-        return Err(Error::input(format!("`--quick` needs CUDA {QUICK_RELEASE} or newer"))
-            .hint("leave it out, or pass `--toolkit` with a newer one"));
-    }
-    Ok(())
 }
 
 fn check_can_compile(call: &NvccCall, context: &BuildContext, setup: &Setup) -> Result<()> {
@@ -195,15 +183,16 @@ fn check_can_compile(call: &NvccCall, context: &BuildContext, setup: &Setup) -> 
 
 fn build(
     context: &BuildContext,
+    setup: &Setup,
     session: &Session<'_>,
     plan: BuildPlan,
     found: &[String],
     inputs: &mut BTreeSet<Input>,
     results: &mut Vec<ResultName>,
 ) -> Result<BuiltKernels> {
-    let (package, setup) = (&context.package, session.setup);
+    let package = &context.package;
     let libraries = link::find_libraries(&plan.link, setup)?;
-    let budgets = Budgets::new(&context.config)?;
+    let budgets = Budgets::for_crate(&context.config)?;
     let calls = Vec::from_iter(plan.modules.iter().map(|module| &module.call));
     let compiled = session.compile(&calls).map_err(|error| explain(error, &plan, setup))?;
     inputs.extend(compiled.inputs);

@@ -16,6 +16,7 @@ pub mod listing;
 pub mod machine;
 pub mod memo;
 pub mod observer;
+pub mod portable;
 pub mod preprocessed;
 pub mod prune;
 pub mod receipt;

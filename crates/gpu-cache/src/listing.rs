@@ -26,7 +26,7 @@ pub fn sources(root: &Path, start: &str) -> Listing {
     listing
 }
 
-pub(crate) fn headers(root: &Path, start: &str) -> Vec<String> {
+pub fn headers(root: &Path, start: &str) -> Vec<String> {
     list(root, start, HEADER_ENDINGS).files
 }
 

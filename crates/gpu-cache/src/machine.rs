@@ -1,13 +1,19 @@
 //! The inputs that come from the machine and the lock. The build script and the command each list
 //! them here, so the two cannot disagree.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
-use gpu_core::{join, target_selection::TargetOrigin, vars};
+use gpu_core::{digest::Digest, join, target_selection::TargetOrigin, vars};
 use gpu_host::{
+    compiler::HostCompiler,
     compiler_behaviour::CompilerBehaviour,
     env, files,
     setup::{self, Setup},
+    store::Store,
 };
 
 use crate::input::{Input, Subject};
@@ -28,21 +34,49 @@ pub struct MachineInputs {
 
 impl MachineInputs {
     pub fn new(setup: &Setup) -> Self {
-        let behaviour = CompilerBehaviour::detect(&setup.host_compiler, &setup.store);
+        let Setup { toolkit, environment, host_compiler, store, is_quick, .. } = setup;
+        let mut inputs =
+            Self::for_compilers(&toolkit.facts.identity, host_compiler, store, *is_quick);
+        inputs.compiling.extend(launcher_input());
+        inputs.preprocessing = vec![Input::setting("the environment", environment.name())];
+        inputs.preprocessing.extend(vars::INCLUDE_PATHS.map(Input::variable));
+        Self { planning: planning_inputs(setup), ..inputs }
+    }
+
+    /// For a call that another builder has planned. `toolkit` is its identity.
+    pub fn for_compilers(
+        toolkit: &str,
+        host_compiler: &HostCompiler,
+        store: &Store,
+        is_quick: bool,
+    ) -> Self {
+        let behaviour = CompilerBehaviour::detect(host_compiler, store);
         let mut compiling = vec![Input::setting("the host compiler", behaviour.digest.as_str())];
         compiling.extend(vars::HOST_COMPILER_INPUTS.map(Input::variable));
-        compiling.extend(launcher_input());
         // A crate may ship with the flag that `--quick` adds, but never with its split compile.
-        compiling.push(Input::setting("`--quick`", setup.is_quick.to_string()));
-        let mut preprocessing = vec![Input::setting("the environment", setup.environment.name())];
-        preprocessing.extend(vars::INCLUDE_PATHS.map(Input::variable));
+        compiling.push(Input::setting("`--quick`", is_quick.to_string()));
+        let search_path =
+            |name| Input::setting(name, store.portable(&env::text(name).unwrap_or_default()));
         Self {
-            toolkit: Input::setting("the toolkit", &setup.toolkit.facts.identity),
+            toolkit: Input::setting("the toolkit", toolkit),
             compiling,
-            preprocessing,
-            planning: planning_inputs(setup),
+            preprocessing: vars::INCLUDE_PATHS.map(search_path).into(),
+            planning: Vec::new(),
             compilers_folders: behaviour.header_folders,
         }
+    }
+
+    /// As a build script sees them that gets these variables in place of this process's.
+    pub fn with_variables(mut self, variables: &BTreeMap<String, OsString>) -> Self {
+        let lists = [&mut self.planning, &mut self.compiling, &mut self.preprocessing];
+        for input in lists.into_iter().flatten() {
+            if let Subject::Variable(name) = &input.subject
+                && let Some(value) = variables.get(name)
+            {
+                input.digest = Some(Digest::new(value.to_string_lossy().trim()));
+            }
+        }
+        self
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Input> {

@@ -4,19 +4,19 @@
 //! several attempts, each with the files that it read, and the one whose files match is the hit.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use gpu_core::{Result, digest::Digest};
-use gpu_host::store::Store;
 
 use crate::{
     change_detector::ChangeDetector,
     disk,
     input::{self, Input, Subject},
     observer::Observer,
-    preprocessed::Preprocessed,
+    portable::PortablePaths,
+    preprocessed::{HeaderKind, Preprocessed},
     record::{Attempt, MOST_ATTEMPTS, Product, ResultName},
     shadowing::{self, IncludeFolders},
     storage::Storage,
@@ -75,8 +75,7 @@ struct OutsideList {
 pub struct Memo<'a> {
     pub storage: &'a Storage,
     observer: &'a Observer,
-    /// Its files are recorded without its folder, so that another machine can use the record.
-    store: &'a Store,
+    paths: &'a PortablePaths,
     blob_check: BlobCheck,
     outside_lists: Mutex<HashMap<Digest, Option<Arc<OutsideList>>>>,
     used: Mutex<BTreeSet<ResultName>>,
@@ -86,11 +85,11 @@ impl<'a> Memo<'a> {
     pub fn new(
         storage: &'a Storage,
         observer: &'a Observer,
-        store: &'a Store,
+        paths: &'a PortablePaths,
         blob_check: BlobCheck,
     ) -> Self {
         let (outside_lists, used) = Default::default();
-        Self { storage, observer, store, blob_check, outside_lists, used }
+        Self { storage, observer, paths, blob_check, outside_lists, used }
     }
 
     /// The product of a step that reads nothing but `inputs`.
@@ -156,6 +155,17 @@ impl<'a> Memo<'a> {
         Some(all.into_iter().map(|input| self.observer.restamped(input)).collect())
     }
 
+    /// The files that the preprocessor read in these attempts. `None` if the cache has lost some.
+    pub fn files_read(&self, attempts: &[Attempt]) -> Option<BTreeMap<String, HeaderKind>> {
+        let mut all = BTreeMap::new();
+        for attempt in attempts {
+            let files: Vec<(String, _)> =
+                serde_json::from_slice(&self.storage.blob(&attempt.files)?).ok()?;
+            all.extend(files.into_iter().map(|(file, kind)| (self.paths.local(&file), kind)));
+        }
+        Some(all)
+    }
+
     fn attempts(&self, job: &SourceJob) -> Vec<Attempt> {
         self.storage.entry(&input::key(&job.inputs)).unwrap_or_default()
     }
@@ -164,18 +174,23 @@ impl<'a> Memo<'a> {
         if attempt.preprocessing != input::key(&job.preprocessing) {
             return Some("the defines, include folders or target list changed".to_owned());
         }
+        if attempt.project.as_deref().is_some_and(|root| Some(root) != self.paths.project()) {
+            return Some("its code holds the path of another checkout".to_owned());
+        }
         if let Some(changed) = self.observer.first_changed(&attempt.package_inputs) {
             return Some(changed.describe_change());
         }
         match self.outside_list(&attempt.outside_inputs) {
-            Some(list) if self.has(&attempt.product) => list.change.clone(),
+            Some(list) if self.has(&attempt.product) && self.has_blob(&attempt.files) => {
+                list.change.clone()
+            }
             _ => Some(LOST.to_owned()),
         }
     }
 
     /// Whether the attempt's product is right for this text, although an input changed.
     fn has_same_code<State>(&self, attempt: &Attempt, preview: &Preview<State>) -> bool {
-        let warnings = &attempt.product.diagnostics;
+        let warnings = self.paths.with_project(&attempt.product.diagnostics);
         // A new `#warning` leaves the code as it was.
         let has_no_new_warning = preview.diagnostics.lines().all(|line| warnings.contains(line));
         // A warning names a line, which may have moved if its file changed.
@@ -232,7 +247,9 @@ impl<'a> Memo<'a> {
         let may_keep = are_certain(&inputs);
         let (outside, package_inputs): (Vec<_>, Vec<_>) =
             inputs.into_iter().partition(is_outside_package);
-        let portable = with_paths(outside.clone(), |path| self.store.portable(path));
+        let portable = with_paths(outside.clone(), |path| self.paths.portable(path));
+        let files = text.files.iter().map(|(file, kind)| (self.paths.portable(file), kind));
+        let files = self.storage.put_blob(disk::to_json(&Vec::from_iter(files))?.as_bytes())?;
         let outside_inputs = self.storage.put_blob(disk::to_json(&portable)?.as_bytes())?;
         self.outside_lists().insert(outside_inputs.clone(), Some(self.judged(outside)));
         let preprocessing = input::key(&job.preprocessing);
@@ -240,7 +257,9 @@ impl<'a> Memo<'a> {
             preprocessing,
             package_inputs,
             outside_inputs,
+            files,
             code: text.code.clone(),
+            project: self.paths.project().filter(|_| text.holds_project_path).map(str::to_owned),
             product,
         };
         if may_keep {
@@ -254,16 +273,20 @@ impl<'a> Memo<'a> {
     }
 
     fn has(&self, product: &Product) -> bool {
-        product.blobs().all(|digest| match self.blob_check {
+        product.blobs().all(|digest| self.has_blob(digest))
+    }
+
+    fn has_blob(&self, digest: &Digest) -> bool {
+        match self.blob_check {
             BlobCheck::Exists => self.storage.has_blob(digest),
             BlobCheck::HasItsDigest => self.storage.blob(digest).is_some(),
-        })
+        }
     }
 
     fn outside_list(&self, digest: &Digest) -> Option<Arc<OutsideList>> {
         let read = || {
             let portable = serde_json::from_slice(&self.storage.blob(digest)?).ok()?;
-            Some(self.judged(with_paths(portable, |path| self.store.local(path))))
+            Some(self.judged(with_paths(portable, |path| self.paths.local(path))))
         };
         self.outside_lists().entry(digest.clone()).or_insert_with(read).clone()
     }

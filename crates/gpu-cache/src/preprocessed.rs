@@ -3,10 +3,11 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use gpu_core::digest::Digest;
+use serde::{Deserialize, Serialize};
 
 use crate::hashing;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HeaderKind {
     User,
     /// It belongs to the compiler, the toolkit or a folder that is searched with `-isystem`.
@@ -20,6 +21,8 @@ pub struct Preprocessed {
     pub files: BTreeMap<String, HeaderKind>,
     /// Whether it has the assembler read a file, which no line marker names.
     pub has_incbin: bool,
+    /// Whether the code holds the path of the project's root, as `__FILE__` may put it there.
+    pub holds_project_path: bool,
     /// Equal for two texts that compile to the same code, wherever their lines are.
     pub code: Digest,
     /// Differs when a line moves, which warnings and line info can see.
@@ -41,8 +44,26 @@ impl Preprocessed {
         });
         let codes: Vec<_> = codes.iter().map(|code| hashing::digest(code)).collect();
         let code = Digest::from_parts(codes.iter().map(Digest::as_str));
-        Self { files, has_incbin, code, layout: hashing::digest(&layout) }
+        Self {
+            files,
+            has_incbin,
+            holds_project_path: false,
+            code,
+            layout: hashing::digest(&layout),
+        }
     }
+}
+
+/// Whether the code that is compiled from this text may hold the path of `folder`.
+pub fn holds_path(pass: &[u8], folder: &str) -> bool {
+    let text = String::from_utf8_lossy(pass);
+    let is_in_code = |(at, _)| {
+        let line = text[..at].rsplit('\n').next().unwrap_or_default();
+        !line.starts_with("# ")
+    };
+    let may_ask_for_it = ["__builtin_FILE", "__builtin_source_location"];
+    may_ask_for_it.iter().any(|name| text.contains(name))
+        || text.match_indices(folder).any(is_in_code)
 }
 
 /// The files that a source asks about with `__has_include`, which leaves no trace if they are absent.
@@ -170,6 +191,13 @@ mod tests {
         {
             assert_ne!(layout, read(moved).layout, "{moved}");
         }
+    }
+
+    #[test]
+    fn a_path_in_a_line_marker_is_not_in_the_code() {
+        let holds = |code: &str| holds_path(format!("# 1 \"/p/a.cu\"\n{code}").as_bytes(), "/p");
+        assert!(!holds("int x;"));
+        assert!(holds("fail(\"/p/a.cu\");") && holds("fail(__builtin_FILE());"));
     }
 
     #[test]

@@ -40,14 +40,19 @@ pub struct Attempt {
     pub package_inputs: Vec<Input>,
     /// Names a blob with the inputs outside the package, which most sources have in common.
     pub(crate) outside_inputs: Digest,
+    /// Names a blob with the files that the preprocessor read.
+    pub(crate) files: Digest,
     pub(crate) code: Digest,
+    /// The project's root, if the code holds that path.
+    pub(crate) project: Option<String>,
     pub product: Product,
 }
 
 impl Attempt {
     /// Tells it from the other attempts of its source.
     pub(crate) fn identity(&self) -> Digest {
-        let parts = [&self.preprocessing, &input::key(&self.package_inputs), &self.outside_inputs];
+        let package_inputs = input::key(&self.package_inputs);
+        let parts = [&self.preprocessing, &package_inputs, &self.outside_inputs, &self.code];
         Digest::from_parts(parts.map(Digest::as_str))
     }
 }

@@ -84,8 +84,6 @@ fn probed_names(root: &Path, files: &[&Path]) -> BTreeSet<String> {
 
 #[cfg(test)]
 mod tests {
-    use gpu_core::digest::Digest;
-
     use super::*;
 
     #[test]
@@ -97,12 +95,7 @@ mod tests {
             ("/usr/include/sys/types.h", HeaderKind::System),
         ];
         let files = files.into_iter().map(|(file, kind)| (file.to_owned(), kind)).collect();
-        let text = Preprocessed {
-            files,
-            has_incbin: false,
-            code: Digest::new(""),
-            layout: Digest::new(""),
-        };
+        let text = Preprocessed { files, ..Preprocessed::read(&[]) };
         let compilers_own = vec!["/usr/local/include".into(), "/usr/include".into()];
         let search = IncludeFolders { named: vec!["inc".into()], compilers_own };
 

@@ -49,7 +49,7 @@ impl CacheExcerpt {
     pub fn blobs(&self) -> BTreeSet<&Digest> {
         let attempts = || self.attempts.values().flatten();
         let products = self.products.values().chain(attempts().map(|attempt| &attempt.product));
-        let lists = attempts().map(|attempt| &attempt.outside_inputs);
+        let lists = attempts().flat_map(|attempt| [&attempt.outside_inputs, &attempt.files]);
         products.flat_map(Product::blobs).chain(lists).collect()
     }
 
@@ -89,6 +89,8 @@ mod tests {
             preprocessing: Digest::new(code),
             package_inputs: Vec::new(),
             outside_inputs: Digest::new("[]"),
+            files: Digest::new("[]"),
+            project: None,
             code: Digest::new(code),
             product: Product { content, ..Product::default() },
         }

@@ -11,6 +11,7 @@ use gpu_cache::{
     input::{Input, Subject},
     memo::{BlobCheck, Memo, Preview, SourceCompiler, SourceJob},
     observer::Observer,
+    portable::PortablePaths,
     preprocessed::{HeaderKind, Preprocessed},
     record::{Attempt, Product},
     shadowing::IncludeFolders,
@@ -59,7 +60,7 @@ impl Fixture {
     fn with_memo<T>(&self, blob_check: BlobCheck, work: impl FnOnce(&Memo<'_>) -> T) -> T {
         let (observer, store) =
             (Observer::new(&self.path("package")), Store::at(self.path("store")));
-        work(&Memo::new(&self.storage, &observer, &store, blob_check))
+        work(&Memo::new(&self.storage, &observer, &PortablePaths::new(&store, None), blob_check))
     }
 
     fn cached(&self) -> Option<Attempt> {

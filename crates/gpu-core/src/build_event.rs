@@ -33,6 +33,11 @@ pub enum BuildEvent {
         done: usize,
         total: usize,
     },
+    /// The wrapper handed a call to nvcc as it was.
+    NotCached {
+        source: String,
+        why: String,
+    },
     /// It changed a file of the package.
     Wrote {
         path: PathBuf,

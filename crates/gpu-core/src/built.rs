@@ -1,4 +1,4 @@
-//! What a kernel crate's build script made.
+//! What a build made: a kernel crate's script, or another builder.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,8 +8,14 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    arch::Arch, config::Output, dump::DumpedImage, gate::Gate, image::Shipped, join,
-    resources::KernelResources, version::Version,
+    arch::Arch,
+    config::Output,
+    dump::DumpedImage,
+    gate::Gate,
+    image::{Image, Shipped},
+    join,
+    resources::KernelResources,
+    version::Version,
 };
 
 /// A static library defines a symbol with this in front for each of its functions. The linker takes
@@ -21,6 +27,15 @@ pub const QUICK_WARNING: &str = "with `--quick`, this is not the code that you s
 /// Under `OUT_DIR`: a link to the environment's libraries.
 pub const LIBRARY_FOLDER: &str = ".gpu-libraries";
 
+/// The oldest driver that reads what `--compress-mode` makes.
+const COMPRESS_MODE_DRIVER: Version = Version::new(12, 4);
+
+/// For [`BuiltModule::min_driver`].
+pub fn min_driver(toolkit: Version, has_compress_mode: bool) -> Version {
+    let oldest = toolkit.first_of_major();
+    if has_compress_mode { oldest.max(COMPRESS_MODE_DRIVER) } else { oldest }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BuildOutcome {
@@ -29,7 +44,7 @@ pub enum BuildOutcome {
     NoKernels(String),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BuiltKernels {
     pub modules: Vec<BuiltModule>,
     pub skipped: Vec<SkippedGroup>,
@@ -55,8 +70,11 @@ pub struct BuiltModule {
     pub held: Vec<DumpedImage>,
     /// Of each kernel, for each arch that ptxas has assembled it for.
     pub resources: Vec<KernelResources>,
-    /// What ptxas made, as a check, of the PTX that has no SASS beside it.
+    /// What ptxas made of the PTX that has no SASS beside it, where its figures were needed.
     pub trial_cubins: BTreeMap<Arch, PathBuf>,
+    /// Those that such PTX is assembled with.
+    #[serde(default)]
+    pub nvcc_flags: Vec<String>,
     /// For an editor, relative to the package.
     pub clang_options: Vec<String>,
 }
@@ -65,6 +83,13 @@ impl BuiltModule {
     /// The symbols of the kernels in any of its images.
     pub fn kernels(&self) -> BTreeSet<&str> {
         self.held.iter().flat_map(|held| &held.kernels).map(String::as_str).collect()
+    }
+
+    /// The archs of the PTX that has no SASS beside it.
+    pub fn bare_ptx_archs(&self) -> Vec<Arch> {
+        let images = Vec::from_iter(self.held.iter().map(|held| held.image));
+        let is_bare = |image: &&Image| !images.contains(&Image::sass(image.arch));
+        images.iter().filter(is_bare).map(|image| image.arch).collect()
     }
 
     pub fn shipped(&self) -> impl Iterator<Item = Shipped> {
@@ -88,5 +113,46 @@ impl SkippedGroup {
             [] => format!("it needs {}, and the build has no such target", self.gate),
             features => format!("it needs the feature {}", join(features, " and ")),
         }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// A module whose SASS for each arch holds the kernels that are named beside it.
+    pub(crate) fn module(images: &[(&str, &[&str])]) -> BuiltModule {
+        let held = images.iter().map(|(arch, kernels)| DumpedImage {
+            image: Image::sass(arch.parse().unwrap()),
+            kernels: kernels.iter().map(ToString::to_string).collect(),
+            registers: 0,
+            stack: 0,
+        });
+        BuiltModule {
+            name: "a".into(),
+            source: "a.cu".into(),
+            linked_sources: Vec::new(),
+            group: None,
+            gate: Gate::default(),
+            output: Output::Fatbin,
+            artifact: "a.fatbin".into(),
+            size: 1,
+            toolkit: Version::new(12, 9),
+            min_driver: Version::new(12, 0),
+            held: held.collect(),
+            resources: Vec::new(),
+            trial_cubins: BTreeMap::new(),
+            nvcc_flags: Vec::new(),
+            clang_options: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn ptx_is_bare_unless_the_module_has_sass_of_its_arch() {
+        let mut module = module(&[("80", &[]), ("80", &[]), ("90", &[])]);
+        for held in &mut module.held[1..] {
+            held.image = Image::ptx(held.image.arch);
+        }
+        assert_eq!(module.bare_ptx_archs(), [Arch::plain(90)]);
     }
 }

@@ -111,8 +111,6 @@ mod tests {
     use crate::{
         arch::Sm,
         built::{BuiltKernels, BuiltModule, SkippedGroup},
-        config::Output,
-        version::Version,
     };
 
     const LINE: &str = "kernels;ampere:built::sm_80:sm_89;flash:feature-off:sm_90a,sm_100f::;\
@@ -123,22 +121,7 @@ mod tests {
     }
 
     fn module(group: Option<&str>, gate: Gate) -> BuiltModule {
-        BuiltModule {
-            name: "a".into(),
-            source: "a.cu".into(),
-            linked_sources: Vec::new(),
-            group: group.map(Into::into),
-            gate,
-            output: Output::Fatbin,
-            artifact: "a.fatbin".into(),
-            size: 1,
-            toolkit: Version::new(12, 9),
-            min_driver: Version::new(12, 0),
-            held: Vec::new(),
-            resources: Vec::new(),
-            trial_cubins: BTreeMap::new(),
-            clang_options: Vec::new(),
-        }
+        BuiltModule { group: group.map(Into::into), gate, ..built::tests::module(&[]) }
     }
 
     #[test]

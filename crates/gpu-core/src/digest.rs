@@ -36,7 +36,7 @@ impl Digest {
 }
 
 /// Hashes content that arrives in pieces.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Hasher(hmac_sha256::Hash);
 
 impl Hasher {

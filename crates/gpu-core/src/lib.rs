@@ -8,6 +8,7 @@
 mod text;
 
 pub mod arch;
+pub mod budgets;
 pub mod build_event;
 pub mod built;
 pub mod case_needs;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use crate::join;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum LineInfo {
     #[default]
     Nowhere,

@@ -199,6 +199,12 @@ fn type_word(name: &str) -> &str {
     }
 }
 
+/// What a hint may offer in place of a mistyped name.
+pub fn source_names(symbol: &str) -> [String; 2] {
+    let name = SymbolName::parse(symbol);
+    [name.bare().to_owned(), name.qualified()]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

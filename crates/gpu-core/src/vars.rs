@@ -41,6 +41,14 @@ pub const LOCK: &str = "CARGO_GPU_INTERNAL_LOCK";
 /// From the command to build scripts, which do not track it: the file to append events to.
 pub const EVENTS: &str = "CARGO_GPU_INTERNAL_EVENTS";
 
+/// From the command to the nvcc wrapper: its settings, as JSON.
+pub const WRAPPER: &str = "CARGO_GPU_INTERNAL_WRAPPER";
+/// From the command to the wrapper's script: the command's own program.
+pub const PROGRAM: &str = "CARGO_GPU_INTERNAL_PROGRAM";
+
+/// From the command to the command of `[build]`, so that it cannot start another build.
+pub const IN_BUILD: &str = "CARGO_GPU_INTERNAL_IN_BUILD";
+
 /// From the command to what it runs: `1` says that there is no driver, and the stub is on the
 /// loader's path in its place.
 pub const DRIVER_STUB: &str = "CARGO_GPU_INTERNAL_DRIVER_STUB";
@@ -63,6 +71,9 @@ pub const TOOLKIT_ROOTS: [&str; 4] =
 pub const HOST_COMPILERS: [&str; 2] = ["NVCC_CCBIN", "CUDAHOSTCXX"];
 pub const PREPEND_FLAGS: &str = "NVCC_PREPEND_FLAGS";
 pub const APPEND_FLAGS: &str = "NVCC_APPEND_FLAGS";
+/// Goes in [`APPEND_FLAGS`], and means nothing to nvcc on Linux. sccache runs nvcc's steps by itself,
+/// which would hide them from the wrapper. But it takes this for a second source, and steps aside.
+pub const SCCACHE_BYPASS: &str = "--input-drive-prefix cargo-gpu";
 /// Add to the host preprocessor's search path.
 pub const INCLUDE_PATHS: [&str; 2] = ["CPATH", "CPLUS_INCLUDE_PATH"];
 /// Read by the host compiler on its own, and able to change what it makes.

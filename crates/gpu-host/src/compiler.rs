@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use gpu_core::{Error, Result, config::CompilerRequirement, vars};
+use serde::{Deserialize, Serialize};
 
 use crate::{cmd, command::Cmd, env, files, store::Prefix, toolkit::Toolkit};
 
-#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display, Serialize, Deserialize)]
 #[display("{banner} at {}", path.display())]
 pub struct HostCompiler {
     pub path: PathBuf,
@@ -62,7 +63,8 @@ impl HostCompiler {
         })
     }
 
-    fn named(value: &str) -> Option<Self> {
+    /// The one that `-ccbin` would mean by this value.
+    pub fn named(value: &str) -> Option<Self> {
         match Path::new(value) {
             folder if folder.is_dir() => Self::detect(&folder.join("g++")),
             program => Self::detect(&env::find_program(program)?),
@@ -76,6 +78,13 @@ impl HostCompiler {
         let major = || ask("-dumpversion")?.split('.').next()?.parse().ok();
         let gcc_major = if banner.contains("clang") { None } else { major() };
         Some(Self { path: std::path::absolute(path).ok()?, banner, gcc_major, locked: None })
+    }
+
+    /// Whether it is a gcc that compiles for this machine, and so can stand in for any other such.
+    pub fn is_native_gcc(&self) -> bool {
+        let path = &self.path;
+        let machine = cmd!("{path} -dumpmachine").ok().and_then(|mut ask| ask.read().ok());
+        self.gcc_major.is_some() && machine.is_some_and(|it| it.starts_with(std::env::consts::ARCH))
     }
 
     fn suits(&self, toolkit: &Toolkit) -> bool {

@@ -10,6 +10,7 @@ pub mod compiler_behaviour;
 pub mod driver;
 pub mod env;
 pub mod environment;
+pub mod events;
 pub mod file_lock;
 pub mod files;
 pub mod lockfile;

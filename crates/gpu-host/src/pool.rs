@@ -13,8 +13,6 @@ use std::{
 use gpu_core::Result;
 use jobserver::{Acquired, Client};
 
-use crate::env;
-
 /// What a job asks of the pool.
 #[derive(Debug, Clone, Copy)]
 pub struct Demand {
@@ -54,16 +52,13 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Shares the cores of the cargo that runs this build script.
-    pub fn from_jobserver(most_jobs: usize) -> io::Result<Self> {
-        // SAFETY: cargo gives a build script the jobserver's descriptors for this, and the crate
+    /// Shares the cores of the cargo or make that runs this process. With neither, it has `cores`.
+    pub fn from_jobserver(cores: usize, most_jobs: usize) -> io::Result<Self> {
+        // SAFETY: a parent gives its children the jobserver's descriptors for this, and the crate
         // checks that they are pipes and works on copies of them.
         match unsafe { Client::from_env_ext(true) }.client {
             Ok(jobserver) => Ok(Self { jobserver, most_jobs }),
-            Err(_) => {
-                let cores = env::text("NUM_JOBS").and_then(|text| text.parse().ok());
-                Self::with_cores(cores.unwrap_or(1), most_jobs)
-            }
+            Err(_) => Self::with_cores(cores, most_jobs),
         }
     }
 

@@ -234,10 +234,11 @@ pub fn select(
 
 /// The words of `NVCC_PREPEND_FLAGS` or `NVCC_APPEND_FLAGS`.
 pub fn nvcc_flags_in(variable: &str) -> Result<Vec<String>> {
-    shlex::split(&env::text(variable).unwrap_or_default()).ok_or_else(|| {
-        Error::input(format!("{variable} has an unclosed quote"))
-            .hint("close it, or unset the variable")
-    })
+    shlex::split(&env::text(variable).unwrap_or_default().replace(vars::SCCACHE_BYPASS, ""))
+        .ok_or_else(|| {
+            Error::input(format!("{variable} has an unclosed quote"))
+                .hint("close it, or unset the variable")
+        })
 }
 
 /// The value of the last `-ccbin`, which is how conda's activation names its compiler.

@@ -11,7 +11,7 @@ use gpu_core::{
     lock::{self, LockedToolkit, Package},
     vars,
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{env, files};
 
@@ -28,7 +28,7 @@ pub struct Store {
 }
 
 /// A folder that one set of packages is installed into.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prefix(pub PathBuf);
 
 impl Prefix {
@@ -135,7 +135,7 @@ impl Store {
     }
 
     /// The path from the store's folder on, if it lies there.
-    pub(crate) fn inner_path<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    pub fn inner_path<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         self.spellings.iter().find_map(|folder| path.strip_prefix(folder).ok())
     }
 
@@ -170,9 +170,15 @@ impl Store {
 
     /// Every folder that an install or a build made, also one that was cut short.
     pub fn installs(&self) -> Vec<Prefix> {
-        let kinds = ["toolkits", "compilers", "libraries", "environments", "tools"];
+        let kinds = ["toolkits", "compilers", "libraries", "environments", "tools", "ledgers"];
         let folders = kinds.into_iter().flat_map(|kind| files::children(&self.root.join(kind), ""));
         folders.map(Prefix).filter(Prefix::is_ours).collect()
+    }
+
+    /// Holds what the nvcc wrapper has recorded for the project with this root.
+    pub fn ledger(&self, project: &Path) -> Prefix {
+        let digest = Digest::new(project.as_os_str().as_encoded_bytes());
+        Prefix(self.root.join("ledgers").join(format!("project-{}", digest.short())))
     }
 
     /// The channel's index, as the solver keeps it.
@@ -181,7 +187,7 @@ impl Store {
     }
 
     /// Calls `probe`, or repeats its answer from a time when `files` were as they are now.
-    pub(crate) fn remembered<T: Serialize + DeserializeOwned>(
+    pub fn remembered<T: Serialize + DeserializeOwned>(
         &self,
         files: &[PathBuf],
         probe: impl FnOnce() -> Result<T, String>,

@@ -61,7 +61,7 @@ pub struct BinaryName {
     /// As a part is named: `k.whl(k/libk.a)`.
     pub(crate) whole: String,
     /// `libk.a`.
-    pub(crate) file_name: String,
+    pub file_name: String,
 }
 
 impl FilePart {

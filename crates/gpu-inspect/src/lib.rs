@@ -22,7 +22,7 @@ pub use contents::{
     BinaryName, Compression, Container, ContainerEntry, FileContents, FileFormat, FilePart,
 };
 pub use loader_needs::LoaderNeeds;
-pub use read::{fatbin_ranges, read, read_file};
+pub use read::{fatbin_ranges, read, read_file, visit_containers};
 pub use report::{FileReport, GpuSupport, InspectReport, inspect};
 pub use request::{InspectRequest, NameGlob, parse_driver, parse_gpus};
 pub use verdict::GpuVerdict;

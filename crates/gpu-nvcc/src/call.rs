@@ -17,11 +17,37 @@ pub struct NvccCall {
     pub output: Output,
     /// Whether the caller wants the kernels' [declarations](crate::declarations) too.
     pub keeps_declarations: bool,
+    pub bare_ptx: BarePtx,
+    pub origin: CallOrigin,
     /// With `-rdc`, a call for each source. This one then links their device code.
     pub parts: Vec<NvccCall>,
 }
 
+/// What ptxas does with the PTX that has no SASS beside it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BarePtx {
+    Unchecked,
+    /// It looks for errors, without the time that optimising takes.
+    Checked,
+    /// It makes the SASS that a driver would, and reports its figures.
+    Assembled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CallOrigin {
+    /// A kernel crate's manifest. An object is position-independent, no path reaches nvcc's shell,
+    /// and cuobjdump reads the result.
+    Manifest,
+    /// Another builder's command line. nvcc gets its words as they were written, and the result
+    /// and the warnings are those of that line.
+    CommandLine,
+}
+
 impl NvccCall {
+    pub(crate) fn is_from_manifest(&self) -> bool {
+        self.origin == CallOrigin::Manifest
+    }
+
     /// The calls that compile one source each: its parts, or itself if it has none.
     pub fn source_calls(&self) -> &[Self] {
         if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }

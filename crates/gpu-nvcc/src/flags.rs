@@ -40,7 +40,9 @@ pub struct Flags {
     pub nvcc: Vec<String>,
     /// Arguments for the host preprocessor, in its own spelling.
     pub preprocessor: Vec<String>,
-    /// The folders among them that are searched for headers.
+    /// Arguments for nvcc that only its preprocessor reads, as another builder wrote them.
+    pub verbatim_preprocessor: Vec<String>,
+    /// The folders among those two that are searched for headers.
     pub search_path: Vec<String>,
     pub effect: Effect,
 }
@@ -96,8 +98,17 @@ const FLAGS: &[(&[&str], Value, Role)] = &[
     (&["-O", "--optimize", "-std", "--std",
        "-maxrregcount", "--maxrregcount", "-fmad", "--fmad", "-ftz", "--ftz",
        "-prec-div", "--prec-div", "-prec-sqrt", "--prec-sqrt", "-diag-suppress", "--diag-suppress",
-       "-Werror", "--Werror", "-default-stream", "--default-stream", "-include", "--pre-include"],
+       "-Werror", "--Werror", "-default-stream", "--default-stream", "-include", "--pre-include",
+       "-diag-error", "--diag-error", "-diag-warn", "--diag-warn", "-m", "--machine",
+       "-cudart", "--cudart", "-cudadevrt", "--cudadevrt", "-ftemplate-depth", "--ftemplate-depth",
+       "-ftemplate-backtrace-limit", "--ftemplate-backtrace-limit",
+       "-static-global-template-stub", "--static-global-template-stub",
+       "-device-entity-has-hidden-visibility", "--device-entity-has-hidden-visibility"],
        Value::Needed, Role::Passed(Effect::KNOWN)),
+    (&["-compress-mode", "--compress-mode", "-split-compile", "--split-compile", "-dopt", "--dopt",
+       "-Ofc", "--Ofast-compile"], Value::Needed, Role::Passed(Effect::UNKNOWN)),
+    (&["-no-compress", "--no-compress", "-res-usage", "--resource-usage"],
+       Value::Optional, Role::Passed(Effect::UNKNOWN)),
     (&["-Xptxas", "--ptxas-options", "-Xcompiler", "--compiler-options"],
        Value::Needed, Role::Forwarded(Effect::KNOWN)),
     (&["-Xcicc", "-Xcudafe", "-Xfatbin", "--fatbin-options", "-Xnvlink", "--nvlink-options"],
@@ -106,7 +117,12 @@ const FLAGS: &[(&[&str], Value, Role)] = &[
        "-expt-extended-lambda", "--expt-extended-lambda", "-extended-lambda", "--extended-lambda",
        "-w", "--disable-warnings", "-restrict", "--restrict", "-Wno-deprecated-gpu-targets",
        "--Wno-deprecated-gpu-targets", "-allow-unsupported-compiler",
-       "--allow-unsupported-compiler"], Value::Optional, Role::Passed(Effect::KNOWN)),
+       "--allow-unsupported-compiler", "-m64", "--m64", "-Wreorder", "--Wreorder",
+       "-extra-device-vectorization", "--extra-device-vectorization",
+       "-Wno-deprecated-declarations", "--Wno-deprecated-declarations",
+       "-Wdefault-stream-launch", "--Wdefault-stream-launch", "-Wmissing-launch-bounds",
+       "--Wmissing-launch-bounds", "-Wext-lambda-captures-this", "--Wext-lambda-captures-this",
+       "-err-no", "--display-error-number"], Value::Optional, Role::Passed(Effect::KNOWN)),
 ];
 
 /// A flag with an input that the cache cannot follow.
@@ -202,6 +218,23 @@ impl Flags {
         }
     }
 
+    /// For a known flag that nvcc gets as it is: whether a value follows it.
+    pub fn takes_value(name: &str) -> Option<bool> {
+        let (_, value, role) = FLAGS.iter().find(|(names, ..)| names.contains(&name))?;
+        matches!(role, Role::Passed(_) | Role::Forwarded(_)).then_some(*value == Value::Needed)
+    }
+
+    /// Adds a flag that [`Self::takes_value`] knows.
+    pub fn add_known(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        let row = FLAGS.iter().find(|(names, ..)| names.contains(&name));
+        self.add(name, value, row.map_or(Role::Passed(Effect::UNKNOWN), |(.., role)| *role))
+    }
+
+    /// The first flag whose result depends on more than the cache can follow.
+    pub fn untracked_flag(&self, exists: impl Fn(&str) -> bool) -> Option<&str> {
+        self.untracked_inputs(exists).first().map(|input| input.flag)
+    }
+
     /// Adds an argument for nvcc as it is.
     pub fn pass(&mut self, flag: String, effect: Effect) -> Result<()> {
         check_plain(&flag)?;
@@ -255,6 +288,7 @@ impl Flags {
     pub fn extend(&mut self, later: &Self) {
         self.nvcc.extend_from_slice(&later.nvcc);
         self.preprocessor.extend_from_slice(&later.preprocessor);
+        self.verbatim_preprocessor.extend_from_slice(&later.verbatim_preprocessor);
         self.search_path.extend_from_slice(&later.search_path);
         self.effect = self.effect.and(later.effect);
     }

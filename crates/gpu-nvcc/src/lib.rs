@@ -13,9 +13,12 @@ pub mod declarations;
 pub mod flags;
 mod programs;
 mod schedule;
+mod toolchain;
 
-pub use call::NvccCall;
+pub use call::{BarePtx, CallOrigin, NvccCall};
+pub use programs::nvcc::gencodes;
 pub use schedule::{
     pipeline::{CallOutput, Compilation},
-    session::Session,
+    session::{Cores, Session},
 };
+pub use toolchain::{QUICK_FLAG, Toolchain};

@@ -63,6 +63,32 @@ impl Project {
         project
     }
 
+    /// Makes it a project with a gpu.toml, which has the policy and these tables.
+    pub(crate) fn without_cargo(&self, tables: &str) -> &Self {
+        for name in ["Cargo.toml", "Cargo.lock", "build.rs", "src/main.rs"] {
+            files::remove(&self.root.join(name)).unwrap();
+        }
+        self.write("gpu.toml", format!("{}\n{tables}", self.tables.borrow()[1]))
+    }
+
+    /// Makes it a crate whose build script has this body, and these build dependencies.
+    pub(crate) fn with_builder(&self, dependencies: &str, main: &str) -> &Self {
+        let [_, policy, others] = &*self.tables.borrow();
+        let manifest = format!(
+            "[package]\nname = \"fixture\"\nedition = \"2024\"\n[build-dependencies]\n{dependencies}\n\
+             [workspace.metadata.gpu]\n{policy}\n{others}\n[profile.dev]\ndebug = false\nincremental = false\n"
+        );
+        self.write("Cargo.toml", manifest).write("build.rs", format!("fn main() {{\n{main}\n}}\n"))
+    }
+
+    /// A copy at another path, without what was built. It shares the cache.
+    pub(crate) fn second_checkout(&self) -> PathBuf {
+        let second = self.beside("second checkout");
+        super::copy_folder(&self.root, &second);
+        ["build", "dist"].iter().for_each(|name| files::remove(&second.join(name)).unwrap());
+        second
+    }
+
     /// Sets `[package.metadata.gpu]`, besides its `include`.
     pub(crate) fn config(&self, text: &str) -> &Self {
         self.table(0, format!("include = [\"include\"]\n{text}"))

@@ -94,6 +94,11 @@ impl Run {
         self.env("PATH", format!("{}:{}", folder.display(), rest.display()))
     }
 
+    /// With CMake, Ninja, make, Python and the compiler launchers that the tests install.
+    pub(crate) fn with_builders(self) -> Self {
+        self.first_on_path(&super::tools::folder("GPU_TEST_TOOLS").join("bin"))
+    }
+
     /// A mirror that refuses every connection.
     pub(crate) fn without_network(self) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();

@@ -1,92 +1,56 @@
-//! Locks and installs, and runs cargo until what it left behind is current.
+//! Runs cargo until what it left behind is current.
 
-use std::{collections::BTreeMap, ffi::OsString, process::Command};
+use std::{collections::BTreeMap, ffi::OsString, process::Command, time::SystemTime};
 
-use anyhow::{Context, Result};
-use gpu_bundle::LockInUse;
+use anyhow::Result;
 use gpu_cache::machine::MachineInputs;
-use gpu_core::{
-    Error, built, join, line_info::LineInfo, old_driver, target_selection::Selection, vars,
-};
-use gpu_host::{
-    driver, env, files,
-    lockfile::{self, LockFile},
-    setup::{self, Overrides, ProjectPins, Setup},
-};
-use gpu_runner::machine::variables::Variables;
+use gpu_core::{built, line_info::LineInfo, vars};
+use gpu_host::{command::Cmd, env, files, lockfile, setup::Overrides};
+use gpu_nvcc::Toolchain;
+use gpu_runner::machine::{env_flags::resolve_env, variables::Variables};
 
 use super::{
     editor, executables,
     guard::OutputGuard,
+    other_builders::{Examiner, ScriptExaminer, failed_call},
     output_folders::OutputFolders,
-    receipts::{self, KernelCrate, ReceiptCheck},
-    verified::VerifiedBuild,
+    prepared::Prepared,
+    receipts::{self, ReceiptCheck},
+    verified::{CheckedPackage, VerifiedBuild},
+    wrapping::Wrapping,
 };
 use crate::{
-    cargo::{self, CargoConfig, CommandLine, MessageFormat},
+    cargo::{self, CargoConfig, CargoOutputs, CommandLine, MessageFormat},
     flags::BuildFlags,
-    provision::{Provisioner, Strictness, refuse_kernels_off},
-    ui::Ui,
     workspace::Workspace,
 };
 
-/// A workspace whose lock is current and installed.
+#[derive(derive_more::Deref)]
 pub(crate) struct Builder<'a> {
-    pub(crate) ui: &'a Ui,
+    #[deref]
+    prepared: Prepared<'a>,
     pub(crate) workspace: &'a Workspace,
-    overrides: Overrides,
-    pub(super) is_for_bundle: bool,
-    lock: LockFile,
-    pub(crate) in_use: LockInUse,
-    /// Its targets are those of a build that is no release. [`VerifiedBuild`] has a build's own.
-    pub(crate) setup: Setup,
-    /// More variables for cargo, which build scripts may read.
+    /// Whether cargo gets the variables that only other builders need.
+    pub(crate) has_other_builders: bool,
+    /// More variables for cargo, which build scripts may read. Every command gives it the same, so
+    /// that taking turns rebuilds nothing.
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) message_format: MessageFormat,
 }
 
 impl<'a> Builder<'a> {
-    pub(crate) fn prepare(
-        ui: &'a Ui,
-        workspace: &'a Workspace,
-        overrides: Overrides,
-        strictness: Strictness,
-    ) -> Result<Self> {
-        refuse_kernels_off()?;
-        let provisioner = Provisioner::new(ui, workspace.project.flags.is_offline())?;
-        let (lock, setup) = provisioner.prepare(&workspace.project, &overrides, strictness)?;
-        let toolkit = setup.locked.clone().context("the build has no locked toolkit")?;
-        let in_use = LockInUse { lock: lock.lock.clone(), toolkit };
+    pub(crate) fn new(prepared: Prepared<'a>, workspace: &'a Workspace) -> Result<Self> {
+        let mut env = resolve_env(&workspace.project.policy.env, &[]);
+        // These choose what is built, which has been settled by now.
+        env.retain(|name, _| !vars::is_read(name));
+        let has_other_builders = workspace.has_other_builders()?;
         Ok(Self {
-            ui,
+            prepared,
             workspace,
-            overrides,
-            is_for_bundle: false,
-            lock,
-            in_use,
-            setup,
-            env: BTreeMap::new(),
+            has_other_builders,
+            env,
             message_format: MessageFormat::Human,
         })
-    }
-
-    /// For code that runs elsewhere, and is taken there for what the project ships.
-    pub(crate) fn prepare_for_bundle(
-        ui: &'a Ui,
-        workspace: &'a Workspace,
-        mut overrides: Overrides,
-    ) -> Result<Self> {
-        if overrides.is_quick || env::is_on(vars::QUICK) {
-            let error = Error::input(
-                "a bundle cannot be built with `--quick`, whose code is not what ships",
-            );
-            return Err(error
-                .hint("leave out `--quick`, which is for this machine's edit loop")
-                .into());
-        }
-        overrides.default_to_locked();
-        let builder = Self::prepare(ui, workspace, overrides, Strictness::Refuse("a bundle"))?;
-        Ok(Self { is_for_bundle: true, ..builder })
     }
 
     /// `cargo SUBCOMMAND` in the locked environment, with these variables as well.
@@ -94,37 +58,67 @@ impl<'a> Builder<'a> {
         &self,
         subcommand: &str,
         flags: &BuildFlags,
-        mut variables: Variables,
+        variables: Variables,
     ) -> Result<Command> {
-        variables.add_toolkit_for_cargo(&self.setup)?;
-        let mut command = cargo::command(subcommand, &self.workspace.project.flags, &variables)?;
-        command.args(flags.for_cargo().0).envs(self.variables());
+        let wrapping = self.wrapping(self.is_release(profile(subcommand, flags))?)?;
+        self.command(subcommand, flags, &self.variables(&wrapping, variables)?)
+    }
+
+    /// The command of `[build]` always has a release's targets, and may hold these same kernels.
+    pub(crate) fn wrapping(&self, is_release: bool) -> Result<Wrapping> {
+        Wrapping::new(self, is_release || self.project.policy.build.is_some())
+    }
+
+    /// All of cargo's variables that a build script may track, on top of these.
+    pub(crate) fn variables(
+        &self,
+        wrapping: &Wrapping,
+        mut variables: Variables,
+    ) -> Result<Variables> {
+        let mut from_flags = self.variables_from_flags();
+        if self.has_other_builders {
+            wrapping.add_for_any_builder(&mut variables)?;
+            // That has set the same targets, in a spelling that does not depend on the flag's.
+            from_flags.retain(|(name, _)| *name != vars::ARCH);
+        } else {
+            wrapping.add_for_kernel_crates(&mut variables)?;
+        }
+        variables.0.extend(from_flags.into_iter().map(|(name, value)| (name.to_owned(), value)));
+        Ok(variables)
+    }
+
+    fn command(
+        &self,
+        subcommand: &str,
+        flags: &BuildFlags,
+        variables: &Variables,
+    ) -> Result<Command> {
+        let mut command = cargo::command(subcommand, &self.project.flags, variables)?;
+        command.args(flags.for_cargo().0).env(vars::LOCK, &self.lock.path);
+        command.envs((!self.project.flags.is_locked()).then_some((vars::MAY_WRITE, "1")));
         Ok(command)
     }
 
-    /// Runs `cargo SUBCOMMAND`, and again if a kernel crate that cargo took for fresh is not.
+    /// Runs `cargo SUBCOMMAND`, and again if kernels that cargo took for fresh are not.
     pub(crate) fn run(
         &self,
         subcommand: &str,
         flags: &BuildFlags,
         more: &CommandLine,
     ) -> Result<VerifiedBuild> {
-        let profile = flags.profile().unwrap_or(match subcommand {
-            "test" | "bench" => subcommand,
-            _ => "dev",
-        });
+        let profile = profile(subcommand, flags);
         let is_release = self.is_release(profile)?;
-        let overrides = Overrides { is_release, ..self.overrides.clone() };
-        let support = &self.setup.toolkit.facts.support;
-        let selection = setup::select(&overrides, ProjectPins::Lock(&self.lock), support)?;
-        self.announce(&selection, is_release);
+        let wrapping = self.wrapping(is_release)?;
+        Toolchain::new(&self.setup).check_quick(is_release)?;
+        self.announce(&wrapping.setup.selection, is_release);
         let mut guard = OutputGuard::lock(&self.workspace.target_folder(flags), self.ui)?;
-        let machine =
-            MachineInputs::new(&Setup { selection: selection.clone(), ..self.setup.clone() });
-        let mut jobs = Vec::new();
-        let mut is_last_try = false;
-        loop {
-            let mut command = self.cargo(subcommand, flags, self.env.clone().into())?;
+        let variables = self.variables(&wrapping, self.env.clone().into())?;
+        let machine = MachineInputs::new(&wrapping.setup).with_variables(&variables.0);
+        let examiner = Examiner::new(self, &wrapping, SystemTime::now());
+        let mut scripts = ScriptExaminer::new(&examiner);
+        let (mut jobs, mut has_retried) = (Vec::new(), false);
+        let (outputs, mut packages, others) = loop {
+            let mut command = self.command(subcommand, flags, &variables)?;
             command.args(&more.0);
             let mut outputs =
                 cargo::build(self.ui, command, &self.in_use.toolkit, self.message_format)?;
@@ -134,77 +128,100 @@ impl<'a> Builder<'a> {
             }
             jobs.append(&mut outputs.jobs);
 
-            let (mut crates, mut is_current) = (Vec::new(), true);
-            for check in receipts::examine(self.workspace, &outputs, &machine, &mut guard)? {
-                match check {
-                    ReceiptCheck::Current(found) => crates.push(found),
-                    ReceiptCheck::Stale { error, .. } if is_last_try => return Err(error.into()),
-                    ReceiptCheck::Stale { package, why, stamp, .. } => {
-                        self.ui.status("Stale", format!("{package}: {why}"));
-                        files::remove(&stamp)?;
-                        is_current = false;
-                    }
-                }
+            let Some(crates) = self.current_crates(&outputs, &machine, &mut guard, has_retried)?
+            else {
+                has_retried = true;
+                continue;
+            };
+            let others = scripts.examine(&outputs, &crates);
+            if let Some(others) = others.as_ref().ok().filter(|others| !others.stale.is_empty()) {
+                others.stale.iter().try_for_each(|package| self.clean(package, flags, profile))?;
+                continue;
             }
-            if is_current {
-                editor::show_warnings(self.ui, self.workspace, self.message_format, &crates);
-                if let Some(error) = outputs.failure {
-                    return Err(error.into());
-                }
-                self.repeat_warnings(&crates);
-                self.warn_of_old_driver(&crates);
-                let mut library_folders = outputs.library_folders();
-                library_folders.retain(|folder| !folder.ends_with(built::LIBRARY_FOLDER));
-                library_folders.push(self.setup.environment.lib());
-                return Ok(VerifiedBuild {
-                    executables: executables::examine(&outputs.artifacts, &crates)?,
-                    crates,
-                    artifacts: outputs.artifacts,
-                    scripts: outputs.scripts,
-                    library_folders,
-                    folders: self.output_folders(flags, profile),
-                    selection,
-                    jobs,
-                    guard,
-                });
+            editor::show_warnings(self.ui, self.workspace, self.message_format, &crates);
+            if let Some(error) = outputs.failure {
+                return Err(failed_call(&examiner).unwrap_or(error).into());
             }
-            is_last_try = true;
+            break (outputs, crates, others?);
+        };
+
+        self.repeat_warnings(&packages);
+        if packages.is_empty() && !others.packages.is_empty() {
+            self.ui.warn_all(self.caveats().into_iter().chain(wrapping.setup.selection.warning()));
+        } else {
+            // The build scripts have shown these, but only to people.
+            self.ui.keep_warnings(self.caveats());
         }
+        self.ui.warn_all(others.warnings);
+        packages.extend(others.packages);
+        self.warn_of_old_driver(&packages);
+        let mut library_folders = outputs.library_folders();
+        library_folders.retain(|folder| !folder.ends_with(built::LIBRARY_FOLDER));
+        library_folders.push(self.setup.environment.lib());
+        Ok(VerifiedBuild {
+            executables: executables::examine(&outputs.artifacts, &packages)?,
+            packages,
+            uncompiled: others.uncompiled,
+            artifacts: outputs.artifacts,
+            scripts: outputs.scripts,
+            library_folders,
+            folders: self.output_folders(flags, profile),
+            selection: wrapping.setup.selection.clone(),
+            jobs,
+            guard,
+        })
+    }
+
+    /// The kernel crates. `None` if one is stale, and cargo will now run its script again.
+    fn current_crates(
+        &self,
+        outputs: &CargoOutputs,
+        machine: &MachineInputs,
+        guard: &mut OutputGuard,
+        is_last_try: bool,
+    ) -> Result<Option<Vec<CheckedPackage>>> {
+        let (mut crates, mut is_current) = (Vec::new(), true);
+        for check in receipts::examine(self.workspace, outputs, machine, guard)? {
+            match check {
+                ReceiptCheck::Current(found) => crates.push(found),
+                ReceiptCheck::Stale { error, .. } if is_last_try => return Err(error.into()),
+                ReceiptCheck::Stale { package, why, stamp, .. } => {
+                    self.ui.status("Stale", format!("{package}: {why}"));
+                    files::remove(&stamp)?;
+                    is_current = false;
+                }
+            }
+        }
+        Ok(is_current.then_some(crates))
+    }
+
+    /// Nothing else makes cargo run another builder's script again. It also empties `OUT_DIR`, where
+    /// CMake and others would find their old choices.
+    fn clean(&self, package: &str, flags: &BuildFlags, profile: &str) -> Result<()> {
+        let mut command = cargo::command("clean", &self.project.flags, &Variables::default())?;
+        command.args(["--quiet", "--package", package, "--profile", profile]);
+        command.args(
+            flags
+                .target_dir
+                .iter()
+                .flat_map(|folder| ["--target-dir".as_ref(), folder.as_os_str()]),
+        );
+        command.read().map_err(|error| error.hint("run `cargo clean`, and build again"))?;
+        Ok(())
     }
 
     /// Build scripts get the same answer from cargo.
-    fn is_release(&self, profile: &str) -> Result<bool> {
+    pub(crate) fn is_release(&self, profile: &str) -> Result<bool> {
         let manifest = lockfile::read_text(&self.workspace.project.root.join("Cargo.toml"))?;
         Ok(CargoConfig::load()?.is_release(profile, &toml::from_str(&manifest)?))
     }
 
-    fn announce(&self, selection: &Selection, is_release: bool) {
-        self.ui.status("Toolkit", &self.setup.toolkit);
-        self.ui.status("Targets", selection);
-        // The build scripts show these too, but only to people.
-        self.ui.keep_warnings(self.setup.off_lock.clone());
-        if self.setup.is_quick {
-            self.ui.keep_warnings(vec![built::QUICK_WARNING.to_owned()]);
-        }
-        let left_out = selection.left_out(&self.in_use.lock.archs);
-        let is_named = self.overrides.named_targets().is_some();
-        if is_release && is_named && selection.is_local && !left_out.is_empty() {
-            self.ui.warn(format!(
-                "this release build is for the local GPUs, and leaves out {} of `archs`; \
-                 `--arch locked` builds what the project ships",
-                join(left_out, " and ")
-            ));
-        }
-    }
-
-    /// Build scripts track all but the first two, so those are set only if a flag asks.
-    fn variables(&self) -> Vec<(&'static str, OsString)> {
+    /// Build scripts track these, so each is set only if a flag asks.
+    fn variables_from_flags(&self) -> Vec<(&'static str, OsString)> {
         let Overrides { arch, toolkit, line_info, is_quick, is_release: _ } = &self.overrides;
         let switch = |is_on: bool| is_on.then(|| "1".into());
         let has_list = matches!(line_info, LineInfo::Sources(_));
         let asked = [
-            (vars::LOCK, Some(self.lock.path.clone().into())),
-            (vars::MAY_WRITE, switch(!self.workspace.project.flags.is_locked())),
             (vars::ARCH, arch.clone().map(Into::into)),
             (vars::TOOLKIT, toolkit.clone().map(Into::into)),
             (vars::LINEINFO, switch(*line_info == LineInfo::Everywhere)),
@@ -221,23 +238,19 @@ impl<'a> Builder<'a> {
         OutputFolders::new(self.workspace.target_folder(flags), build, profile)
     }
 
-    /// A script that cargo took for fresh may have run on another machine, or with another driver.
-    fn warn_of_old_driver(&self, crates: &[KernelCrate]) {
-        let Some(driver) = driver::probe_if_older_than(self.setup.toolkit.release()) else {
-            return;
-        };
-        for KernelCrate { built, .. } in crates {
-            let warnings = old_driver::warnings(&built.modules, driver);
-            self.ui.warn_all(warnings.iter().filter(|warning| !built.warnings.contains(warning)));
-        }
-    }
-
     /// Cargo shows a script's warnings only for packages on this machine's disk.
-    fn repeat_warnings(&self, crates: &[KernelCrate]) {
-        for KernelCrate { name, built, .. } in crates.iter().filter(|found| !found.is_local()) {
+    fn repeat_warnings(&self, crates: &[CheckedPackage]) {
+        for CheckedPackage { name, built, .. } in crates.iter().filter(|found| !found.is_local) {
             self.ui.warn_all(built.warnings.iter().map(|warning| format!("{name}: {warning}")));
         }
     }
+}
+
+fn profile<'a>(subcommand: &'a str, flags: &'a BuildFlags) -> &'a str {
+    flags.profile().unwrap_or(match subcommand {
+        "test" | "bench" => subcommand,
+        _ => "dev",
+    })
 }
 
 /// Scripts run in their package's folder, where a relative path would mean another place.

@@ -1,14 +1,13 @@
 //! `compile_commands.json`, with which clangd reads the kernels as nvcc does.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpu_core::Error;
 use gpu_host::{environment::Environment, files};
 use serde_json::{Value, json};
 
-use super::receipts::KernelCrate;
-use crate::workspace::Workspace;
+use super::verified::CheckedPackage;
 
 /// clang's own CUDA header includes this one of cuRAND's.
 const CURAND_HEADER: &str = "curand_mtgp32_kernel.h";
@@ -17,11 +16,11 @@ const CURAND_HEADER: &str = "curand_mtgp32_kernel.h";
 const FIRST_ARGUMENTS: [&str; 3] = ["clang++", "-xcuda", "-Wno-unknown-cuda-version"];
 
 pub(crate) fn write(
-    workspace: &Workspace,
+    project_root: &Path,
     environment: &Environment,
-    crates: &[KernelCrate],
+    crates: &[CheckedPackage],
 ) -> Result<PathBuf> {
-    let path = workspace.metadata.workspace_root.join("compile_commands.json").into_std_path_buf();
+    let path = project_root.join("compile_commands.json");
     if std::fs::read(&path).is_ok_and(|old| !is_ours(&old)) {
         return Err(Error::input(format!("{} was written by another tool", path.display()))
             .hint("move it away, or delete it")
@@ -42,7 +41,7 @@ pub(crate) fn write(
     common.extend([format!("--cuda-path={cuda}"), format!("-isystem{cuda}/include/cccl")]);
 
     let mut entries = Vec::new();
-    for KernelCrate { root, built, .. } in crates {
+    for CheckedPackage { root, built, .. } in crates {
         for module in &built.modules {
             let mut options = common.clone();
             options.extend(

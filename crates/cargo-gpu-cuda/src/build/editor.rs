@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     diagnostic::{self, Diagnostic, Level},
-    receipts::KernelCrate,
+    verified::CheckedPackage,
 };
 use crate::{
     cargo::{MessageFormat, ScriptFailure},
@@ -21,9 +21,9 @@ pub(super) fn show_warnings(
     ui: &Ui,
     workspace: &Workspace,
     format: MessageFormat,
-    crates: &[KernelCrate],
+    crates: &[CheckedPackage],
 ) {
-    for found in crates.iter().filter(|found| found.is_local()) {
+    for found in crates.iter().filter(|found| found.is_local) {
         let warnings = diagnostic::find_all(&found.built.warnings, &found.root);
         show(ui, workspace, format, &found.root, &warnings);
     }

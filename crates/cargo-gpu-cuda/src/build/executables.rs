@@ -13,9 +13,10 @@ use memmap2::Mmap;
 use object::{Object, ObjectSection};
 use serde::Serialize;
 
-use super::receipts::KernelCrate;
+use super::verified::CheckedPackage;
 
 const FATBINS: &str = ".nv_fatbin";
+const CONSTANTS: &str = ".rodata";
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Executable {
@@ -24,15 +25,18 @@ pub(crate) struct Executable {
     pub(crate) modules: Vec<String>,
 }
 
-/// The bytes of a module, and the section of a program that would hold them.
+/// The bytes of a module, and the sections of a program that could hold them.
 struct ModuleBytes {
     name: String,
-    place: &'static str,
+    places: &'static [&'static str],
     bytes: Vec<u8>,
 }
 
 /// The programs and shared libraries among the artifacts, with the modules in each.
-pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<Vec<Executable>> {
+pub(crate) fn examine(
+    artifacts: &[Artifact],
+    crates: &[CheckedPackage],
+) -> Result<Vec<Executable>> {
     let paths: Vec<_> = artifacts.iter().filter_map(final_file).collect();
     if paths.is_empty() || crates.is_empty() {
         return Ok(Vec::new());
@@ -41,26 +45,27 @@ pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<
     for found in crates {
         for module in &found.built.modules {
             let bytes = fs_err::read(&module.artifact)?;
-            let (place, bytes) = match module.output {
-                Output::Fatbin => (FATBINS, bytes),
-                Output::Static => (FATBINS, section(&bytes, FATBINS)?.to_vec()),
-                Output::Ptx => (".rodata", bytes),
+            let (places, bytes): (&[_], _) = match module.output {
+                Output::Static if bytes.starts_with(&object::elf::ELFMAG) => {
+                    (&[FATBINS], section(&bytes, FATBINS)?.to_vec())
+                }
+                Output::Static | Output::Fatbin => (&[FATBINS, CONSTANTS], bytes),
+                Output::Ptx => (&[CONSTANTS], bytes),
             };
             needles.push(ModuleBytes {
                 name: format!("{}/{}", found.name, module.name),
-                place,
+                places,
                 bytes,
             });
         }
     }
     let examine = |path: &Path| {
-        let file = fs_err::File::open(path)?;
-        // SAFETY: cargo replaces its outputs and never writes into them, so the mapping stays as it is.
-        let image = unsafe { Mmap::map(file.file()) }?;
-        let (fatbins, constants) = (section(&image, FATBINS)?, section(&image, ".rodata")?);
-        let kept = needles.iter().filter(|ModuleBytes { place, bytes, .. }| {
-            let haystack = if *place == FATBINS { fatbins } else { constants };
-            !bytes.is_empty() && memmem::find(haystack, bytes).is_some()
+        let image = map(path)?;
+        let (fatbins, constants) = (section(&image, FATBINS)?, section(&image, CONSTANTS)?);
+        let kept = needles.iter().filter(|ModuleBytes { places, bytes, .. }| {
+            let mut haystacks =
+                places.iter().map(|place| if *place == FATBINS { fatbins } else { constants });
+            !bytes.is_empty() && haystacks.any(|haystack| memmem::find(haystack, bytes).is_some())
         });
         anyhow::Ok(Executable {
             path: path.to_owned(),
@@ -71,6 +76,13 @@ pub(crate) fn examine(artifacts: &[Artifact], crates: &[KernelCrate]) -> Result<
         .into_iter()
         .map(|path| examine(path).with_context(|| format!("cannot read {}", path.display())))
         .collect()
+}
+
+/// For one of cargo's outputs.
+pub(super) fn map(path: &Path) -> Result<Mmap> {
+    let file = fs_err::File::open(path)?;
+    // SAFETY: cargo replaces its outputs and never writes into them, so the mapping stays as it is.
+    Ok(unsafe { Mmap::map(file.file()) }?)
 }
 
 pub(super) fn final_file(artifact: &Artifact) -> Option<&Path> {

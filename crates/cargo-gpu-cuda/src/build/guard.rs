@@ -10,8 +10,9 @@ use std::{
     time::Duration,
 };
 
-use gpu_core::Error;
+use gpu_core::{Error, vars};
 use gpu_host::{
+    env,
     file_lock::{Access, FileLock},
     files,
     files::near,
@@ -32,6 +33,10 @@ pub(crate) struct OutputGuard {
 
 impl OutputGuard {
     pub(super) fn lock(target_folder: &Path, ui: &Ui) -> Result<Self, Error> {
+        if env::is_on(vars::IN_BUILD) {
+            let error = Error::input("the command of [build] starts another build of cargo gpu");
+            return Err(error.hint("have it run cargo itself, which gets the same toolkit there"));
+        }
         let lock = wait_for_lock(target_folder, ui);
         ui.cancel.check()?;
         // Some network file systems have no locks. The stamps still hold there.

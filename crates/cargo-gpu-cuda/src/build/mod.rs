@@ -1,5 +1,6 @@
-//! A checked build: lock, install, run cargo, and make sure of what it left behind.
+//! A checked build: lock, install, run cargo or another builder, and make sure of what it left behind.
 
+mod build_command;
 pub(crate) mod builder;
 mod cargo_env;
 pub(crate) mod compile_commands;
@@ -7,11 +8,16 @@ mod diagnostic;
 pub(crate) mod doctests;
 mod editor;
 mod executables;
+pub(crate) mod figures;
 mod guard;
 mod harness;
+pub(crate) mod other_builders;
 mod output_folders;
+pub(crate) mod prepared;
+pub(crate) mod project_builder;
 mod receipts;
 pub(crate) mod report;
 mod shared_config;
 pub(crate) mod tests_to_run;
 pub(crate) mod verified;
+pub(crate) mod wrapping;

@@ -8,39 +8,14 @@ use gpu_cache::{
     input::Subject,
     machine::MachineInputs,
     receipt::{self, Receipt},
-    record::ResultName,
 };
-use gpu_core::{
-    Error,
-    built::{BuildOutcome, BuiltKernels},
-    vars,
-};
+use gpu_core::{Error, built::BuildOutcome, vars};
 
-use super::{executables::final_file, guard::OutputGuard};
+use super::{executables::final_file, guard::OutputGuard, verified::CheckedPackage};
 use crate::{cargo::CargoOutputs, workspace::Workspace};
 
-pub(crate) struct KernelCrate {
-    pub(crate) name: String,
-    pub(crate) id: PackageId,
-    pub(crate) root: PathBuf,
-    pub(crate) built: BuiltKernels,
-    /// The sources and headers that the compiler read from the package.
-    pub(crate) sources: Vec<PathBuf>,
-    /// What its build took from the cache, or put there.
-    pub(crate) results: Vec<ResultName>,
-    /// Deleting it makes cargo run the script again.
-    pub(crate) stamp: PathBuf,
-}
-
-impl KernelCrate {
-    /// Whether it is on this machine's disk, and not from a registry or a repository.
-    pub(crate) fn is_local(&self) -> bool {
-        self.id.repr.starts_with("path+")
-    }
-}
-
 pub(super) enum ReceiptCheck {
-    Current(KernelCrate),
+    Current(CheckedPackage),
     /// Deleting `stamp` makes cargo run the script again. `error` is for when that did not help.
     Stale {
         package: String,
@@ -60,9 +35,7 @@ pub(super) fn examine(
     for program in outputs.artifacts.iter().filter_map(final_file) {
         guard.stamp(program);
     }
-    // A receipt alone could be left from a time when the script still called gpu-build.
-    let is_ours = |script: &&BuildScript| script.env.iter().any(|(name, _)| name == vars::GROUPS);
-    let scripts: Vec<_> = outputs.scripts.iter().filter(is_ours).collect();
+    let scripts = Vec::from_iter(outputs.scripts.iter().filter(|script| calls_gpu_build(script)));
     for member in workspace.kernel_members() {
         let was_compiled =
             outputs.artifacts.iter().any(|artifact| artifact.package_id == member.id);
@@ -119,9 +92,9 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
             "check that nothing is writing to the sources, that the crate's gpu-build is as new as this \
              command, and that no `force = true` in cargo's `[env]` overrides a flag",
         ),
-        None => ReceiptCheck::Current(KernelCrate {
+        None => ReceiptCheck::Current(CheckedPackage {
             name: package,
-            id: script.package_id.clone(),
+            is_local: is_local(&script.package_id),
             root,
             built,
             sources,
@@ -129,6 +102,15 @@ fn examine_one(script: &BuildScript, now: &MachineInputs, guard: &mut OutputGuar
             stamp: receipt::stamp_path(script.out_dir.as_ref()),
         }),
     }
+}
+
+/// A receipt alone could be left from a time when the script still did.
+pub(super) fn calls_gpu_build(script: &BuildScript) -> bool {
+    script.env.iter().any(|(name, _)| name == vars::GROUPS)
+}
+
+pub(super) fn is_local(id: &PackageId) -> bool {
+    id.repr.starts_with("path+")
 }
 
 /// An id is `SOURCE#NAME@VERSION`, or `SOURCE#VERSION` where the source's last part is the name.

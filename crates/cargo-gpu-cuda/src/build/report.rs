@@ -15,7 +15,7 @@ use gpu_host::files::near;
 use gpu_runner::report::table::Table;
 use serde::Serialize;
 
-use super::{builder::Builder, executables::Executable, verified::VerifiedBuild};
+use super::{executables::Executable, prepared::Prepared, verified::VerifiedBuild};
 use crate::cargo::CompilerRun;
 
 #[derive(Serialize)]
@@ -80,10 +80,10 @@ struct OldestDriver {
 }
 
 impl<'a> BuildReport<'a> {
-    pub(crate) fn new(builder: &'a Builder<'_>, built: &'a VerifiedBuild) -> Self {
-        let (toolkit, selection) = (&builder.setup.toolkit, &built.selection);
+    pub(crate) fn new(prepared: &'a Prepared<'_>, built: &'a VerifiedBuild) -> Self {
+        let (toolkit, selection) = (&prepared.setup.toolkit, &built.selection);
         let (mut modules, mut skipped) = (Vec::new(), Vec::new());
-        for found in &built.crates {
+        for found in &built.packages {
             let package = &found.name;
             modules
                 .extend(found.built.modules.iter().map(|module| ModuleRow::new(package, module)));
@@ -95,7 +95,7 @@ impl<'a> BuildReport<'a> {
             toolkit: ToolkitUsed { nvcc: &toolkit.facts.nvcc, path: &toolkit.root },
             targets: &selection.targets,
             targets_from: selection.origin.to_string(),
-            quick: builder.setup.is_quick,
+            quick: prepared.setup.is_quick,
             modules,
             skipped,
             oldest_driver: OldestDriver {
@@ -104,7 +104,7 @@ impl<'a> BuildReport<'a> {
             },
             executables: &built.executables,
             compiler_warnings: built
-                .crates
+                .packages
                 .iter()
                 .flat_map(|found| &found.built.warnings)
                 .collect(),

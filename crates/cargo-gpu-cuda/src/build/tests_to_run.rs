@@ -14,15 +14,15 @@ use super::{
     cargo_env::CargoFacts,
     executables::Executable,
     harness,
-    receipts::{KernelCrate, package_name},
+    receipts::package_name,
     shared_config::is_shared,
-    verified::VerifiedBuild,
+    verified::{CheckedPackage, VerifiedBuild},
 };
 use crate::cargo::CargoConfig;
 
 pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Result<TestBuild> {
     let (mut modules, mut unbuilt) = (Vec::new(), Vec::new());
-    for KernelCrate { name, built, .. } in &verified.crates {
+    for CheckedPackage { name, built, .. } in &verified.packages {
         modules.extend(built.modules.iter().map(|module| TestModule::new(name, module)));
         for group in built.skipped.iter().filter(|group| group.missing_features.is_empty()) {
             let gate = group.gate.clone();
@@ -86,7 +86,7 @@ fn sources(builder: &Builder<'_>, verified: &VerifiedBuild) -> CarriedSources {
         return CarriedSources::default();
     }
     let root = env::path("GITHUB_WORKSPACE").unwrap_or(builder.workspace.project.root.clone());
-    CarriedSources::read(root, verified.crates.iter().flat_map(|found| found.sources.clone()))
+    CarriedSources::read(root, verified.packages.iter().flat_map(|found| found.sources.clone()))
 }
 
 /// A test that lacks one of these on the other machine should not come as a surprise.

@@ -1,22 +1,52 @@
-//! What a build made, once its receipts have been checked.
+//! What a build made, once it has been checked.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
 use cargo_metadata::{Artifact, BuildScript};
+use gpu_cache::record::ResultName;
 use gpu_core::{
-    Error, built::BuiltModule, count, machine::Driver, old_driver, symbol::SymbolName,
+    Error,
+    built::{BuiltKernels, BuiltModule},
+    count,
+    machine::Driver,
+    old_driver,
+    symbol::SymbolName,
     target_selection::Selection,
 };
 
-use super::{
-    executables::Executable, guard::OutputGuard, output_folders::OutputFolders,
-    receipts::KernelCrate,
-};
+use gpu_host::files::near;
+
+use super::{executables::Executable, guard::OutputGuard, output_folders::OutputFolders};
 use crate::{cargo::CompilerRun, ui::Ui};
+
+/// The kernels of a kernel crate, of a crate with another builder, or of an artifact of `[build]`.
+pub(crate) struct CheckedPackage {
+    pub(crate) name: String,
+    /// Whether it is on this machine's disk, and not from a registry or a repository.
+    pub(crate) is_local: bool,
+    /// Where its modules' sources start.
+    pub(crate) root: PathBuf,
+    pub(crate) built: BuiltKernels,
+    /// The sources and headers that the compiler read from the package.
+    pub(crate) sources: Vec<PathBuf>,
+    /// What its build took from the cache, or put there.
+    pub(crate) results: Vec<ResultName>,
+    /// Deleting it makes the next build compile the kernels again.
+    pub(crate) stamp: PathBuf,
+}
+
+/// A package that has CUDA sources and a build script, and got no kernel from them.
+#[derive(derive_more::Display)]
+#[display("`{name}` has {}, and its build script made no kernel", near(first_source).display())]
+pub(crate) struct UncompiledPackage {
+    pub(crate) name: String,
+    pub(crate) first_source: PathBuf,
+}
 
 pub(crate) struct VerifiedBuild {
     pub(crate) selection: Selection,
-    pub(crate) crates: Vec<KernelCrate>,
+    pub(crate) packages: Vec<CheckedPackage>,
+    pub(crate) uncompiled: Vec<UncompiledPackage>,
     pub(crate) artifacts: Vec<Artifact>,
     pub(crate) scripts: Vec<BuildScript>,
     pub(crate) executables: Vec<Executable>,
@@ -28,7 +58,7 @@ pub(crate) struct VerifiedBuild {
 
 impl VerifiedBuild {
     pub(crate) fn modules(&self) -> impl Iterator<Item = &BuiltModule> {
-        self.crates.iter().flat_map(|found| &found.built.modules)
+        self.packages.iter().flat_map(|found| &found.built.modules)
     }
 
     /// The sources of the modules with a kernel that one of these functions may be.
@@ -45,6 +75,7 @@ impl VerifiedBuild {
         let kernels = self.modules().map(|module| module.kernels().len()).sum();
         let modules = count(self.modules().count(), "module");
         ui.status("Verified", format!("{} in {modules}, with cuobjdump", count(kernels, "kernel")));
+        ui.warn_all(&self.uncompiled);
         ui.warn_all(nothing_to_launch(kernels, &self.executables));
         Ok(())
     }
@@ -52,7 +83,7 @@ impl VerifiedBuild {
     /// Fails if a program holds a module that the driver is too old for, on every GPU that the
     /// module is meant for. The program could only fail, or fall back to the CPU.
     pub(crate) fn check_driver(&self, driver: &Driver) -> Result<(), Error> {
-        for KernelCrate { name, built, .. } in &self.crates {
+        for CheckedPackage { name, built, .. } in &self.packages {
             for module in &built.modules {
                 let full_name = format!("{name}/{}", module.name);
                 let is_held =
@@ -73,8 +104,15 @@ impl VerifiedBuild {
         if self.modules().next().is_some() {
             return Ok(());
         }
-        let skipped = self.crates.iter().flat_map(|found| &found.built.skipped);
-        let hint = if self.crates.is_empty() {
+        if !self.uncompiled.is_empty() {
+            let error = Error::check("the build has no kernel in it");
+            return Err(error.notes(self.uncompiled.iter().map(ToString::to_string)).hint(
+                "turn on the feature that builds them; the script has to link its library, and to \
+                 take nvcc from PATH, NVCC or CUDA_HOME",
+            ));
+        }
+        let skipped = self.packages.iter().flat_map(|found| &found.built.skipped);
+        let hint = if self.packages.is_empty() {
             "select a kernel crate with `-p` or `--workspace`, or turn on its feature"
         } else {
             "pass an `--arch` or `--features` that one of these groups needs"

@@ -1,4 +1,4 @@
-//! Builds the workspace, and packs the results that the build used.
+//! Builds the project, and packs the results that the build used.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::file::{self, PackLabel};
 use crate::{
-    build::{builder::Builder, verified::VerifiedBuild},
+    build::{project_builder::ProjectBuilder, verified::VerifiedBuild},
     cargo::CommandLine,
     flags::BuildFlags,
     ui::Ui,
@@ -28,7 +28,7 @@ pub(crate) struct ExportedPack {
 pub(crate) fn export(
     path: &Path,
     cache: &Cache,
-    builder: &Builder<'_>,
+    builder: &ProjectBuilder<'_>,
     flags: &BuildFlags,
     ui: &Ui,
 ) -> Result<ExportedPack> {
@@ -42,12 +42,12 @@ pub(crate) fn export(
         let built = builder.run("build", flags, &CommandLine::default())?;
         let label = label(builder, &built);
         let excerpt =
-            CacheExcerpt::collect(cache, built.crates.iter().flat_map(|found| &found.results));
+            CacheExcerpt::collect(cache, built.packages.iter().flat_map(|found| &found.results));
         if excerpt.as_ref().is_some_and(|excerpt| excerpt.result_count() == 0) {
             built.announce(ui)?;
             let error = Error::check("the pack would be empty, since no source is cached");
             return Err(error
-                .hint("remove the nvcc flag that turns caching off; the build's warning names it")
+                .hint("remove the nvcc flag that turns caching off; the build's warning or `-v` names it")
                 .into());
         }
         let content = excerpt.map(|excerpt| file::write(&label, &excerpt, |blob| cache.blob(blob)));
@@ -58,8 +58,8 @@ pub(crate) fn export(
             let (size, sha256) = (content.len() as u64, Digest::new(&content));
             return Ok(ExportedPack { path: path.to_owned(), size, sha256, label });
         }
-        // Cargo found the kernels fresh, and they have been pruned from the cache since.
-        for found in built.crates.iter().filter(|_| !is_last_try) {
+        // The builder found the kernels fresh, and they have been pruned from the cache since.
+        for found in built.packages.iter().filter(|_| !is_last_try) {
             files::remove(&found.stamp)?;
         }
     }
@@ -73,12 +73,12 @@ pub(crate) fn export(
         .into())
 }
 
-fn label(builder: &Builder<'_>, built: &VerifiedBuild) -> PackLabel {
+fn label(builder: &ProjectBuilder<'_>, built: &VerifiedBuild) -> PackLabel {
     PackLabel {
         version: CacheExcerpt::version(),
         nvcc: builder.setup.toolkit.facts.nvcc.clone(),
         compilers: file::compilers(&builder.in_use.toolkit),
         targets: builder.setup.selection.targets.clone(),
-        packages: built.crates.iter().map(|found| found.name.clone()).collect(),
+        packages: built.packages.iter().map(|found| found.name.clone()).collect(),
     }
 }

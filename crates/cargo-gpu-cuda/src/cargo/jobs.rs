@@ -1,4 +1,4 @@
-//! Follows the events of the build scripts that cargo runs, and shows their jobs.
+//! Follows the events of build scripts and of the nvcc wrapper, and shows their jobs.
 
 use std::{
     collections::HashMap,
@@ -41,25 +41,30 @@ pub(crate) struct ScriptFailure {
 }
 
 #[derive(Default)]
-pub(super) struct ScriptEvents {
-    pub(super) jobs: Vec<CompilerRun>,
-    pub(super) failure: Option<ScriptFailure>,
+pub(crate) struct ScriptEvents {
+    pub(crate) jobs: Vec<CompilerRun>,
+    pub(crate) failure: Option<ScriptFailure>,
 }
 
 /// A file with no name, so that none is left however this process ends.
-pub(super) struct EventJournal(File);
+pub(crate) struct EventJournal(File);
 
 impl EventJournal {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         Ok(Self(tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"))?))
     }
 
-    pub(super) fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
 
     /// Shows the events that arrive while `work` runs.
-    pub(super) fn follow<T>(&self, ui: &Ui, work: impl FnOnce() -> T) -> (T, ScriptEvents) {
+    pub(crate) fn follow<T>(
+        &self,
+        ui: &Ui,
+        how: &str,
+        work: impl FnOnce() -> T,
+    ) -> (T, ScriptEvents) {
         let (alive, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
             let follower = scope.spawn(move || {
@@ -78,7 +83,7 @@ impl EventJournal {
                 }
                 display.events
             });
-            let _waiting = ui.spinner("Building", "with cargo");
+            let _waiting = ui.spinner("Building", how);
             let result = work();
             drop(alive);
             (result, follower.join().unwrap_or_default())
@@ -98,6 +103,7 @@ impl EventDisplay<'_> {
         match event {
             BuildEvent::Running { command } => self.ui.detail("Running", command),
             BuildEvent::Started { job, reason, threads, most_threads, expected_seconds } => {
+                let job = near(job.as_ref()).display().to_string();
                 if self.ui.verbosity > 0 {
                     self.ui.status("Compiling", format!("{job}: {reason}"));
                 } else if !self.ui.has_bars() {
@@ -114,10 +120,15 @@ impl EventDisplay<'_> {
                 });
             }
             BuildEvent::Finished { job, seconds } => {
+                let job = near(job.as_ref()).display().to_string();
                 self.bars.remove(&job);
                 if let Some(run) = self.events.jobs.iter_mut().rfind(|run| run.name == job) {
                     run.seconds = seconds;
                 }
+            }
+            BuildEvent::NotCached { source, why } => {
+                let source = near(source.as_ref()).display();
+                self.ui.detail("Uncached", format!("{source}, since {why}"));
             }
             BuildEvent::Wrote { path } => self.ui.status("Wrote", near(&path).display()),
             BuildEvent::Progress { package, done, total } if done == total => {

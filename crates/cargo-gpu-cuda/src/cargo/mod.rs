@@ -4,6 +4,7 @@ mod command_line;
 mod config;
 mod errors;
 mod jobs;
+mod users_line;
 
 use std::{
     io::{BufRead, BufReader},
@@ -21,14 +22,12 @@ use gpu_host::{
 use gpu_process::parallel;
 use gpu_runner::machine::variables::Variables;
 
+use self::errors::{compile_error, refusal};
 pub(crate) use self::{
     command_line::CommandLine,
     config::CargoConfig,
-    jobs::{CompilerRun, ScriptFailure},
-};
-use self::{
-    errors::{compile_error, refusal},
-    jobs::EventJournal,
+    jobs::{CompilerRun, EventJournal, ScriptFailure},
+    users_line::CargoLine,
 };
 use crate::{flags::WorkspaceFlags, ui::Ui};
 
@@ -143,7 +142,7 @@ pub(crate) fn build(
         rendered
     };
     let ((relayed, rendered), events) =
-        journal.follow(ui, || parallel::join(|| relay(ui, stderr), read_messages));
+        journal.follow(ui, "with cargo", || parallel::join(|| relay(ui, stderr), read_messages));
     let said = relayed + &rendered;
     let status = child.wait()?;
     outputs.jobs = events.jobs;
@@ -176,7 +175,8 @@ fn output_flags(ui: &Ui, format: MessageFormat) -> Vec<&'static str> {
     flags
 }
 
-fn relay(ui: &Ui, stream: impl std::io::Read) -> String {
+/// Gives the lines too.
+pub(crate) fn relay(ui: &Ui, stream: impl std::io::Read) -> String {
     let mut said = String::new();
     for line in BufReader::new(stream).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);

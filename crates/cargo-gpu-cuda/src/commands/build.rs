@@ -10,7 +10,9 @@ use gpu_host::{files, files::near, setup::Overrides};
 use crate::{
     build::{
         builder::Builder,
-        compile_commands, doctests,
+        compile_commands, doctests, figures,
+        prepared::Prepared,
+        project_builder::BuildableProject,
         report::{BuildReport, WrittenBundle},
         tests_to_run,
         verified::VerifiedBuild,
@@ -19,7 +21,6 @@ use crate::{
     flags::{BuildFlags, TargetFlags, ToolkitFlags, WorkspaceFlags},
     provision::{Provisioner, Strictness},
     ui::Ui,
-    workspace::Workspace,
 };
 
 /// Lock and install the toolkit if needed, build, and verify the kernels
@@ -61,41 +62,47 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
         }
         ui.reserve_stdout_for(path)?;
     }
-    let workspace = Workspace::open(&args.workspace)?;
-    workspace.require_kernels()?;
+    let is_for_cargo =
+        args.bundle.is_some() || args.build.selects_packages() || !args.targets.is_empty();
+    let buildable = BuildableProject::open(&args.workspace, is_for_cargo)?;
+    let project = buildable.project();
     let line_info = if args.with_sanitizer { LineInfo::Everywhere } else { LineInfo::Nowhere };
     let overrides = Overrides { line_info, ..args.toolkit.overrides_with(&args.build) };
     let mut arguments = args.targets.for_cargo();
-    let (subcommand, mut builder) = if args.bundle.is_some() {
+    let (subcommand, prepared) = if args.bundle.is_some() {
         arguments.words(["--no-run"]);
-        ("test", Builder::prepare_for_bundle(ui, &workspace, overrides)?)
+        ("test", Prepared::for_bundle(ui, project, overrides)?)
     } else {
-        let strictness = Strictness::for_project(&workspace.project);
-        ("build", Builder::prepare(ui, &workspace, overrides, strictness)?)
+        ("build", Prepared::new(ui, project, overrides, Strictness::for_project(project))?)
     };
-    builder.message_format = args.message_format;
-    let built = builder.run(subcommand, &args.build, &arguments)?;
+    let mut builder = buildable.builder(prepared, is_for_cargo)?;
+    if let Some(cargo) = &mut builder.cargo {
+        cargo.message_format = args.message_format;
+    }
+    let mut built = builder.run(subcommand, &args.build, &arguments)?;
     built.announce(ui)?;
-    let local = built.crates.iter().filter(|found| found.is_local());
+    figures::check_budgets(&builder, &mut built)?;
+    let local = built.packages.iter().filter(|found| found.is_local);
     ui.warn_all(local.flat_map(|found| &found.built.advice));
     let mut report = BuildReport::new(&builder, &built);
 
     if args.compile_commands {
-        let path = compile_commands::write(&workspace, &builder.setup.environment, &built.crates)?;
+        let path =
+            compile_commands::write(&project.root, &builder.setup.environment, &built.packages)?;
         ui.status("Wrote", near(&path).display());
     }
-    if let Some(path) = &args.bundle {
+    if let Some((path, builder)) = args.bundle.as_ref().zip(builder.cargo.as_ref()) {
         let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
         let sanitizer = args
             .with_sanitizer
             .then(|| provisioner.sanitizer(&builder.in_use.toolkit, Some(&builder.setup.toolkit)))
             .transpose()?;
-        let mut tests = tests_to_run::describe(&builder, &built)?;
+        let mut tests = tests_to_run::describe(builder, &built)?;
         if args.targets.is_empty() {
-            tests.doctests = doctests::find(&builder, &built, &args.build)?;
+            tests.doctests = doctests::find(builder, &built, &args.build)?;
         }
         let _spinner = ui.spinner("Packing", path.to_string_lossy());
-        report.bundle = Some(write_bundle(path, tests, &builder, &built, sanitizer.as_deref())?);
+        report.bundle = Some(write_bundle(path, tests, builder, &built, sanitizer.as_deref())?);
     }
     if !prints_messages {
         ui.result(&report);

@@ -23,7 +23,7 @@ use gpu_runner::report::table::Table;
 use serde::Serialize;
 
 use crate::{
-    build::builder::Builder,
+    build::{prepared::Prepared, project_builder::BuildableProject},
     cache_pack::{
         export,
         import::{self, PackSource},
@@ -31,7 +31,6 @@ use crate::{
     flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
     provision::Strictness,
     ui::Ui,
-    workspace::Workspace,
 };
 
 /// An install that was used this lately may be in use now.
@@ -99,12 +98,13 @@ pub(crate) fn run(args: &CacheArgs, ui: &Ui) -> Result<()> {
 
 fn export(path: &Path, args: &CacheArgs, store: &Store, ui: &Ui) -> Result<()> {
     ui.reserve_stdout_for(path)?;
-    let (cache, workspace) = (cache_in_use(store)?, Workspace::open(&args.workspace)?);
-    workspace.require_kernels()?;
+    let (cache, is_for_cargo) = (cache_in_use(store)?, args.build.selects_packages());
+    let buildable = BuildableProject::open(&args.workspace, is_for_cargo)?;
     // The GPUs here say nothing of the machines that will take it.
     let mut overrides = args.toolkit.overrides();
     overrides.default_to_locked();
-    let builder = Builder::prepare(ui, &workspace, overrides, Strictness::Refuse("a pack"))?;
+    let prepared = Prepared::new(ui, buildable.project(), overrides, Strictness::Refuse("a pack"))?;
+    let builder = buildable.builder(prepared, is_for_cargo)?;
     let pack = export::export(path, &cache, &builder, &args.build, ui)?;
     ui.result(format!(
         "wrote {} ({})\nsha256 {}",

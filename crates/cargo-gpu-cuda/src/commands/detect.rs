@@ -63,7 +63,7 @@ pub(crate) fn run(args: &DetectArgs, ui: &Ui) -> Result<()> {
 }
 
 fn check(source: &LockSource, machine: &Machine, report: &MachineSurvey, ui: &Ui) -> Result<()> {
-    if let LockSource::Project(project) = source {
+    if let Some(project) = source.project() {
         let stale = provision::staleness(project, project.lock()?.as_ref())?;
         if let Some(error) = stale.or(report.missing_toolkit.clone()) {
             return Err(error.into());

@@ -4,15 +4,17 @@ use std::{ffi::OsString, os::unix::process::CommandExt};
 
 use anyhow::Result;
 use gpu_core::{ending::Ending, symbol::KernelGlob};
-use gpu_host::{command::Cmd, setup::Overrides, toolkit::ToolkitRequest};
+use gpu_host::{command::Cmd, toolkit::ToolkitRequest};
 use gpu_process::cannot_run;
 use gpu_runner::{machine::Machine, watch::command::LaunchProof};
 
 use crate::{
+    build::{builder::Builder, prepared::Prepared, wrapping::Wrapping},
+    cargo::CargoLine,
     flags::ToolkitFlags,
     lock_source::{LockSource, LockSourceFlags},
     project::LoadedProject,
-    provision::{Provisioner, Strictness, refuse_kernels_off},
+    provision::{Strictness, refuse_kernels_off},
     ui::Ui,
 };
 
@@ -81,20 +83,35 @@ fn environment(args: &ExecArgs, ui: &Ui) -> Result<(Machine, LockSource)> {
         }
         source => source,
     };
-    let LockSource::Project(project) = &source else {
+    let Some(project) = source.project() else {
         let machine = source.machine(ui, source.lock_in_use(&request)?.as_ref())?;
         machine.check_pinned()?;
         return Ok((machine, source));
     };
-    let provisioner = Provisioner::new(ui, project.flags.is_offline())?;
-    // Nothing says that the command does not build a release.
-    let overrides = Overrides { is_release: true, ..args.toolkit.overrides() };
-    let (_, setup) = provisioner.prepare(project, &overrides, Strictness::for_project(project))?;
+    let prepared =
+        Prepared::new(ui, project, args.toolkit.overrides(), Strictness::for_project(project))?;
+    let mut machine = source.machine(ui, Some(&prepared.in_use))?;
+    let setup = match (&source, CargoLine::parse(&args.line)) {
+        (LockSource::Workspace(workspace), Some(line)) => {
+            let builder = Builder::new(prepared, workspace)?;
+            if let Some(build) = line.build.filter(|_| builder.has_other_builders) {
+                let built = builder.run("build", &build.flags, &build.arguments(&project.flags))?;
+                ui.warn_all(&built.uncompiled);
+            }
+            let wrapping = builder.wrapping(line.may_be_release)?;
+            machine.variables = builder.variables(&wrapping, machine.variables)?;
+            wrapping.setup
+        }
+        _ => {
+            // Nothing says that the command does not build a release.
+            let wrapping = Wrapping::new(&prepared, true)?;
+            wrapping.add_for_any_builder(&mut machine.variables)?;
+            wrapping.setup
+        }
+    };
     ui.warn_all(setup.selection.warning().iter().chain(&setup.off_lock));
     ui.detail("Toolkit", &setup.toolkit);
     ui.detail("Targets", &setup.selection);
-    let mut machine = source.machine(ui, source.lock_in_use(&request)?.as_ref())?;
-    machine.variables.add_toolkit_for_any_tool(&setup)?;
     machine.add_libraries_for_running(&setup)?;
     machine.check_pinned()?;
     Ok((machine, source))

@@ -8,6 +8,7 @@ use gpu_core::{
     built::BuiltModule,
     count, did_you_mean,
     image::Code,
+    join_first,
     line_info::LineInfo,
     symbol::{KernelGlob, readable},
     vars,
@@ -17,7 +18,12 @@ use gpu_runner::report::github;
 use serde::Serialize;
 
 use crate::{
-    build::{builder::Builder, verified::VerifiedBuild},
+    build::{
+        figures,
+        prepared::Prepared,
+        project_builder::{BuildableProject, ProjectBuilder},
+        verified::VerifiedBuild,
+    },
     cargo::CommandLine,
     flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
     kernels::{
@@ -28,7 +34,6 @@ use crate::{
     },
     provision::Strictness,
     ui::Ui,
-    workspace::Workspace,
 };
 
 /// About one screen, with two archs.
@@ -78,14 +83,13 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
     if let Some((baseline, glob)) = baseline.as_mut().zip(args.glob.as_ref()) {
         baseline.kernels.retain(|row| glob.matches(&row.resources.symbol));
     }
-    let workspace = Workspace::open(&args.workspace)?;
-    workspace.require_kernels()?;
-    let (builder, built) = build(args, &workspace, LineInfo::Nowhere, ui)?;
+    let project = BuildableProject::open(&args.workspace, args.build.selects_packages())?;
+    let (builder, built) = build(args, &project, LineInfo::Nowhere, ui)?;
     built.announce(ui)?;
     let setup = &builder.setup;
 
     let mut rows = Vec::new();
-    for found in &built.crates {
+    for found in &built.packages {
         for module in &found.built.modules {
             rows.extend(rows::for_module(
                 &found.name,
@@ -96,6 +100,15 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
         }
     }
     built.guard.check_unchanged()?;
+    let lacks_figures =
+        |module: &&BuiltModule| module.resources.is_empty() && !module.kernels().is_empty();
+    let without_figures =
+        join_first(built.modules().filter(lacks_figures).map(|module| &module.source), 5);
+    if !without_figures.is_empty() {
+        ui.warn(format!(
+            "there are no figures for {without_figures}, whose code was device-linked or not cached; `-v` says why"
+        ));
+    }
     if rows.is_empty() && baseline.as_ref().is_none_or(|baseline| baseline.kernels.is_empty()) {
         return Err(nothing_matches(args.glob.as_ref(), &built).into());
     }
@@ -120,7 +133,7 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
     } else if args.sass || args.ptx {
         let row = only_kernel(&rows)?;
         ui.result(table::render(&rows, 1));
-        report.code = show_code(args, row, &builder, built, ui)?;
+        report.code = show_code(args, row, &project, &builder, built, ui)?;
     } else {
         ui.result(table::render(&rows, if args.all { usize::MAX } else { MOST_KERNELS }));
     }
@@ -130,23 +143,28 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
 
 fn build<'a>(
     args: &KernelsArgs,
-    workspace: &'a Workspace,
+    buildable: &'a BuildableProject,
     line_info: LineInfo,
     ui: &'a Ui,
-) -> Result<(Builder<'a>, VerifiedBuild)> {
+) -> Result<(ProjectBuilder<'a>, VerifiedBuild)> {
     let overrides = Overrides { line_info, ..args.toolkit.overrides_with(&args.build) };
-    let mut builder =
-        Builder::prepare(ui, workspace, overrides, Strictness::for_project(&workspace.project))?;
-    // The figures are needed most when a kernel is over its budget.
-    builder.env.insert(vars::OVER_BUDGET.to_owned(), "1".to_owned());
-    let built = builder.run("build", &args.build, &CommandLine::default())?;
+    let project = buildable.project();
+    let prepared = Prepared::new(ui, project, overrides, Strictness::for_project(project))?;
+    let mut builder = buildable.builder(prepared, args.build.selects_packages())?;
+    if let Some(cargo) = &mut builder.cargo {
+        // The figures are needed most when a kernel is over its budget.
+        cargo.env.insert(vars::OVER_BUDGET.to_owned(), "1".to_owned());
+    }
+    let mut built = builder.run("build", &args.build, &CommandLine::default())?;
+    figures::complete(&builder, &mut built)?;
     Ok((builder, built))
 }
 
 fn show_code(
     args: &KernelsArgs,
     row: &KernelRow,
-    builder: &Builder<'_>,
+    project: &BuildableProject,
+    builder: &Prepared<'_>,
     mut built: VerifiedBuild,
     ui: &Ui,
 ) -> Result<Vec<CodeListing>> {
@@ -154,7 +172,7 @@ fn show_code(
         let line_info = LineInfo::Sources([find_module(row, &built)?.source.clone()].into());
         // The second build needs the target folder.
         drop(built);
-        built = build(args, builder.workspace, line_info, ui)?.1;
+        built = build(args, project, line_info, ui)?.1;
     }
     let mut listings = Vec::new();
     for (code, _) in [(Code::Ptx, args.ptx), (Code::Sass, args.sass)]
@@ -179,7 +197,7 @@ fn show_code(
 }
 
 fn find_module<'a>(row: &KernelRow, built: &'a VerifiedBuild) -> Result<&'a BuiltModule> {
-    let crates = built.crates.iter().filter(|found| found.name == row.package);
+    let crates = built.packages.iter().filter(|found| found.name == row.package);
     let mut modules = crates.flat_map(|found| &found.built.modules);
     modules.find(|module| module.name == row.module).context("the kernel's module is gone")
 }

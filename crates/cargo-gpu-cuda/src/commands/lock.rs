@@ -48,6 +48,7 @@ pub(crate) fn run(args: &LockArgs, ui: &Ui) -> Result<()> {
 fn lock(args: &LockArgs, ui: &Ui) -> Result<()> {
     let project = match LockSource::open(&args.source, ui)? {
         LockSource::Project(project) => *project,
+        LockSource::Workspace(workspace) => workspace.project,
         _ => Workspace::open(&args.source.workspace)?.project,
     };
     let before = project.lock()?;

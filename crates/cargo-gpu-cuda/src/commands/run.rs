@@ -6,13 +6,10 @@ use anyhow::Result;
 use gpu_core::{Error, catalog::KnownLibrary, missing, vars};
 use gpu_host::command::Cmd;
 use gpu_process::Supervisor;
-use gpu_runner::{
-    machine::{Machine, env_flags::resolve_env},
-    watch::command::LaunchProof,
-};
+use gpu_runner::{machine::Machine, watch::command::LaunchProof};
 
 use crate::{
-    build::{builder::Builder, verified::VerifiedBuild},
+    build::{builder::Builder, prepared::Prepared, verified::VerifiedBuild},
     cargo,
     cargo::CommandLine,
     flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
@@ -118,29 +115,24 @@ pub(crate) fn bench(args: &CargoBenchArgs, ui: &Ui) -> Result<()> {
 fn verify_and_run(lines: &CargoLines, flags: &CargoRunFlags, ui: &Ui) -> Result<()> {
     let workspace = Workspace::open(&flags.workspace)?;
     let (project, overrides) = (&workspace.project, flags.toolkit.overrides_with(&flags.build));
-    let mut builder =
-        Builder::prepare(ui, &workspace, overrides, Strictness::for_project(project))?;
-    // These choose what is built, which has been settled by now.
-    let mut variables = resolve_env(&project.policy.env, &[]);
-    for (name, _) in variables.extract_if(.., |name, _| vars::is_read(name)) {
-        if std::env::var_os(&name).is_none() {
-            ui.warn(format!(
-                "{name} in `env` is left out, since builds read it; set it in cargo's `[env]`"
-            ));
-        }
+    let prepared = Prepared::new(ui, project, overrides, Strictness::for_project(project))?;
+    let builder = Builder::new(prepared, &workspace)?;
+    let configured = project.policy.env.keys();
+    for name in configured.filter(|name| vars::is_read(name) && std::env::var_os(name).is_none()) {
+        ui.warn(format!(
+            "{name} in `env` is left out, since builds read it; set it in cargo's `[env]`"
+        ));
     }
-    // Both runs of cargo get the same, or the second might rebuild what the first had verified.
-    builder.env.clone_from(&variables);
     let built = builder.run(lines.build_subcommand, &flags.build, &lines.build_arguments)?;
     // A program may use the environment's libraries and have no kernel of its own.
-    if !built.crates.is_empty() || workspace.kernel_members().next().is_some() {
+    if !built.packages.is_empty() || workspace.kernel_members().next().is_some() {
         built.announce(ui)?;
     }
 
     let mut machine = Machine::new(
         &Supervisor::new(ui.cancel.clone()),
         Some(&builder.in_use),
-        variables,
+        builder.env.clone(),
         Some(&project.root),
     )?;
     machine.add_libraries_for_running(&builder.setup)?;

@@ -39,12 +39,10 @@ pub(crate) fn run(args: &SyncArgs, ui: &Ui) -> Result<()> {
         (LockSource::open(&args.source, ui)?, ToolkitRequest::new(args.toolkit.as_deref())?);
     let provisioner = Provisioner::new(ui, args.source.workspace.is_offline())?;
     let mut report = SyncReport::default();
-    match &source {
-        LockSource::Project(project) => {
-            report.toolkits = install(&provisioner, project, &request, ui)?
-        }
-        LockSource::Bundle(bundle) => provisioner.sync_bundle(bundle)?,
-        LockSource::Absent => {}
+    if let Some(project) = source.project() {
+        report.toolkits = install(&provisioner, project, &request, ui)?;
+    } else if let LockSource::Bundle(bundle) = &source {
+        provisioner.sync_bundle(bundle)?;
     }
     ui.report(&report);
     if args.store_only {

@@ -171,12 +171,12 @@ impl BuildForecast {
         driver: &Driver,
     ) -> Result<Self, Error> {
         // `build` would first bring the lock in line with the policy.
-        let (wanted, archs, lock) = match source {
-            LockSource::Project(project) => {
+        let (wanted, archs, lock) = match source.project() {
+            Some(project) => {
                 let lock = project.lock().ok().flatten();
                 (Some(project.policy.toolkits()[0]), project.policy.archs(), lock)
             }
-            _ => (None, Vec::new(), None),
+            None => (None, Vec::new(), None),
         };
         let fixed = lock
             .as_ref()

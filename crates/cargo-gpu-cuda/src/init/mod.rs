@@ -1,9 +1,12 @@
-//! Works out what a crate lacks to be a kernel crate. It writes nothing itself.
+//! Works out what a project lacks, or a crate to be a kernel crate. It writes nothing itself.
 
-mod manifest;
+mod build_table;
 mod old_builder;
 mod policy;
+mod port;
+mod recording;
 mod sources;
+mod toml_file;
 
 use std::{
     collections::BTreeSet,
@@ -14,18 +17,24 @@ use anyhow::Result;
 use cargo_metadata::{DependencyKind, Package};
 use glob::Pattern;
 use gpu_bundle::SMOKE;
-use gpu_cache::listing;
 use gpu_core::Error;
-use gpu_host::{driver, files::near};
+use gpu_host::{driver, files::near, project::POLICY_FILE};
 use gpu_install::{Installer, NewLock};
 use toml_edit::{Array, Table, Value, value};
 
+pub(crate) use self::recording::Recording;
 use self::{
-    manifest::CargoManifest,
+    build_table::Proposal,
     old_builder::BuildDependency,
     sources::{SourceSurvey, has_code},
+    toml_file::TomlFile,
 };
-use crate::{provenance::Provenance, workspace::Workspace};
+use crate::{
+    cuda_sources,
+    project::LoadedProject,
+    provenance::Provenance,
+    workspace::{Workspace, has_script},
+};
 
 const CONFIG: &str = "package.metadata.gpu";
 
@@ -52,34 +61,69 @@ pub(crate) struct InitPlan {
 }
 
 impl InitPlan {
-    pub(crate) fn new(
-        workspace: &Workspace,
-        package: &Package,
+    pub(crate) fn without_cargo(project: &LoadedProject, installer: &Installer) -> Result<Self> {
+        let mut file = TomlFile::open(&project.root.join(POLICY_FILE))?;
+        let mut proposal = None;
+        if project.policy.build.is_none() {
+            proposal = Some(propose(&project.root).ok_or_else(|| {
+                Error::input("this folder has no Cargo.toml, CMakeLists.txt or setup.py").hint(
+                    format!(
+                        "run it in the project's root, or write a [build] table in {POLICY_FILE}"
+                    ),
+                )
+            })?);
+        }
+        Self::for_policy(&mut file, project, proposal, installer)
+    }
+
+    /// Only the workspace's policy, and its `[build]` if maturin builds the package.
+    pub(crate) fn for_workspace(workspace: &Workspace, installer: &Installer) -> Result<Self> {
+        let project = &workspace.project;
+        let mut file = TomlFile::open(&project.root.join("Cargo.toml"))?;
+        Self::for_policy(&mut file, project, maturin_proposal(project), installer)
+    }
+
+    fn for_policy(
+        file: &mut TomlFile,
+        project: &LoadedProject,
+        proposal: Option<Proposal>,
         installer: &Installer,
     ) -> Result<Self> {
-        let folder = package.manifest_path.parent().unwrap_or(&package.manifest_path).as_std_path();
+        let old = project.lock()?.map(|file| file.lock);
+        let lock = policy::fill_in_and_lock(file, old.as_ref(), driver::probe(), installer)?;
+        let steps = Vec::from_iter(proposal.map(|proposal| proposal.add_to(file)));
+        let next_command = "cargo gpu build".to_owned();
+        Ok(Self { files: Vec::from_iter(file.edit()), lock, steps, next_command })
+    }
+
+    /// `recording` is of the package's old builder, if it has one that could be run.
+    pub(crate) fn for_crate(
+        workspace: &Workspace,
+        package: &Package,
+        recording: Option<&Recording<'_>>,
+        installer: &Installer,
+    ) -> Result<Self> {
+        let folder = package_folder(package);
         let mut edit = CrateEdit {
             folder,
-            manifest: CargoManifest::open(package.manifest_path.as_ref())?,
+            manifest: TomlFile::open(package.manifest_path.as_ref())?,
             files: Vec::new(),
             steps: Vec::new(),
         };
-        let mut sources = listing::sources(folder, "").files;
-        let is_own = |file: &String| {
-            Path::new(file).ancestors().skip(1).all(|parent| {
-                parent == Path::new("") || !folder.join(parent).join("Cargo.toml").exists()
-            })
-        };
-        sources.retain(|file| file.ends_with(".cu") && is_own(file));
+        let mut sources = cuda_sources::all(folder);
         let is_auxiliary = |file: &String| NOT_KERNELS.iter().any(|start| file.starts_with(start));
         if !sources.iter().all(is_auxiliary) {
             sources.retain(|file| !is_auxiliary(file));
         }
         let dependencies = build_dependencies(package);
-        match (edit.manifest.has(CONFIG), sources.is_empty()) {
-            (true, _) => {}
-            (false, true) => edit.add_example()?,
-            (false, false) => edit.configure(&sources, &dependencies),
+        match recording {
+            _ if edit.manifest.has(CONFIG) => {}
+            Some(recording) => {
+                let written = recording.port.write(&mut edit.manifest, &sources, &globs(&sources));
+                edit.steps.push(format!("the kernels are {}", gpu_core::join_first(written, 5)));
+            }
+            None if sources.is_empty() => edit.add_example()?,
+            None => edit.configure(&sources, &dependencies),
         }
         let features = edit.add_gpu_build(package, &dependencies);
         edit.add_build_script(package, &features)?;
@@ -89,15 +133,12 @@ impl InitPlan {
         let root_path = workspace.metadata.workspace_root.join("Cargo.toml");
         let mut manifests = vec![edit.manifest];
         if root_path != package.manifest_path {
-            manifests.insert(0, CargoManifest::open(root_path.as_ref())?);
+            manifests.insert(0, TomlFile::open(root_path.as_ref())?);
         }
         let old = workspace.project.lock()?.map(|file| file.lock);
         let lock =
             policy::fill_in_and_lock(&mut manifests[0], old.as_ref(), driver::probe(), installer)?;
-        let changed = manifests
-            .iter()
-            .filter(|manifest| manifest.is_changed())
-            .map(|manifest| (manifest.path.clone(), manifest.text()));
+        let changed = manifests.iter().filter_map(TomlFile::edit);
         Ok(Self {
             files: edit.files.into_iter().chain(changed).collect(),
             lock,
@@ -105,6 +146,48 @@ impl InitPlan {
             next_command,
         })
     }
+}
+
+/// Whether a build script of the package compiles its CUDA today, by other means than gpu-build.
+pub(crate) fn has_old_builder(package: &Package) -> bool {
+    package.metadata.get("gpu").is_none()
+        && has_script(package)
+        && !cuda_sources::all(package_folder(package)).is_empty()
+}
+
+pub(crate) fn lacks_table_for_maturin(project: &LoadedProject) -> bool {
+    maturin_proposal(project).is_some()
+}
+
+fn maturin_proposal(project: &LoadedProject) -> Option<Proposal> {
+    propose(&project.root)
+        .filter(|found| found.builder == "maturin" && project.policy.build.is_none())
+}
+
+fn propose(root: &Path) -> Option<Proposal> {
+    Proposal::detect(|name| {
+        Some(String::from_utf8_lossy(&std::fs::read(root.join(name)).ok()?).into_owned())
+    })
+}
+
+fn package_folder(package: &Package) -> &Path {
+    package.manifest_path.parent().unwrap_or(&package.manifest_path).as_std_path()
+}
+
+/// Those that turn the old builder on, or else one that is named for CUDA.
+fn old_builders_features(package: &Package) -> Vec<String> {
+    let features = old_builder::features(&build_dependencies(package), &package.features);
+    let named = package.features.keys().filter(|name| *name == "cuda").cloned();
+    if features.is_empty() { named.collect() } else { features }
+}
+
+/// One for each folder at the top that has sources.
+fn globs(sources: &[String]) -> BTreeSet<String> {
+    let pattern = |file: &String| {
+        file.split_once('/')
+            .map_or("*.cu".to_owned(), |(top, _)| format!("{}/**/*.cu", Pattern::escape(top)))
+    };
+    sources.iter().map(pattern).collect()
 }
 
 fn build_dependencies(package: &Package) -> Vec<BuildDependency<'_>> {
@@ -120,7 +203,7 @@ fn build_dependencies(package: &Package) -> Vec<BuildDependency<'_>> {
 
 struct CrateEdit<'a> {
     folder: &'a Path,
-    manifest: CargoManifest,
+    manifest: TomlFile,
     files: Vec<(PathBuf, String)>,
     steps: Vec<String>,
 }
@@ -164,11 +247,7 @@ impl CrateEdit<'_> {
     }
 
     fn configure(&mut self, sources: &[String], dependencies: &[BuildDependency<'_>]) {
-        let pattern = |file: &String| {
-            file.split_once('/')
-                .map_or("*.cu".to_owned(), |(top, _)| format!("{}/**/*.cu", Pattern::escape(top)))
-        };
-        let patterns: BTreeSet<_> = sources.iter().map(pattern).collect();
+        let patterns = globs(sources);
         self.steps.push(format!("the kernels are {}", gpu_core::join(&patterns, ", ")));
         self.manifest.add(CONFIG, Table::new());
         self.manifest.add(&format!("{CONFIG}.sources"), value(Array::from_iter(patterns)));
@@ -229,13 +308,25 @@ impl CrateEdit<'_> {
             own.map_or(self.folder.join("build.rs"), |target| target.src_path.clone().into());
         if !path.exists() {
             self.files.push((path, format!("fn main() {{\n    {}\n}}\n", call.join("\n    "))));
-        } else if !has_code(&String::from_utf8_lossy(&fs_err::read(&path)?), "gpu_build::") {
-            self.steps.push(format!(
-                "add {} to `main` in {}:\n  {}",
-                if call.len() == 1 { "this line" } else { "these lines" },
-                near(&path).display(),
-                call.join("\n  ")
-            ));
+        } else {
+            let script = String::from_utf8_lossy(&fs_err::read(&path)?).into_owned();
+            let old_lines = old_builder::lines_to_replace(&script).into_iter().map(|lines| {
+                let (first, last) = lines.into_inner();
+                if first == last {
+                    format!("line {first}")
+                } else {
+                    format!("lines {first} to {last}")
+                }
+            });
+            let (old_lines, path) = (gpu_core::join(old_lines, " and "), near(&path).display());
+            let these = if call.len() == 1 { "this line" } else { "these lines" };
+            let step = match old_lines.as_str() {
+                "" => format!("add {these} to `main` in {path}, in place of any that compile CUDA"),
+                _ => format!("replace {old_lines} of {path} with {these}"),
+            };
+            if !has_code(&script, "gpu_build::") {
+                self.steps.push(format!("{step}:\n  {}", call.join("\n  ")));
+            }
         }
         if own.is_none() && self.manifest.has("package.build") {
             self.steps.push("remove `build = false` from [package]".to_owned());
@@ -256,7 +347,7 @@ mod tests {
         let path = folder.path().join("Cargo.toml");
         fs_err::write(&path, "[package]\nname = 'a'\n").unwrap();
         let flags_after = |package| {
-            let manifest = CargoManifest::open(&path).unwrap();
+            let manifest = TomlFile::open(&path).unwrap();
             let mut edit =
                 CrateEdit { folder: folder.path(), manifest, files: Vec::new(), steps: Vec::new() };
             let builder = BuildDependency { package, key: "renamed", is_optional: false };

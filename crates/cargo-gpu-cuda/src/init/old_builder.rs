@@ -1,8 +1,24 @@
-//! Keeps gpu-build optional where the crate's old builder was. It does no IO.
+//! Finds a crate's old builder, so that gpu-build takes its place. It does no IO.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use gpu_core::join;
+
+use super::sources::has_code;
+use crate::workspace::CUDA_BUILDERS;
+
+/// How each builder's use starts in a build script.
+const STARTS: [&str; 6] = [
+    "Build::new(",
+    "KernelBuilder::new(",
+    "Builder::default(",
+    "Config::new(",
+    "cmake::build(",
+    "Command::new(",
+];
+/// The calls with which one compiles.
+const ENDS: [&str; 7] =
+    ["compile(", ".build_ptx(", ".build_lib(", ".build(", "cmake::build(", ".status(", ".output("];
 
 pub(super) struct BuildDependency<'a> {
     pub(super) package: &'a str,
@@ -20,7 +36,7 @@ pub(super) fn features(
     let named = |names: &[&str]| -> Vec<_> {
         dependencies.iter().filter(|used| names.contains(&used.package)).collect()
     };
-    let mut builders = named(&["cudaforge", "bindgen_cuda"]);
+    let mut builders = named(&CUDA_BUILDERS);
     // Beside one of those, cc is there for plain C.
     if builders.is_empty() {
         builders = named(&["cc"]);
@@ -52,6 +68,30 @@ pub(super) fn call(features: &[String]) -> Vec<String> {
     }
 }
 
+/// The numbers of the lines of a build script that compile CUDA, or link the result's runtime.
+pub(super) fn lines_to_replace(script: &str) -> Vec<RangeInclusive<usize>> {
+    let lines = Vec::from_iter(script.lines());
+    let has_any =
+        |index: &usize, words: &[&str]| words.iter().any(|word| has_code(lines[*index], word));
+    let (mut ranges, mut next) = (Vec::new(), 0);
+    while let Some(start) = (next..lines.len()).find(|index| has_any(index, &STARTS)) {
+        let rest = |from| from..lines.len();
+        let call = rest(start).find(|index| has_any(index, &ENDS)).unwrap_or(start);
+        let end = rest(call).find(|index| has_any(index, &[";", "{"])).unwrap_or(call);
+        // cc and `Command` may be there for other work.
+        let is_general = has_any(&start, &["Build::new(", "Command::new("]);
+        if !is_general || (start..=end).any(|index| has_any(&index, &[".cuda(", "nvcc"])) {
+            ranges.push(start + 1..=end + 1);
+        }
+        next = end + 1;
+    }
+    let links_runtime =
+        |index: &usize| has_any(index, &["link-lib"]) && has_any(index, &["cudart", "stdc++"]);
+    ranges.extend((0..lines.len()).filter(links_runtime).map(|index| index + 1..=index + 1));
+    ranges.sort_by_key(|range| *range.start());
+    ranges
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,6 +120,19 @@ mod tests {
         assert_eq!(chosen("cudaforge cc?", "simd=dep:cc"), "");
         assert_eq!(chosen("bindgen?", "ffi=dep:bindgen"), "");
         assert_eq!(chosen("cc? gpu-build?", "cuda=dep:cc"), "", "a second run adds nothing");
+    }
+
+    #[test]
+    fn the_lines_to_replace_are_those_for_cuda_alone() {
+        let script = "fn main() {\n\
+            cc::Build::new().file(\"a.c\").compile(\"c\");\n\
+            // cc::Build::new()\n\
+            let mut build = cc::Build::new();\n\
+            build.cuda(true)\n\
+            .compile(\"k\");\n\
+            println!(\"cargo:rustc-link-lib=cublas\");\n\
+            println!(\"cargo:rustc-link-lib=cudart\");\n}";
+        assert_eq!(lines_to_replace(script), [4..=6, 8..=8]);
     }
 
     #[test]

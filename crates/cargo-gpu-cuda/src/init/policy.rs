@@ -1,4 +1,4 @@
-//! Chooses the toolkit and archs of a new workspace, and solves its lock.
+//! Chooses the toolkit and archs of a new project, and solves its lock.
 
 use anyhow::Result;
 use gpu_core::{
@@ -9,41 +9,58 @@ use gpu_core::{
     machine::Driver,
     version::Version,
 };
+use gpu_host::project::POLICY_FILE;
 use gpu_install::{Installer, NewLock, Refresh};
 use itertools::Itertools;
 use toml_edit::{Array, value};
 
-use super::manifest::CargoManifest;
-
-const ARCHS: &str = "workspace.metadata.gpu.archs";
-const TOOLKIT: &str = "workspace.metadata.gpu.toolkit";
+use super::toml_file::TomlFile;
 
 /// For a machine with no GPU: the data-centre cards that most projects ship for.
 const USUAL_ARCHS: [Arch; 2] = [Arch::plain(80), Arch::plain(90)];
 
-/// Fills in what the root manifest leaves open, and gives the lock for the result.
+/// What the policy's keys start with in this file.
+pub(super) fn prefix(root: &TomlFile) -> &'static str {
+    if root.path.ends_with(POLICY_FILE) { "" } else { "workspace.metadata.gpu." }
+}
+
+/// Fills in what the root manifest or gpu.toml leaves open, and gives the lock for the result.
 pub(super) fn fill_in_and_lock(
-    root: &mut CargoManifest,
+    root: &mut TomlFile,
     old: Option<&Lock>,
     driver: &Driver,
     installer: &Installer,
 ) -> Result<NewLock> {
     let name = root.path.display().to_string();
+    let prefix = prefix(root);
+    let [toolkit_key, archs_key] = &["toolkit", "archs"].map(|key| format!("{prefix}{key}"));
+    let read = if prefix.is_empty() { Policy::from_own_file } else { Policy::from_manifest };
     let solve = |text: &str, kept: Option<&Lock>| {
-        let policy = Policy::from_manifest(text, &name)?;
+        let policy = read(text, &name)?;
         installer.lock(&policy, kept, Refresh::Nothing)
     };
-    // A workspace that has a lock has made its choices, if only by taking the defaults.
-    if old.is_some() {
-        return Ok(solve(&root.text(), old)?);
+    // A project that has a lock has made its choices, if only by taking the defaults.
+    if let Some(old) = old {
+        // Without the file, the lock was the policy.
+        if !root.path.exists() {
+            root.add(
+                toolkit_key,
+                value(Array::from_iter(old.requirements.toolkit.iter().map(ToString::to_string))),
+            );
+            root.add(
+                archs_key,
+                value(Array::from_iter(old.archs.iter().map(|target| target.bare()))),
+            );
+        }
+        return Ok(solve(&root.text(), Some(old))?);
     }
     let gpus = driver.gpus.iter().map(|gpu| Arch::from(gpu.arch)).sorted().dedup().collect_vec();
     let archs = if gpus.is_empty() { &USUAL_ARCHS[..] } else { &gpus };
     let archs = Array::from_iter(archs.iter().map(|arch| arch.bare()));
 
     let mut chosen = None;
-    for release in candidates(driver.cuda, &gpus).into_iter().filter(|_| !root.has(TOOLKIT)) {
-        match solve(&format!("{TOOLKIT} = \"{release}\"\n{ARCHS} = {archs}"), None) {
+    for release in candidates(driver.cuda, &gpus).into_iter().filter(|_| !root.has(toolkit_key)) {
+        match solve(&format!("{toolkit_key} = \"{release}\"\n{archs_key} = {archs}"), None) {
             Err(error) if error.kind == ErrorKind::Input => continue,
             solved => chosen = solved.ok(),
         }
@@ -51,11 +68,11 @@ pub(super) fn fill_in_and_lock(
     }
     // With no release named, the default is locked, or with no network this machine's own.
     let first = chosen.map_or_else(|| solve(&root.text(), None), Ok)?;
-    root.add(TOOLKIT, value(first.lock.requirements.toolkit[0].to_string()));
-    root.add(ARCHS, value(archs));
+    root.add(toolkit_key, value(first.lock.requirements.toolkit[0].to_string()));
+    root.add(archs_key, value(archs));
     // With no network, a compiler could be neither locked nor installed.
     if !installer.is_offline() && first.lock.toolkits.iter().all(|entry| entry.versions.is_none()) {
-        root.add("workspace.metadata.gpu.host-compiler", value(CompilerRequirement::USUAL));
+        root.add(&format!("{prefix}host-compiler"), value(CompilerRequirement::USUAL));
     }
     Ok(NewLock { warnings: first.warnings, ..solve(&root.text(), Some(&first.lock))? })
 }

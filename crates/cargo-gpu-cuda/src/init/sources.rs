@@ -57,7 +57,7 @@ fn included_name(line: &str) -> Option<&str> {
     operand.strip_prefix(['"', '<'])?.split(['"', '>']).next()
 }
 
-fn without_dots(path: &Path) -> PathBuf {
+pub(super) fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {
         match part {

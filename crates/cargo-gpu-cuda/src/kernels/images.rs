@@ -11,13 +11,13 @@ use gpu_core::{
 use gpu_host::{cmd, command::Cmd, environment::Environment, files};
 use tempfile::TempDir;
 
-pub(super) struct ImageFiles<'a> {
+pub(crate) struct ImageFiles<'a> {
     module: &'a BuiltModule,
     folder: TempDir,
 }
 
 impl<'a> ImageFiles<'a> {
-    pub(super) fn extract(
+    pub(crate) fn extract(
         module: &'a BuiltModule,
         code: Code,
         environment: &Environment,
@@ -32,7 +32,7 @@ impl<'a> ImageFiles<'a> {
         Ok(Self { module, folder })
     }
 
-    pub(super) fn file(&self, image: Image) -> Result<PathBuf> {
+    pub(crate) fn file(&self, image: Image) -> Result<PathBuf> {
         match (image.code, self.module.trial_cubins.get(&image.arch)) {
             (Code::Sass, Some(cubin)) => return Ok(cubin.clone()),
             (Code::Ptx, _) if self.module.output == Output::Ptx => {
@@ -56,6 +56,6 @@ impl<'a> ImageFiles<'a> {
 }
 
 /// For a failure of one of the toolkit's programs.
-pub(super) fn with_toolkit_hint(error: Error) -> Error {
+pub(crate) fn with_toolkit_hint(error: Error) -> Error {
     error.hint("install that part of the toolkit, or run `cargo gpu sync`")
 }

@@ -66,6 +66,15 @@ pub(crate) fn read(
     Ok(listings)
 }
 
+/// A kernel's PTX, without line numbers.
+pub(super) fn ptx_code(whole: &str, symbol: &str) -> String {
+    let code = ptx_lines(whole, symbol).into_iter().filter_map(|line| match line {
+        ListingLine::Code(code) => Some(code),
+        ListingLine::Source(..) => None,
+    });
+    gpu_core::join(code, "\n")
+}
+
 fn sass_lines<'a>(whole: &'a str, symbol: &str) -> Vec<ListingLine<'a>> {
     let start = format!(".text.{symbol}:");
     let section = whole.lines().skip_while(|line| *line != start).skip(1);

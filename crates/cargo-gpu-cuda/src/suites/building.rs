@@ -14,7 +14,9 @@ use itertools::Itertools;
 
 use super::SuiteRun;
 use crate::{
-    build::{builder::Builder, doctests, tests_to_run, verified::VerifiedBuild},
+    build::{
+        builder::Builder, doctests, prepared::Prepared, tests_to_run, verified::VerifiedBuild,
+    },
     failure::classify,
     provision::{Provisioner, Strictness},
     workspace::Workspace,
@@ -59,7 +61,10 @@ impl SuiteRun<'_> {
         // A second build would keep a rented GPU waiting.
         let line_info =
             if self.request.suite.is_sanitize() { LineInfo::Everywhere } else { LineInfo::Nowhere };
-        let builder = Builder::prepare_for_bundle(self.ui, &workspace, self.overrides(line_info))?;
+        let builder = Builder::new(
+            Prepared::for_bundle(self.ui, &workspace.project, self.overrides(line_info))?,
+            &workspace,
+        )?;
         let sanitizer = self.sanitizer(&builder)?;
         let (built, tests) = self.build(&builder)?;
         let (lock, cancel) = (&builder.in_use.lock, &self.supervisor.cancel);
@@ -79,12 +84,9 @@ impl SuiteRun<'_> {
         let (project, listener) = (&workspace.project, self.ui);
         let mut log_folder = self.log_folder(&workspace.target_folder(&self.flags.build))?;
         log_folder.extend((line_info != LineInfo::Nowhere).then_some(SECOND_LOG_FOLDER));
-        let builder = Builder::prepare(
-            listener,
-            workspace,
-            self.overrides(line_info),
-            Strictness::for_project(project),
-        )?;
+        let strictness = Strictness::for_project(project);
+        let prepared = Prepared::new(listener, project, self.overrides(line_info), strictness)?;
+        let builder = Builder::new(prepared, workspace)?;
         let env = resolve_env(&project.policy.env, &self.flags.env);
         let mut machine =
             Machine::new(&self.supervisor, Some(&builder.in_use), env, Some(&project.root))?;
@@ -119,7 +121,7 @@ impl SuiteRun<'_> {
         let mut arguments = self.targets.for_cargo();
         arguments.words(words);
         let built = builder.run(subcommand, flags, &arguments)?;
-        if suite.is_smoke() || !built.crates.is_empty() {
+        if suite.is_smoke() || !built.packages.is_empty() {
             built.announce(self.ui)?;
         }
         let mut tests = tests_to_run::describe(builder, &built)?;

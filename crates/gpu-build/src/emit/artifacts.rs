@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use gpu_core::{Result, built::BuiltModule, config::Output, version::Version};
+use gpu_core::{
+    Result,
+    built::{self, BuiltModule},
+    config::Output,
+    version::Version,
+};
 use gpu_host::files;
 use gpu_nvcc::CallOutput;
 
@@ -13,9 +18,6 @@ use crate::{
 
 /// Where artifacts are, under `OUT_DIR`.
 pub(crate) const FOLDER: &str = "gpu";
-
-/// The oldest driver that reads what `--compress-mode` makes.
-const COMPRESS_MODE_DRIVER: Version = Version::new(12, 4);
 
 pub(crate) fn file_name(module: &str, output: Output) -> String {
     let ending = match output {
@@ -41,10 +43,6 @@ pub(crate) fn write(
         files::write_if_changed(&file, cubin)?;
         trial_cubins.insert(*arch, file);
     }
-    let mut min_driver = toolkit.first_of_major();
-    if call.flags.has("compress-mode") {
-        min_driver = min_driver.max(COMPRESS_MODE_DRIVER);
-    }
     Ok(BuiltModule {
         name: call.name.clone(),
         source: call.source.clone(),
@@ -55,10 +53,11 @@ pub(crate) fn write(
         artifact,
         size: compiled.artifact.len() as u64,
         toolkit,
-        min_driver,
+        min_driver: built::min_driver(toolkit, call.flags.has("compress-mode")),
         held: compiled.images.clone(),
         resources: compiled.resources.clone(),
         trial_cubins,
+        nvcc_flags: call.flags.nvcc.clone(),
         clang_options: call.flags.for_clang(),
     })
 }

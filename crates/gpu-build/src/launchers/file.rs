@@ -27,7 +27,6 @@ use super::{
 };
 use crate::{
     context::BuildContext,
-    events,
     plan::{
         modules::{self, PlannedModule},
         names::{item_name, stem},
@@ -107,7 +106,7 @@ fn write(path: &Path, content: &[u8], context: &BuildContext) -> Result<()> {
     // costs only time, and only an owner may set these.
     let _ = files::set_modified(path, context.started - Duration::from_secs(2));
     let _ = folders_time.and_then(|time| files::set_modified(folder, time));
-    events::send(&BuildEvent::Wrote { path: path.to_owned() });
+    gpu_host::events::send(&BuildEvent::Wrote { path: path.to_owned() });
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use gpu_core::{
     target_selection::{Selection, Support, TargetOrigin},
 };
 use gpu_nvcc::{
-    NvccCall,
+    BarePtx, CallOrigin, NvccCall,
     flags::{self, Effect, Flags},
 };
 use itertools::Itertools;
@@ -123,6 +123,8 @@ impl BuildPlan {
         };
         let linked_name = linked_name(set, config, inputs.package);
         let has_lines = |source: &&str| inputs.line_info.covers(source);
+        let has_budgets =
+            !config.budgets.is_empty() || group.is_some_and(|group| !group.budgets.is_empty());
         let mut calls = Vec::new();
         for source in &set.sources {
             let mut flags = flags.clone();
@@ -136,6 +138,8 @@ impl BuildPlan {
                 images: images.clone(),
                 flags,
                 keeps_declarations: config.launchers.is_some() && output != Output::Static,
+                bare_ptx: if has_budgets { BarePtx::Assembled } else { BarePtx::Checked },
+                origin: CallOrigin::Manifest,
                 parts: Vec::new(),
             });
         }

@@ -9,7 +9,7 @@ use gpu_core::{
     dump::DumpedImage,
     image::{self, Image},
     join, join_first,
-    symbol::{KernelGlob, SymbolName},
+    symbol::{KernelGlob, SymbolName, source_names},
     target::Target,
 };
 
@@ -70,12 +70,6 @@ fn provides(module: &BuiltModule, kernel: &KernelGlob, target: Target) -> bool {
 
     !serving.is_empty()
         && serving.iter().all(|held| held.kernels.iter().any(|symbol| kernel.matches(symbol)))
-}
-
-/// What a hint may offer in place of a mistyped name.
-pub(super) fn source_names(symbol: &str) -> [String; 2] {
-    let name = SymbolName::parse(symbol);
-    [name.bare().to_owned(), name.qualified()]
 }
 
 /// The linker takes a symbol from the first object that has it and says nothing, so two
@@ -145,13 +139,13 @@ pub(crate) fn missing_kernels(module: &BuiltModule) -> Vec<String> {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use gpu_core::config::Output;
 
     use super::*;
 
     /// A module whose images each hold the kernels that are named beside them.
-    pub(in crate::verify) fn module(output: Output, images: &[(&str, &[&str])]) -> BuiltModule {
+    fn module(output: Output, images: &[(&str, &[&str])]) -> BuiltModule {
         let held = images.iter().map(|(arch, kernels)| DumpedImage {
             image: Image::sass(arch.parse().unwrap()),
             kernels: kernels.iter().map(ToString::to_string).collect(),
@@ -172,6 +166,7 @@ pub(super) mod tests {
             held: held.collect(),
             resources: Vec::new(),
             trial_cubins: BTreeMap::new(),
+            nvcc_flags: Vec::new(),
             clang_options: Vec::new(),
         }
     }

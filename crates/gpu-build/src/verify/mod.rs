@@ -1,4 +1,3 @@
 //! Judges what was built. Nothing here does IO.
 
-pub(crate) mod budgets;
 pub(crate) mod contents;

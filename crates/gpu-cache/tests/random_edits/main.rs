@@ -16,6 +16,7 @@ use gpu_cache::{
     input::Input,
     memo::{BlobCheck, Memo, Preview, SourceCompiler, SourceJob},
     observer::Observer,
+    portable::PortablePaths,
     preprocessed::{HeaderKind, Preprocessed},
     record::Product,
     shadowing::IncludeFolders,
@@ -73,7 +74,8 @@ impl Preprocessor<'_> {
         let observer = Observer::new(self.root);
         // One of the compiler's own folders stands for a part of the store.
         let store = Store::at(self.own_folders()[0].clone().into());
-        let memo = Memo::new(self.storage, &observer, &store, BlobCheck::Exists);
+        let paths = PortablePaths::new(&store, None);
+        let memo = Memo::new(self.storage, &observer, &paths, BlobCheck::Exists);
         let attempt =
             memo.current_attempt(&job).unwrap_or_else(|| memo.compile(&job, self).unwrap());
         let code = self.storage.blob(attempt.product.content.as_ref().unwrap()).unwrap();

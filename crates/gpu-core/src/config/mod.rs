@@ -1,6 +1,7 @@
 //! What users write in Cargo.toml.
 
 mod budget;
+mod build;
 mod hosts;
 mod kernels;
 mod policy;
@@ -9,6 +10,7 @@ mod requirement;
 mod values;
 
 pub use budget::{Budget, Excess};
+pub use build::BuildCommand;
 pub use hosts::{RemoteConfig, RemoteName, RunPodConfig};
 pub use kernels::{Group, Kernels, LaunchersFile, LinkedLibrary, Output};
 pub use policy::{Platform, Policy};

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    Budget, BuildCommand,
     hosts::{RemoteConfig, RemoteName},
     read::read_key,
     requirement::{CompilerRequirement, LibraryName, LibraryRequirement},
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    budgets::Budgets,
     target::{self, Target},
     version::Version,
 };
@@ -57,6 +59,11 @@ pub struct Policy {
     pub test_files: List<String>,
     /// Globs for the tests that provoke a fault or a refusal on purpose.
     pub expect_faults: List<String>,
+    pub build: Option<BuildCommand>,
+    /// Globs for the names of binaries that may hold device code which was compiled elsewhere.
+    pub third_party: List<String>,
+    /// For every kernel of the project, by glob.
+    pub budgets: BTreeMap<String, Budget>,
     /// The machines that `--remote` can name.
     pub hosts: BTreeMap<RemoteName, RemoteConfig>,
     /// Only `sanitize` reads these.
@@ -125,13 +132,23 @@ impl Policy {
                 .hint("use letters, digits and `_` in the name, and no NUL in the value"));
             }
         }
-        for text in policy.expect_faults.iter() {
-            glob::Pattern::new(text).map_err(|error| {
-                Error::input(format!("`{text}` is not a glob: {}", error.msg))
-                    .note(format!("in `expect-faults` of {file}"))
-                    .hint("write it as \"rejects_*\"")
-            })?;
+        let artifacts = policy.build.as_ref().map_or(&[][..], |build| &build.artifacts);
+        for (key, globs, example) in [
+            ("expect-faults", &policy.expect_faults[..], "rejects_*"),
+            ("third-party", &policy.third_party, "libonnxruntime*"),
+            ("artifacts", artifacts, "dist/*.whl"),
+        ] {
+            for text in globs {
+                glob::Pattern::new(text).map_err(|error| {
+                    Error::input(format!("`{text}` is not a glob: {}", error.msg))
+                        .note(format!("in `{key}` of {file}"))
+                        .hint(format!("write it as \"{example}\""))
+                })?;
+            }
         }
+        let in_file = |error: Error| error.note(format!("in {file}"));
+        policy.build.iter().try_for_each(BuildCommand::check).map_err(in_file)?;
+        Budgets::for_project(&policy).map_err(in_file)?;
         Ok(policy)
     }
 
@@ -188,6 +205,22 @@ mod tests {
     fn expect_faults_takes_only_globs() {
         assert_eq!(*read("expect-faults = 'rejects_*'").unwrap().expect_faults, ["rejects_*"]);
         assert!(read("expect-faults = ['a[']").unwrap_err().message.contains("is not a glob"));
+    }
+
+    #[test]
+    fn a_build_needs_a_command_and_something_to_verify() {
+        let build = read("build = { command = 'make', artifacts = 'a.so' }").unwrap().build;
+        assert_eq!(*build.unwrap().artifacts, ["a.so"]);
+        for (table, words) in [
+            ("command = 'make'", "missing field `artifacts`"),
+            ("command = ' ', artifacts = 'a'", "is not a shell command"),
+            ("command = 'make', artifacts = []", "nothing could be verified"),
+            ("command = 'make', artifacts = 'a['", "is not a glob"),
+            ("command = 'make', artefacts = 'a'", "unknown key"),
+        ] {
+            let error = read(&format!("build = {{ {table} }}")).unwrap_err();
+            assert!(error.message.contains(words), "{error}");
+        }
     }
 
     #[test]

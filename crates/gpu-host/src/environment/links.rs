@@ -102,14 +102,8 @@ impl Contents<'_> {
             add_locked_libstdcxx(&mut links, prefix);
         }
 
-        // nvcc and CMake look under `targets`, and pip's nvcc in `lib`.
-        links.add("lib", "lib64");
-        for place in toolkit::layouts("", &[]) {
-            for (name, target) in
-                [("bin", "bin"), ("include", "include"), ("lib", "lib64"), ("nvvm", "nvvm")]
-            {
-                links.add(format!("{place}{name}"), format!("../../{target}"));
-            }
+        for (link, target) in layout_links() {
+            links.add(link, target);
         }
         links.0
     }
@@ -161,6 +155,20 @@ impl Contents<'_> {
             }
         }
     }
+}
+
+/// The other names of an environment's folders. nvcc and CMake look under `targets`, and pip's nvcc
+/// in `lib`.
+pub(super) fn layout_links() -> Vec<(String, String)> {
+    let mut links = vec![("lib".to_owned(), "lib64".to_owned())];
+    for place in toolkit::layouts("", &[]) {
+        for (name, target) in
+            [("bin", "bin"), ("include", "include"), ("lib", "lib64"), ("nvvm", "nvvm")]
+        {
+            links.push((format!("{place}{name}"), format!("../../{target}")));
+        }
+    }
+    links
 }
 
 fn add_pinned(links: &mut Links, prefix: &Prefix, wanted: impl Fn(&str) -> bool) {

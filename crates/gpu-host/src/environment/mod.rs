@@ -5,12 +5,17 @@
 //! that it was started by, so when it is started from here it sees these files and no others.
 
 mod links;
+mod wrapped;
 
 use std::path::{Path, PathBuf};
 
 use gpu_core::{Result, digest::Digest};
 
-pub use self::links::{Contents, loadable_libraries};
+use self::links::layout_links;
+pub use self::{
+    links::{Contents, loadable_libraries},
+    wrapped::{WRAPPER_COMMAND, unwrapped},
+};
 use crate::{
     files,
     store::{Prefix, Store},

@@ -11,6 +11,11 @@ use libloading::Library;
 
 use crate::file_lock::{Access, IfTaken};
 
+/// Any file can be run.
+pub(crate) fn make_executable(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
 /// No path leads to an open descriptor.
 pub(crate) enum Stream {}
 

@@ -24,6 +24,10 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::file_lock::{Access, IfTaken};
 
+pub(crate) fn make_executable(path: &Path) -> io::Result<()> {
+    fs_err::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+}
+
 /// The device and inode, which tell one file from another.
 pub fn identity(metadata: &Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())

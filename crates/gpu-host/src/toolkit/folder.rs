@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use gpu_core::{lock::PartVersions, version::Version};
 
 use super::facts::ToolkitFacts;
-use crate::{env, store::Store};
+use crate::{env, environment, store::Store};
 
 const PROGRAMS: [&str; 4] = ["nvcc", "ptxas", "fatbinary", "cuobjdump"];
 
@@ -25,6 +25,10 @@ impl Toolkit {
     pub fn open(folder: &Path, store: &Store) -> Result<Self, String> {
         let nvcc = folder.join("bin/nvcc").canonicalize().map_err(|_| "it has no bin/nvcc")?;
         let root = nvcc.ancestors().nth(2).unwrap_or(folder).to_owned();
+        let original = environment::unwrapped(&root);
+        if original != root {
+            return Self::open(&original, store);
+        }
         let program = |name: &str| root.join("bin").join(name);
         if let Some(name) = PROGRAMS.iter().find(|name| !env::is_program(&program(name))) {
             return Err(format!("it has no {name}"));

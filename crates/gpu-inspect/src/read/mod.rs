@@ -29,14 +29,21 @@ use self::{
     span::Span,
     walk::{PartCollector, PartLocation},
 };
-use crate::contents::{ContainerEntry, FileContents, FileFormat};
+use crate::contents::{Container, ContainerEntry, FileContents, FileFormat, FilePart};
 
 /// Reads what `source` holds. `name` stands for it in the names of parts and in errors.
 pub fn read(name: &str, source: impl Read + Seek) -> Result<FileContents> {
+    collect(name, source, PartCollector::default())
+}
+
+fn collect(
+    name: &str,
+    source: impl Read + Seek,
+    mut walk: PartCollector<'_>,
+) -> Result<FileContents> {
     let source = RefCell::new(source);
     let file =
         Span::whole(&source).map_err(|error| ReadError::Unreadable(error).into_error(name))?;
-    let mut walk = PartCollector::default();
     let format = walk.visit(file, &PartLocation::top(name))?.ok_or_else(|| {
         Error::input(format!("`{name}` is not a kind of file that holds GPU code")).hint(
             "name a fatbin, cubin or PTX file, a 64-bit ELF object, library or executable, \
@@ -49,6 +56,18 @@ pub fn read(name: &str, source: impl Read + Seek) -> Result<FileContents> {
 pub fn read_file(path: &Path) -> Result<FileContents> {
     let name = path.display().to_string();
     read(&name, open(path).map_err(|error| ReadError::Unreadable(error).into_error(&name))?)
+}
+
+/// Gives `visitor` each container that has kernels, and the bytes of its part from there on.
+pub fn visit_containers(
+    path: &Path,
+    mut visitor: impl FnMut(&FilePart, &Container, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let name = path.display().to_string();
+    let file = open(path).map_err(|error| ReadError::Unreadable(error).into_error(&name))?;
+    let mut walk = PartCollector::default();
+    walk.visitor = Some(&mut visitor);
+    collect(&name, file, walk).map(drop)
 }
 
 /// Where the file has fatbins that a driver can load as they are.

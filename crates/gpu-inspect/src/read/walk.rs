@@ -88,13 +88,18 @@ fn binary_name(whole: &str, path: &str) -> BinaryName {
     BinaryName { whole: whole.to_owned(), file_name: file_name.to_owned() }
 }
 
+/// Gets a container that has kernels, and the bytes of its part from that container on.
+pub(super) type ContainerVisitor<'a> =
+    &'a mut dyn FnMut(&FilePart, &Container, &mut dyn Read) -> Result<()>;
+
 #[derive(Default)]
-pub(super) struct PartCollector {
+pub(super) struct PartCollector<'v> {
+    pub(super) visitor: Option<ContainerVisitor<'v>>,
     limits: LimitCounter,
     pub(super) parts: Vec<FilePart>,
 }
 
-impl PartCollector {
+impl PartCollector<'_> {
     /// Collects the parts of `file`. `None` if it has no format that holds device code.
     pub(super) fn visit(
         &mut self,
@@ -151,14 +156,21 @@ impl PartCollector {
         };
         if !containers.is_empty() {
             let (name, binary) = (location.name.clone(), location.binary.clone());
-            self.parts.push(FilePart {
+            let part = FilePart {
                 name,
                 format,
                 zipped: location.zipped,
                 containers,
                 binary,
                 is_nvidia_library,
-            });
+            };
+            if let Some(visitor) = &mut self.visitor {
+                for container in part.with_kernels() {
+                    let rest = file.split_at(container.bytes.start - file.range().start);
+                    rest.map_or(Ok(()), |(_, mut rest)| visitor(&part, container, &mut rest))?;
+                }
+            }
+            self.parts.push(part);
         }
         Ok(Some(format))
     }

@@ -1,6 +1,6 @@
 //! The calls that come after compiling: assembling, packing, device linking, and reading the result.
 
-use std::sync::PoisonError;
+use std::{process::Command, sync::PoisonError};
 
 use gpu_core::{
     Error, Result,
@@ -28,7 +28,8 @@ const SPLIT_RELEASE: Version = Version::new(12, 9);
 impl Nvcc<'_> {
     /// How many threads ptxas can use on PTX of this size.
     pub(crate) fn most_assembler_threads(&self, call: &NvccCall, ptx_size: usize) -> usize {
-        let may_split = self.release >= SPLIT_RELEASE && !call.flags.sets_threads();
+        let may_split =
+            self.release >= SPLIT_RELEASE && !call.flags.sets_threads() && call.is_from_manifest();
         if may_split && ptx_size >= LONG_PTX { MOST_THREADS } else { 1 }
     }
 
@@ -41,17 +42,36 @@ impl Nvcc<'_> {
         threads: usize,
     ) -> Result<ProgramOutput> {
         let folder = self.scratch.child()?;
-        let input = folder.file(&format!("{}.ptx", Image::ptx(arch)));
-        fs_err::write(&input, ptx)?;
-        let mut command = self.nvcc(call, &folder)?;
-        command.args(gencodes(&[Image::sass(arch)])).args([resources::REPORT_FLAG, "-cubin"]);
+        let mut command = self.on_ptx(call, arch, ptx, &folder)?;
+        command.arg(resources::REPORT_FLAG);
         if self.most_assembler_threads(call, ptx.len()) > 1 {
             command.arg(format!("-Xptxas=--split-compile={threads}"));
         }
-        command.arg(input);
         let mut made = self.make(command, call, &folder)?;
         forget_threads(&mut made.product, threads);
         Ok(made)
+    }
+
+    /// Gives what ptxas says of this PTX.
+    pub(crate) fn check(&self, call: &NvccCall, arch: Arch, ptx: &[u8]) -> Result<String> {
+        let folder = self.scratch.child()?;
+        let mut command = self.on_ptx(call, arch, ptx, &folder)?;
+        // ptxas takes only one level, and `-G` sets it too.
+        let sets_level = |flag: &String| {
+            flag.contains("ptxas") && (flag.contains("-O") || flag.contains("opt-level"))
+        };
+        if !call.flags.nvcc.iter().any(sets_level) {
+            command.arg("-Xptxas=-O0");
+        }
+        Ok(self.make(command, call, &folder)?.diagnostics)
+    }
+
+    fn on_ptx(&self, call: &NvccCall, arch: Arch, ptx: &[u8], folder: &Scratch) -> Result<Command> {
+        let input = folder.file(&format!("{}.ptx", Image::ptx(arch)));
+        fs_err::write(&input, ptx)?;
+        let mut command = self.nvcc(call, folder)?;
+        command.args(gencodes(&[Image::sass(arch)])).arg("-cubin").arg(input);
+        Ok(command)
     }
 
     /// Packs the call's images, which come in its own order, into a fatbin.

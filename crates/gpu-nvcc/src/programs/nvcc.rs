@@ -13,19 +13,19 @@ use gpu_core::{
 use gpu_host::{
     cmd,
     command::{Captured, Cmd},
-    env,
     scratch::Scratch,
-    setup::Setup,
 };
 
 use super::failure;
-use crate::NvccCall;
+use crate::{NvccCall, Toolchain};
 
 /// What a program's output is called in its scratch folder.
 pub(super) const PRODUCT: &str = "product";
 
 pub(crate) struct Nvcc<'a> {
     pub(super) root: &'a Path,
+    /// Its path in a source's code makes that code this checkout's alone.
+    pub(super) project: Option<&'a str>,
     pub(super) environment: &'a Path,
     environment_alias: PathBuf,
     pub(super) host_compiler: PathBuf,
@@ -55,23 +55,22 @@ pub(crate) struct ProgramOutput {
 impl<'a> Nvcc<'a> {
     pub(crate) fn new(
         root: &'a Path,
-        setup: &'a Setup,
+        project: Option<&'a str>,
+        toolchain: &'a Toolchain,
         scratch: &'a Scratch,
         warnings: Sender<String>,
     ) -> Result<Self> {
-        let host_compiler = scratch.alias_compiler(&setup.host_compiler.path)?;
-        let environment = &setup.environment.root;
-        let environment_alias = scratch.alias(environment)?;
-        let compiler_launcher = env::path(vars::LAUNCHER);
+        let Toolchain { environment, host_compiler, .. } = toolchain;
         Ok(Self {
             root,
+            project,
             environment,
-            environment_alias,
-            host_compiler,
-            is_gcc: setup.host_compiler.gcc_major.is_some(),
-            release: setup.toolkit.release(),
-            is_quick: setup.is_quick,
-            compiler_launcher,
+            environment_alias: scratch.alias(environment)?,
+            host_compiler: scratch.alias_compiler(&host_compiler.path)?,
+            is_gcc: host_compiler.gcc_major.is_some(),
+            release: toolchain.release,
+            is_quick: toolchain.is_quick,
+            compiler_launcher: toolchain.compiler_launcher.clone(),
             scratch,
             packings: Mutex::default(),
             warnings,
@@ -79,9 +78,18 @@ impl<'a> Nvcc<'a> {
     }
 
     pub(super) fn nvcc(&self, call: &NvccCall, folder: &Scratch) -> Result<Command> {
+        let mut command = self.nvcc_with_every_warning(call, folder)?;
+        command.arg("-Wno-deprecated-gpu-targets");
+        Ok(command)
+    }
+
+    pub(super) fn nvcc_with_every_warning(
+        &self,
+        call: &NvccCall,
+        folder: &Scratch,
+    ) -> Result<Command> {
         let mut command = self.program("nvcc", folder)?;
-        command.arg("-ccbin").arg(&self.host_compiler).arg("-Wno-deprecated-gpu-targets");
-        command.args(&call.flags.nvcc);
+        command.arg("-ccbin").arg(&self.host_compiler).args(&call.flags.nvcc);
         Ok(command)
     }
 
@@ -125,7 +133,7 @@ impl<'a> Nvcc<'a> {
         let Captured { status, stdout, stderr } = capture(&mut command)?;
         let said = stdout + &stderr;
         let said =
-            self.with_real_paths(&said.replace(&format!("{}/", folder.path().display()), ""));
+            self.with_real_paths(call, &said.replace(&format!("{}/", folder.path().display()), ""));
         if status.success() {
             Ok(said.trim().to_owned())
         } else {
@@ -133,12 +141,15 @@ impl<'a> Nvcc<'a> {
         }
     }
 
-    /// Undoes the aliases, and makes paths relative to the folder that nvcc runs in.
-    pub(super) fn with_real_paths(&self, text: &str) -> String {
+    /// Undoes the aliases. For a kernel crate, it also makes paths relative to the package.
+    pub(super) fn with_real_paths(&self, call: &NvccCall, text: &str) -> String {
         let text = text.replace(
             &*self.environment_alias.to_string_lossy(),
             &self.environment.to_string_lossy(),
         );
+        if !call.is_from_manifest() {
+            return text;
+        }
         let root = format!("{}/", self.root.display());
         join(text.lines().map(|line| line.strip_prefix(&root).unwrap_or(line)), "\n")
     }
@@ -149,7 +160,7 @@ pub(crate) fn without_report(said: &str) -> String {
 }
 
 /// `-gencode` makes what it names and no more, where `-arch` adds images of its own.
-pub(super) fn gencodes(images: &[Image]) -> Vec<String> {
+pub fn gencodes(images: &[Image]) -> Vec<String> {
     images
         .iter()
         .map(|image| format!("-gencode=arch={},code={image}", Image::ptx(image.arch)))

@@ -9,7 +9,7 @@ use std::{
 use gpu_cache::{
     hashing,
     memo::Preview,
-    preprocessed::{HeaderKind, Preprocessed},
+    preprocessed::{self, HeaderKind, Preprocessed},
 };
 use gpu_core::{
     Error, ErrorKind, Result, config::Output, image::Image, join, plain::is_plain_path, resources,
@@ -180,11 +180,16 @@ impl Nvcc<'_> {
         // gcc would name a system header by its real path, and hide a link that may be moved.
         let has_system_folders = options.iter().any(|option| option.starts_with("-isystem"))
             || env::path("CPLUS_INCLUDE_PATH").is_some();
-        options.extend(
-            (self.is_gcc && has_system_folders).then(|| "-fno-canonical-system-headers".to_owned()),
-        );
-        let source = self.plain_source(invocation.call, folder, &mut options)?;
-        let mut command = self.nvcc(invocation.call, folder)?;
+        let call = invocation.call;
+        let (source, mut command) = if call.is_from_manifest() {
+            if self.is_gcc && has_system_folders {
+                options.push("-fno-canonical-system-headers".to_owned());
+            }
+            (self.plain_source(call, folder, &mut options)?, self.nvcc(call, folder)?)
+        } else {
+            (call.source.clone().into(), self.nvcc_with_every_warning(call, folder)?)
+        };
+        command.args(&call.flags.verbatim_preprocessor);
         if !options.is_empty() {
             let file = folder.file("options");
             fs_err::write(&file, flags::response_file(&options))?;
@@ -203,6 +208,10 @@ impl Nvcc<'_> {
         if call.flags.effect.records_positions {
             text.code = hashing::digest(&texts.concat());
         }
+        text.holds_project_path = self.project.is_some_and(|root| {
+            call.flags.effect.records_positions
+                || texts.iter().any(|pass| preprocessed::holds_path(pass, root))
+        });
         if text.files.is_empty() {
             return Err(Error::input(format!(
                 "cannot tell which headers {} includes",
@@ -218,7 +227,7 @@ impl Nvcc<'_> {
             .hint("embed the file with `include_bytes!`, and pass it to the launcher"));
         }
         let files = text.files.iter().map(|(file, kind)| {
-            let file = self.with_real_paths(file);
+            let file = self.with_real_paths(call, file);
             let kind = if Path::new(&file).starts_with(self.environment) {
                 HeaderKind::System
             } else {
@@ -226,7 +235,7 @@ impl Nvcc<'_> {
             };
             (file, kind)
         });
-        let source = self.with_real_paths(&call.source);
+        let source = self.with_real_paths(call, &call.source);
         text.files = files.chain([(source, HeaderKind::User)]).collect();
         Ok(text)
     }
@@ -291,7 +300,9 @@ fn product_options(Invocation { call, pass, threads }: Invocation<'_>) -> Vec<St
         let report = if call.flags.has("rdc") { "-Xptxas=-v" } else { resources::REPORT_FLAG };
         options.push(report.to_owned());
     }
-    options.extend((call.output == Output::Static).then(|| "-Xcompiler=-fPIC".to_owned()));
+    if call.output == Output::Static && call.is_from_manifest() {
+        options.push("-Xcompiler=-fPIC".to_owned());
+    }
     options.extend((threads > 1).then(|| format!("--split-compile={threads}")));
     options
 }

@@ -13,7 +13,7 @@ use gpu_core::{
 };
 
 use super::steps::Step;
-use crate::{NvccCall, programs::pass::SourcePass};
+use crate::{BarePtx, NvccCall, programs::pass::SourcePass};
 
 /// How a call is compiled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub(super) struct CallState<'a> {
     route: Route,
     /// The PTX of each arch is here, also where only its SASS is wanted.
     images: BTreeMap<Image, Digest>,
+    /// The archs whose PTX needs nothing more of ptxas.
+    finished_archs: BTreeSet<Arch>,
     host_object: Option<Digest>,
     host_interfaces: BTreeSet<Option<Digest>>,
     artifact: Option<Digest>,
@@ -42,6 +44,7 @@ impl<'a> CallState<'a> {
             call,
             route,
             images: BTreeMap::new(),
+            finished_archs: BTreeSet::new(),
             host_object: None,
             host_interfaces: BTreeSet::new(),
             artifact: None,
@@ -52,11 +55,12 @@ impl<'a> CallState<'a> {
         }
     }
 
-    /// PTX that has no SASS beside it is always made apart, so that ptxas can check it.
+    /// PTX that has no SASS beside it is made apart, if ptxas is to read it.
     pub(super) fn first_steps(&self) -> Vec<Step> {
         let images = &self.call.images;
         let is_in_one_call = |image: &&Image| {
-            self.route == Route::OneCall && images.contains(&Image::sass(image.arch))
+            let is_bare = !images.contains(&Image::sass(image.arch));
+            self.route == Route::OneCall && (!is_bare || self.call.bare_ptx == BarePtx::Unchecked)
         };
         let apart = images.iter().filter(|image| !is_in_one_call(image));
         let mut archs = BTreeSet::from_iter(apart.map(|image| image.arch));
@@ -81,7 +85,11 @@ impl<'a> CallState<'a> {
         match (step, product.content) {
             (Step::Compile(SourcePass::Whole) | Step::DeviceLink(_), Some(artifact)) => {
                 self.artifact = Some(artifact.clone());
-                Some(Step::Dump(artifact))
+                if self.call.is_from_manifest() {
+                    Some(Step::Dump(artifact))
+                } else {
+                    self.end_unread()
+                }
             }
             (
                 Step::Compile(SourcePass::Device(arch) | SourcePass::DeviceAndHost(arch)),
@@ -90,12 +98,18 @@ impl<'a> CallState<'a> {
                 self.host_object = product.host_object.or(self.host_object.take());
                 self.host_interfaces.insert(product.host_interface);
                 self.images.insert(Image::ptx(arch), ptx.clone());
-                Some(Step::Assemble(arch, ptx))
+                let has_sass = self.call.images.contains(&Image::sass(arch));
+                match if has_sass { BarePtx::Assembled } else { self.call.bare_ptx } {
+                    BarePtx::Assembled => Some(Step::Assemble(arch, ptx)),
+                    BarePtx::Checked => Some(Step::Check(arch, ptx)),
+                    BarePtx::Unchecked => self.finish_arch(arch),
+                }
             }
             (Step::Assemble(arch, _), Some(sass)) => {
                 self.images.insert(Image::sass(arch), sass);
-                self.after_assembling().filter(|_| self.route == Route::Stages)
+                self.finish_arch(arch)
             }
+            (Step::Check(arch, _), _) => self.finish_arch(arch),
             (_, packed) => {
                 self.artifact = packed.or(self.artifact.take());
                 self.dumped = Some(product.images);
@@ -104,11 +118,22 @@ impl<'a> CallState<'a> {
         }
     }
 
-    /// The next step, once ptxas has accepted the PTX of every arch.
-    fn after_assembling(&self) -> Option<Step> {
+    /// Ends the call without cuobjdump.
+    fn end_unread(&mut self) -> Option<Step> {
+        self.dumped = Some(Vec::new());
+        None
+    }
+
+    /// Gives the next step, if this arch was the last.
+    fn finish_arch(&mut self, arch: Arch) -> Option<Step> {
+        self.finished_archs.insert(arch);
         let wanted = &self.call.images;
-        if !wanted.iter().all(|image| self.images.contains_key(&Image::sass(image.arch))) {
+        let is_last = wanted.iter().all(|image| self.finished_archs.contains(&image.arch));
+        if !is_last || self.route == Route::OneCall {
             return None;
+        }
+        if self.call.output == Output::Ptx && !self.call.is_from_manifest() {
+            return self.end_unread();
         }
         // Where archs differ in their kernels or variables, only nvcc knows whose host code to take.
         let fits_all = self.host_interfaces.len() == 1 && !self.host_interfaces.contains(&None);
@@ -122,14 +147,14 @@ impl<'a> CallState<'a> {
         })
     }
 
-    /// The artifact, once cuobjdump has read it. Bare PTX is packed only for that.
+    /// The artifact, once the call has ended. Bare PTX is packed only for cuobjdump.
     pub(super) fn result(&self) -> Option<&Digest> {
         let bare_ptx =
             self.images.iter().find(|(image, _)| image.code == Code::Ptx).map(|(_, ptx)| ptx);
         self.dumped.as_ref().and(self.artifact.as_ref().or(bare_ptx))
     }
 
-    /// The SASS that was made only as a check.
+    /// The SASS of bare PTX.
     pub(super) fn trial_cubins(&self) -> impl Iterator<Item = (Arch, &Digest)> {
         let unplanned = self.images.iter().filter(|(image, _)| !self.call.images.contains(image));
         unplanned
@@ -142,14 +167,15 @@ impl<'a> CallState<'a> {
 mod tests {
 
     use super::*;
-    use crate::flags::Flags;
+    use crate::{CallOrigin, flags::Flags};
 
     /// The last step of a static library for sm_80 and sm_90, whose passes have these stubs.
     fn last_step(stubs: [&str; 2]) -> Step {
         let call = NvccCall {
             name: "a".into(),
             source: "a.cu".into(),
-
+            bare_ptx: BarePtx::Checked,
+            origin: CallOrigin::Manifest,
             output: Output::Static,
             images: [80, 90].map(|sm| Image::sass(Arch::plain(sm))).into(),
             flags: Flags::default(),

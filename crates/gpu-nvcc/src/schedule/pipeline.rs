@@ -1,10 +1,11 @@
 //! Leads each call through its steps, starting a job as soon as its inputs exist.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_cache::{
     input::{Input, Subject},
-    record::{Attempt, ResultName},
+    preprocessed::HeaderKind,
+    record::{Attempt, Product, ResultName},
 };
 use gpu_core::{
     Result, arch::Arch, build_event::BuildEvent, config::Output, digest::Digest, dump::DumpedImage,
@@ -16,12 +17,12 @@ use super::{
     call_state::{CallState, Route},
     steps::{Step, StepResult, StepRunner},
 };
-use crate::NvccCall;
+use crate::{NvccCall, programs::pass::SourcePass};
 
 pub struct CallOutput {
     pub artifact: Vec<u8>,
     pub digest: Digest,
-    /// What cuobjdump found in it.
+    /// What cuobjdump found in it, for a call from a manifest.
     pub images: Vec<DumpedImage>,
     pub resources: Vec<KernelResources>,
     /// What ptxas made of the PTX that has no SASS beside it.
@@ -30,6 +31,8 @@ pub struct CallOutput {
     pub declarations: String,
     /// The files that the preprocessor read, or looked for, by a relative path.
     pub own_files: BTreeSet<String>,
+    /// For a call from a command line: the source, and each header that it included.
+    pub files_read: BTreeMap<String, HeaderKind>,
     pub diagnostics: Vec<String>,
 }
 
@@ -57,10 +60,12 @@ struct Pipeline<'a> {
     has_lost_a_blob: bool,
 }
 
-/// `None` if the cache turned out to have lost a file.
+/// `ptx` is empty, or has the PTX that each call starts from in place of its source.
+/// Gives `None` if the cache turned out to have lost a file.
 pub(super) fn run<'a>(
     runner: &'a StepRunner<'a>,
     calls: &[&'a NvccCall],
+    ptx: &[Vec<u8>],
 ) -> Result<Option<Compilation>> {
     let compiled = Vec::from_iter(calls.iter().flat_map(|call| call.source_calls()));
     let linked = calls.iter().copied().filter(|call| !call.parts.is_empty());
@@ -73,12 +78,19 @@ pub(super) fn run<'a>(
     };
 
     let mut queue = Queue::default();
-    for index in 0..compiled.len() {
+    for (index, call) in compiled.iter().enumerate() {
+        if let Some(text) = ptx.get(index) {
+            let step = Step::Compile(SourcePass::Device(call.images[0].arch));
+            let content = Some(runner.memo.storage.put_blob(text)?);
+            let given = StepResult::Derived(Product { content, ..Product::default() });
+            pipeline.finish(QueuedStep { index, step }, given, &mut queue);
+            continue;
+        }
         for step in pipeline.states[index].first_steps() {
             pipeline.start(QueuedStep { index, step }, &mut queue);
         }
     }
-    Pool::from_jobserver(runner.memory.most_jobs())?.run(
+    Pool::from_jobserver(runner.session.cores.count(), runner.memory.most_jobs())?.run(
         queue,
         |job, threads| runner.run(all[job.index], &job.step, threads),
         |job, result, queue| pipeline.finish(job, result, queue),
@@ -184,6 +196,7 @@ impl Pipeline<'_> {
             _ => None,
         });
         let trial_cubins = state.trial_cubins().map(|(arch, cubin)| Some((arch, blob(cubin)?)));
+        let attempts_to_list = if call.is_from_manifest() { &[][..] } else { &self.attempts[own] };
         Some(CallOutput {
             artifact: blob(state.result()?)?,
             digest: state.result()?.clone(),
@@ -193,8 +206,10 @@ impl Pipeline<'_> {
             declarations: String::from_utf8(declarations.collect::<Option<Vec<_>>>()?.concat())
                 .ok()?,
             own_files: own_files.collect(),
+            files_read: self.runner.memo.files_read(attempts_to_list)?,
             diagnostics: with_parts()
-                .flat_map(|index| self.states[index].diagnostics.clone())
+                .flat_map(|index| &self.states[index].diagnostics)
+                .map(|said| self.runner.session.paths.with_project(said))
                 .collect(),
         })
     }

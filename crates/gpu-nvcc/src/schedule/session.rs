@@ -9,27 +9,45 @@ use gpu_cache::{
     machine::MachineInputs,
     memo::{BlobCheck, Memo},
     observer::Observer,
+    portable::PortablePaths,
     prune::CacheLimits,
     storage::Storage,
 };
 use gpu_core::{Error, Result, build_event::BuildEvent, config::Output, vars};
-use gpu_host::{scratch::Scratch, setup::Setup};
+use gpu_host::scratch::Scratch;
 
 use super::{
     memory::MemoryLedger,
     pipeline::{self, Compilation},
     steps::StepRunner,
 };
-use crate::{NvccCall, binutils, programs::nvcc::Nvcc};
+use crate::{NvccCall, Toolchain, binutils, programs::nvcc::Nvcc};
 
 /// Enough for all but the heaviest templates.
 const JOB_MEMORY: u64 = 1 << 30;
+
+/// How many compilers may run at once. A jobserver, where there is one, sets the number instead.
+#[derive(Debug, Clone, Copy)]
+pub enum Cores {
+    Own(usize),
+    /// The machine has this many, and other processes of the build use them too. So a second
+    /// compiler starts only while one is idle.
+    Shared(usize),
+}
+
+impl Cores {
+    pub(super) fn count(self) -> usize {
+        let (Self::Own(count) | Self::Shared(count)) = self;
+        count
+    }
+}
 
 /// Where and with what the calls run.
 pub struct Session<'a> {
     /// Whose calls these are, such as a package. It is a part of each source's cache key.
     pub name: &'a str,
-    pub setup: &'a Setup,
+    pub toolchain: &'a Toolchain,
+    pub paths: &'a PortablePaths,
     pub machine: &'a MachineInputs,
     /// nvcc runs in its root, which must have no links in it.
     pub observer: &'a Observer,
@@ -41,25 +59,41 @@ pub struct Session<'a> {
     pub shared_folder: &'a Path,
     /// The bytes that one compiler may need.
     pub job_memory: Option<u64>,
+    pub cores: Cores,
     pub on_event: &'a (dyn Fn(BuildEvent) + Sync),
 }
 
 impl Session<'_> {
     /// Runs the calls side by side, within this process's jobserver.
     pub fn compile(&self, calls: &[&NvccCall]) -> Result<Compilation> {
+        self.run(calls, &[])
+    }
+
+    /// Goes on from PTX that exists already. Each call is one for that PTX alone.
+    pub fn assemble(&self, calls: &[&NvccCall], ptx: &[Vec<u8>]) -> Result<Compilation> {
+        self.run(calls, ptx)
+    }
+
+    fn run(&self, calls: &[&NvccCall], ptx: &[Vec<u8>]) -> Result<Compilation> {
         let scratch = Scratch::new(self.scratch_parent)?;
         let limits = CacheLimits::from_env()?;
 
-        let cache = Cache::locate(&self.setup.store);
+        let cache = Cache::locate(self.paths.store());
         let in_use = cache.as_ref().map(Cache::enter).transpose();
         let storage =
             Storage::new(cache.clone().filter(|_| in_use.is_ok()), Cache::at(scratch.path()));
         let temporary_storage = Storage::new(None, Cache::at(scratch.path()));
         let history = History::load(&storage, self.name);
         let (sender, nvcc_warnings) = mpsc::channel();
-        let nvcc = Nvcc::new(self.observer.root(), self.setup, &scratch, sender)?;
+        let nvcc = Nvcc::new(
+            self.observer.root(),
+            self.paths.project(),
+            self.toolchain,
+            &scratch,
+            sender,
+        )?;
         let job_memory = self.job_memory.unwrap_or(JOB_MEMORY).max(1);
-        let memory = MemoryLedger::new(self.shared_folder, job_memory);
+        let memory = MemoryLedger::new(self.shared_folder, job_memory, self.cores);
         // These are looked at first, so that an edit during the compile shows as a change.
         let (mut inputs, mut warnings) = self.untracked_inputs(calls);
         if calls.iter().any(|call| call.output == Output::Static) {
@@ -67,7 +101,7 @@ impl Session<'_> {
         }
 
         let run = |blob_check| {
-            let memo = |storage| Memo::new(storage, self.observer, &self.setup.store, blob_check);
+            let memo = |storage| Memo::new(storage, self.observer, self.paths, blob_check);
             let runner = StepRunner {
                 session: self,
                 nvcc: &nvcc,
@@ -76,7 +110,7 @@ impl Session<'_> {
                 history: &history,
                 memory: &memory,
             };
-            pipeline::run(&runner, calls)
+            pipeline::run(&runner, calls, ptx)
         };
         // The first round takes the cache's files on trust until it needs them. If one turns out
         // damaged, the second checks each as it goes, and makes the bad ones again.

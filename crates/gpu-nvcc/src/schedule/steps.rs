@@ -36,8 +36,10 @@ pub(super) enum Step {
     Compile(SourcePass),
     /// This PTX to SASS.
     Assemble(Arch, Digest),
+    /// ptxas looks for errors in this PTX.
+    Check(Arch, Digest),
     /// The call's images, in its own order, to a fatbin. That goes into the object, if there is
-    /// one, and cuobjdump reads the result.
+    /// one. For a kernel crate, cuobjdump reads the result.
     Pack {
         images: Vec<Digest>,
         host_object: Option<Digest>,
@@ -52,7 +54,7 @@ impl Step {
     fn earlier_blobs(&self) -> Vec<&Digest> {
         match self {
             Self::Compile(_) => Vec::new(),
-            Self::Assemble(_, blob) | Self::Dump(blob) => vec![blob],
+            Self::Assemble(_, blob) | Self::Check(_, blob) | Self::Dump(blob) => vec![blob],
             Self::Pack { images, host_object } => images.iter().chain(host_object).collect(),
             Self::DeviceLink(parts) => parts.iter().collect(),
         }
@@ -104,6 +106,11 @@ impl StepRunner<'_> {
                 let assemble = || self.nvcc.assemble(call, *arch, &blobs[0], threads);
                 self.keep(call, self.as_job(call, step, threads, None, assemble)?)?
             }
+            Step::Check(arch, _) => {
+                let check = || self.nvcc.check(call, *arch, &blobs[0]);
+                let said = self.as_job(call, step, threads, None, check)?;
+                Product { diagnostics: nvcc::without_report(&said), ..Product::default() }
+            }
             Step::DeviceLink(_) => {
                 let link = || self.nvcc.device_link(call, &blobs);
                 self.keep(call, self.as_job(call, step, threads, None, link)?)?
@@ -116,9 +123,10 @@ impl StepRunner<'_> {
                 }
                 // cuobjdump cannot read bare PTX, which is packed only for that.
                 let kept = (call.output != Output::Ptx).then(|| memo.storage.put_blob(&artifact));
+                let images = call.is_from_manifest().then(|| self.nvcc.dump(call, &artifact));
                 Product {
                     content: kept.transpose()?,
-                    images: self.nvcc.dump(call, &artifact)?,
+                    images: images.transpose()?.unwrap_or_default(),
                     ..Product::default()
                 }
             }
@@ -144,6 +152,7 @@ impl StepRunner<'_> {
                     None => past(step).unwrap_or_else(|| guess() * 2 * call.images.len() as u32),
                 };
                 let may_split = self.nvcc.is_quick
+                    && call.is_from_manifest()
                     && self.nvcc.compiler_launcher.is_none()
                     && !call.flags.sets_threads();
                 Demand { estimate, most_threads: if may_split { MOST_THREADS } else { 1 } }
@@ -153,6 +162,13 @@ impl StepRunner<'_> {
                 Demand {
                     estimate: past(step).unwrap_or_else(|| estimate::assemble_time(size)),
                     most_threads: self.nvcc.most_assembler_threads(call, size),
+                }
+            }
+            Step::Check(_, ptx) => {
+                let size = self.memo_for(call).storage.blob_size(ptx);
+                Demand {
+                    estimate: past(step).unwrap_or(estimate::assemble_time(size) / 4),
+                    most_threads: 1,
                 }
             }
             _ => Demand { estimate: Duration::ZERO, most_threads: 1 },
@@ -199,15 +215,13 @@ impl StepRunner<'_> {
     fn keep(&self, call: &NvccCall, output: ProgramOutput) -> Result<Product> {
         let put = |blob: &[u8]| self.memo_for(call).storage.put_blob(blob);
         let (said, first_arch) = (output.diagnostics, call.images.first().map(|image| image.arch));
+        let shown =
+            if call.flags.asks_for_report() { said.clone() } else { nvcc::without_report(&said) };
         Ok(Product {
             content: Some(put(&output.product)?),
             images: Vec::new(),
             resources: ResourceReport::parse(&said, first_arch),
-            diagnostics: if call.flags.asks_for_report() {
-                said
-            } else {
-                nvcc::without_report(&said)
-            },
+            diagnostics: self.session.paths.without_project(&shown),
             host_object: output.host_object.as_deref().map(put).transpose()?,
             host_interface: output.host_interface,
             declarations: output
@@ -220,8 +234,9 @@ impl StepRunner<'_> {
 
     /// What decides the step's product, apart from what the preprocessor reads.
     fn inputs(&self, call: &NvccCall, step: &Step) -> Vec<Input> {
-        let Session { name, machine, observer, generated_sources, .. } = *self.session;
+        let Session { name, machine, observer, generated_sources, paths, .. } = *self.session;
         let mut inputs = vec![machine.toolkit.clone(), Input::settings("a flag", &call.flags.nvcc)];
+        inputs.push(Input::setting("the builder", call.is_from_manifest().to_string()));
         let images = format!("{} {}", call.output, join(&call.images, " "));
         let is_static = call.output == Output::Static;
         if matches!(step, Step::Compile(_) | Step::DeviceLink(_)) {
@@ -246,7 +261,10 @@ impl StepRunner<'_> {
                     SourcePass::DeviceAndHost(arch) => format!("{arch} and host code"),
                 };
                 inputs.extend([
-                    Input::settings("the source", [name, generated.unwrap_or(&call.source)]),
+                    Input::settings(
+                        "the source",
+                        [name, &paths.without_project(generated.unwrap_or(&call.source))],
+                    ),
                     Input::settings("the folder", folder),
                     Input::setting("the target list", targets),
                     Input::setting("`launchers`", call.keeps_declarations.to_string()),
@@ -254,6 +272,9 @@ impl StepRunner<'_> {
             }
             Step::Assemble(arch, _) => {
                 inputs.push(Input::setting("its PTX", format!("{arch} {blobs}")))
+            }
+            Step::Check(arch, _) => {
+                inputs.push(Input::setting("the PTX to check", format!("{arch} {blobs}")))
             }
             Step::Pack { .. } => {
                 let source = if has_positions { &call.source } else { "" };
@@ -266,24 +287,30 @@ impl StepRunner<'_> {
     }
 
     fn source_job(&self, call: &NvccCall, pass: SourcePass) -> SourceJob {
-        let Session { setup, machine, observer, .. } = *self.session;
+        let Session { toolchain, paths, machine, observer, .. } = *self.session;
         let from_variables = vars::INCLUDE_PATHS.into_iter().flat_map(env::paths);
         let mut named = call.flags.search_path.clone();
         named.extend(from_variables.map(|folder| folder.to_string_lossy().into_owned()));
-        // Files under the root are recorded as relative, which another checkout would take for its own.
-        let names_root = named.iter().any(|folder| Path::new(folder).starts_with(observer.root()));
-        let root = if names_root { observer.root().as_os_str().as_encoded_bytes() } else { b"" };
-        let environment = setup.store.portable(&setup.environment.root.to_string_lossy());
+        // No header ever comes or goes in the store.
+        named.retain(|folder| paths.store().inner_path(folder.as_ref()).is_none());
+
+        let mut folders = vec![toolchain.environment.clone(), call.source.clone().into()];
+        if !call.is_from_manifest() {
+            // gcc names a system header by its real path, which hides a link that may be moved.
+            let absolute = named.iter().map(Path::new).filter(|folder| folder.is_absolute());
+            folders.extend(absolute.flat_map(Path::canonicalize));
+        } else if named.iter().any(|folder| Path::new(folder).starts_with(observer.root())) {
+            // Files under the root are recorded as relative, which another checkout would take for its own.
+            folders.push(observer.root().to_owned());
+        }
+        let folders = folders.iter().map(|folder| paths.portable(&folder.to_string_lossy()));
+        let options =
+            [source::preprocessor_options(call, pass), call.flags.verbatim_preprocessor.clone()];
 
         let mut preprocessing = machine.preprocessing.clone();
-        preprocessing.push(Input::settings(
-            "a folder",
-            [environment.as_bytes(), root, call.source.as_bytes()],
-        ));
-        preprocessing.push(Input::setting(
-            "a define",
-            setup.store.portable(&source::preprocessor_options(call, pass).join("\n")),
-        ));
+        preprocessing.push(Input::settings("a folder", folders));
+        preprocessing
+            .push(Input::setting("a define", paths.portable(&options.concat().join("\n"))));
         SourceJob {
             inputs: self.inputs(call, &Step::Compile(pass)),
             preprocessing,
@@ -335,6 +362,7 @@ fn label(call: &NvccCall, step: &Step) -> String {
             format!("{source} to host code and {}", Image::ptx(*arch))
         }
         Step::Assemble(arch, _) => format!("{source} to {arch}"),
+        Step::Check(arch, _) => format!("{source} to a check for {arch}"),
         Step::DeviceLink(_) => format!("the device code of `{}` to {images}", call.name),
         _ => format!("{source} to {images}"),
     }

@@ -99,6 +99,12 @@ impl Variables {
         for (name, list) in target_lists(&setup.selection.targets) {
             self.set(&[name], list);
         }
+        let flags = self.get(vars::APPEND_FLAGS).unwrap_or_default();
+        let flags = flags.to_string_lossy().replace(vars::SCCACHE_BYPASS, "");
+        self.set(
+            &[vars::APPEND_FLAGS],
+            format!("{} {}", flags.trim(), vars::SCCACHE_BYPASS).trim(),
+        );
         self.prepend("CPATH", environment.header_folders())
     }
 
@@ -111,7 +117,7 @@ impl Variables {
         Ok(())
     }
 
-    fn set(&mut self, names: &[&str], value: impl Into<OsString>) {
+    pub fn set(&mut self, names: &[&str], value: impl Into<OsString>) {
         let value = value.into();
         self.0.extend(names.iter().map(|name| ((*name).to_owned(), value.clone())));
     }

@@ -1,17 +1,15 @@
 //! Holds each kernel's figures against the budgets that name it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_core::{
+use crate::{
     Error, Result,
     built::BuiltModule,
-    config::{Budget, Excess, Kernels},
+    config::{Budget, Excess, Kernels, Policy},
     count, did_you_mean,
     resources::KernelResources,
-    symbol::{KernelGlob, SymbolName},
+    symbol::{KernelGlob, SymbolName, source_names},
 };
-
-use super::contents::source_names;
 
 const MOST_LISTED: usize = 20;
 
@@ -22,7 +20,7 @@ struct BudgetRule<'a> {
     budget: &'a Budget,
 }
 
-pub(crate) struct Budgets<'a>(Vec<BudgetRule<'a>>);
+pub struct Budgets<'a>(Vec<BudgetRule<'a>>);
 
 impl BudgetRule<'_> {
     fn covers(&self, module: &BuiltModule) -> bool {
@@ -35,10 +33,20 @@ impl BudgetRule<'_> {
 }
 
 impl<'a> Budgets<'a> {
-    pub(crate) fn new(config: &'a Kernels) -> Result<Self> {
+    pub fn for_crate(config: &'a Kernels) -> Result<Self> {
         let in_groups = config.groups.iter().map(|(name, group)| (Some(name), &group.budgets));
+        Self::new([(None, &config.budgets)].into_iter().chain(in_groups))
+    }
+
+    pub fn for_project(policy: &'a Policy) -> Result<Self> {
+        Self::new([(None, &policy.budgets)])
+    }
+
+    fn new(
+        by_group: impl IntoIterator<Item = (Option<&'a String>, &'a BTreeMap<String, Budget>)>,
+    ) -> Result<Self> {
         let mut rules = Vec::new();
-        for (group, budgets) in [(None, &config.budgets)].into_iter().chain(in_groups) {
+        for (group, budgets) in by_group {
             for (text, budget) in budgets {
                 let glob = text.parse().map_err(|error: Error| error.note("in `budgets`"))?;
                 if *budget == Budget::default() {
@@ -51,11 +59,11 @@ impl<'a> Budgets<'a> {
         Ok(Self(rules))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(crate) fn check(&self, modules: &[BuiltModule]) -> Result<()> {
+    pub fn check(&self, modules: &[BuiltModule]) -> Result<()> {
         let mut excesses = BTreeSet::new();
         for rule in &self.0 {
             check_can_judge(rule, modules)?;
@@ -71,11 +79,11 @@ impl<'a> Budgets<'a> {
         let error = Error::check(first).notes(lines.by_ref().take(MOST_LISTED));
         Err(error
             .notes((lines.len() > 0).then(|| format!("and {} more", lines.len())))
-            .hint("make the kernel use less, or raise the limit in Cargo.toml"))
+            .hint("make the kernel use less, or raise its limit in `budgets`"))
     }
 
     /// A line about the kernels that spill, unless a budget says how much they may.
-    pub(crate) fn unbudgeted_spills(&self, modules: &[BuiltModule]) -> Option<String> {
+    pub fn unbudgeted_spills(&self, modules: &[BuiltModule]) -> Option<String> {
         let has_limit = |module, symbol| {
             self.0.iter().any(|rule| rule.budget.limits_spills() && rule.applies_to(module, symbol))
         };
@@ -144,10 +152,8 @@ fn describe(kernel: &KernelResources, excess: &Excess, rule: &BudgetRule<'_>) ->
 
 #[cfg(test)]
 mod tests {
-    use gpu_core::{arch::Arch, config::Output};
-
     use super::*;
-    use crate::verify::contents::tests::module;
+    use crate::{arch::Arch, built::tests::module};
 
     const FILL: &str = "_ZN2ns4fillIfEEvPT_";
 
@@ -165,7 +171,7 @@ mod tests {
             figures(FILL, 90, 1116),
         ];
         let kernels: &[&str] = &["copy", FILL];
-        [BuiltModule { resources, ..module(Output::Fatbin, &[("80", kernels), ("90", kernels)]) }]
+        [BuiltModule { resources, ..module(&[("80", kernels), ("90", kernels)]) }]
     }
 
     fn config(table: &str) -> Kernels {
@@ -175,7 +181,7 @@ mod tests {
     }
 
     fn check(table: &str, modules: &[BuiltModule]) -> Result<(), String> {
-        let judged = Budgets::new(&config(table)).and_then(|budgets| budgets.check(modules));
+        let judged = Budgets::for_crate(&config(table)).and_then(|budgets| budgets.check(modules));
         judged.map_err(|error| error.message)
     }
 
@@ -218,7 +224,8 @@ mod tests {
 
     #[test]
     fn spills_are_named_until_a_budget_limits_them() {
-        let advice = |table| Budgets::new(&config(table)).unwrap().unbudgeted_spills(&built());
+        let advice =
+            |table| Budgets::for_crate(&config(table)).unwrap().unbudgeted_spills(&built());
         let line = advice("budgets.'*'.registers = 64").unwrap();
         assert!(line.starts_with("`fill_f32` spills 1116 bytes on sm_90;"), "{line}");
         assert_eq!(advice("budgets.fill.spills = '2K'"), None);

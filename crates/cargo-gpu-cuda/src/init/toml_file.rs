@@ -1,4 +1,4 @@
-//! Adds to a user's Cargo.toml, keeping all that is there as it is.
+//! Adds to a user's Cargo.toml or gpu.toml, keeping all that is there as it is.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, Val
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-pub(super) struct CargoManifest {
+pub(super) struct TomlFile {
     pub(super) path: PathBuf,
     original: String,
     /// The document as it printed before any edit, which is with line ends of its own.
@@ -16,9 +16,10 @@ pub(super) struct CargoManifest {
     document: DocumentMut,
 }
 
-impl CargoManifest {
+impl TomlFile {
+    /// It is empty if there is no such file.
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let original = fs_err::read_to_string(path)?;
+        let original = if path.exists() { fs_err::read_to_string(path)? } else { String::new() };
         let document = original.parse::<DocumentMut>().map_err(|error| {
             Error::input(format!("{} is not TOML: {error}", path.display()))
                 .hint("correct that line")
@@ -101,7 +102,12 @@ impl CargoManifest {
         format!("{mark}{}", text.replace('\n', line_end))
     }
 
-    pub(super) fn is_changed(&self) -> bool {
+    /// Its path and its new text, if that differs.
+    pub(super) fn edit(&self) -> Option<(PathBuf, String)> {
+        self.is_changed().then(|| (self.path.clone(), self.text()))
+    }
+
+    fn is_changed(&self) -> bool {
         self.document.to_string() != self.unedited
     }
 }
@@ -115,7 +121,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let original = "\u{feff}# Mine.\r\n[package]\r\nname   = 'a'\r\n";
         fs_err::write(file.path(), original).unwrap();
-        let mut manifest = CargoManifest::open(file.path()).unwrap();
+        let mut manifest = TomlFile::open(file.path()).unwrap();
         manifest.add("package.name", "other");
         assert!(!manifest.is_changed());
         manifest.add("package.edition", "2024");

@@ -1,0 +1,53 @@
+//! Finds the nvcc calls that failed on the project's own sources, although the builder may have gone on.
+
+use std::path::Path;
+
+use gpu_core::Error;
+use gpu_host::files::{self, near};
+use gpu_wrapper::record::Record;
+
+use super::Examiner;
+
+/// The first of this build, anywhere in the project.
+pub(crate) fn failed_call(examiner: &Examiner<'_>) -> Option<Error> {
+    let ledger = examiner.wrapping.settings.ledger();
+    let records = Vec::from_iter(ledger.sections().flat_map(|section| section.records()));
+    let failures = own_failures(examiner, &records, &examiner.prepared.project.root);
+    failures
+        .filter(|record| record.time >= examiner.started)
+        .min_by_key(|record| record.time)
+        .map(error)
+}
+
+/// A builder also tries out sources that it writes itself, and may try one of the project's again
+/// with other flags.
+pub(super) fn own_failures<'r>(
+    examiner: &Examiner<'_>,
+    records: &'r [Record],
+    root: &Path,
+) -> impl Iterator<Item = &'r Record> {
+    let is_own = move |record: &Record, source: &Path| {
+        let was_there =
+            source.metadata().is_ok_and(|file| files::change_time(&file) < examiner.started);
+        let is_generated = source
+            .ancestors()
+            .any(|folder| folder.join("CACHEDIR.TAG").exists() && folder.starts_with(root));
+        source.starts_with(root) && !is_generated && (was_there || record.time < examiner.started)
+    };
+    let was_mended = |failed: &Record| {
+        let is_later_success = |other: &Record| other.failure.is_none() && other.time > failed.time;
+        records.iter().any(|other| other.sources == failed.sources && is_later_success(other))
+    };
+    records.iter().filter(move |record| {
+        record.failure.is_some()
+            && record.sources.iter().any(|source| is_own(record, source))
+            && !was_mended(record)
+    })
+}
+
+pub(super) fn error(record: &Record) -> Error {
+    let sources = gpu_core::join(record.sources.iter().map(|source| near(source).display()), ", ");
+    Error::compile(format!("could not compile {sources}"))
+        .notes(record.failure.iter().map(|said| said.trim_end()))
+        .hint("correct the first error above, and build again")
+}

@@ -1,0 +1,108 @@
+//! Builds a project by whichever means it has: cargo, the command of `[build]`, or both.
+
+use anyhow::Result;
+use gpu_core::{Error, config::BuildCommand};
+use gpu_host::project::{POLICY_FILE, Project};
+
+use super::{build_command, builder::Builder, prepared::Prepared, verified::VerifiedBuild};
+use crate::{
+    cargo::CommandLine,
+    flags::{BuildFlags, WorkspaceFlags},
+    project::LoadedProject,
+    workspace::Workspace,
+};
+
+/// A project that has something to build.
+pub(crate) enum BuildableProject {
+    Cargo(Box<Workspace>),
+    WithoutCargo(Box<LoadedProject>),
+}
+
+#[derive(derive_more::Deref)]
+pub(crate) struct ProjectBuilder<'a> {
+    #[deref]
+    prepared: Prepared<'a>,
+    pub(crate) cargo: Option<Builder<'a>>,
+    command: Option<&'a BuildCommand>,
+}
+
+impl BuildableProject {
+    /// `is_for_cargo` says whether a flag asks for something that only cargo builds.
+    pub(crate) fn open(flags: &WorkspaceFlags, is_for_cargo: bool) -> Result<Self> {
+        // Cargo has better words for a manifest that cannot be read.
+        let root = match Project::discover(flags.manifest_path.as_deref()) {
+            Ok(Some(Project { root, is_cargo_workspace: false })) => root,
+            Ok(None) => {
+                let error = Error::input(
+                    "this folder is in no project: there is no Cargo.toml or gpu.toml",
+                );
+                return Err(error
+                    .hint("run `cargo gpu init` in the project's root, or pass `--manifest-path`")
+                    .into());
+            }
+            _ => {
+                let workspace = Workspace::open(flags)?;
+                if is_for_cargo || workspace.project.policy.build.is_none() {
+                    workspace.require_kernels()?;
+                }
+                return Ok(Self::Cargo(Box::new(workspace)));
+            }
+        };
+        let project = LoadedProject::without_cargo(&root, flags)?;
+        if project.policy.build.is_none() {
+            let error = Error::input(format!("the project has no [build] table in {POLICY_FILE}"));
+            return Err(error
+                .hint("run `cargo gpu init`, or write one with `command` and `artifacts`")
+                .into());
+        }
+        if is_for_cargo {
+            let error = Error::input(
+                "a flag asks for something of cargo's, and this project has no Cargo.toml",
+            );
+            return Err(error.hint("leave it out; `command` in [build] says what is built").into());
+        }
+        Ok(Self::WithoutCargo(Box::new(project)))
+    }
+
+    pub(crate) fn project(&self) -> &LoadedProject {
+        match self {
+            Self::Cargo(workspace) => &workspace.project,
+            Self::WithoutCargo(project) => project,
+        }
+    }
+
+    /// With `is_for_cargo`, the command of `[build]` is left out.
+    pub(crate) fn builder<'a>(
+        &'a self,
+        prepared: Prepared<'a>,
+        is_for_cargo: bool,
+    ) -> Result<ProjectBuilder<'a>> {
+        let command = self.project().policy.build.as_ref().filter(|_| !is_for_cargo);
+        let cargo = match self {
+            Self::Cargo(workspace) if command.is_none() || workspace.has_kernel_crates()? => {
+                Some(Builder::new(prepared.clone(), workspace)?)
+            }
+            _ => None,
+        };
+        Ok(ProjectBuilder { prepared, cargo, command })
+    }
+}
+
+impl ProjectBuilder<'_> {
+    pub(crate) fn run(
+        &self,
+        subcommand: &str,
+        flags: &BuildFlags,
+        more: &CommandLine,
+    ) -> Result<VerifiedBuild> {
+        if self.cargo.is_none() {
+            flags.refuse_cargos_own()?;
+        }
+        let by_cargo =
+            self.cargo.as_ref().map(|cargo| cargo.run(subcommand, flags, more)).transpose()?;
+        match self.command {
+            Some(command) => build_command::run(self, command, by_cargo),
+            None => Ok(by_cargo.expect("a project without a command has cargo")),
+        }
+    }
+}
