@@ -36,7 +36,8 @@ fn with_command(command: &str, artifacts: &str) -> Project {
 }
 
 fn with_cmake(options: &str) -> Project {
-    let configure = format!("cmake -S . -B build -DCMAKE_CUDA_ARCHITECTURES=\"$CUDAARCHS\" {options}");
+    let configure =
+        format!("cmake -S . -B build -DCMAKE_CUDA_ARCHITECTURES=\"$CUDAARCHS\" {options}");
     let project = with_command(&format!("{configure}\ncmake --build build"), "build/*.so");
     project.write("CMakeLists.txt", LISTS);
     project
@@ -59,7 +60,13 @@ fn cmake_builds_through_the_cache_with_either_generator_and_later_by_itself() {
         let project = with_cmake(generator);
         gpu(&project, "build -v").ok().says("Verified 1 kernel in 1 module").never_says("Uncached");
         assert!(!project.root.join("target").exists());
-        assert!(project.read("build/CMakeCache.txt").lines().filter(|line| line.ends_with("/nvcc")).all(|line| line.contains("/wrapped/")));
+        assert!(
+            project
+                .read("build/CMakeCache.txt")
+                .lines()
+                .filter(|line| line.ends_with("/nvcc"))
+                .all(|line| line.contains("/wrapped/"))
+        );
         assert_eq!(gpu(&project, "build").in_folder(&project.second_checkout()).jobs(), [""; 0]);
         project.write("include/value.h", "// A comment.\n#define VALUE 1001");
         assert_eq!(gpu(&project, "build").jobs(), [""; 0]);
@@ -68,7 +75,10 @@ fn cmake_builds_through_the_cache_with_either_generator_and_later_by_itself() {
         project.run("cmake").line("--build build").with_builders().ok();
         assert_stores(&project, 2002);
         gpu(&project, "build").ok().never_says("Stale").never_says("Compiling");
-        assert_eq!(gpu(&project, "build --arch 80,90").jobs(), ["src/store.cu to compute_90", "src/store.cu to sm_90"]);
+        assert_eq!(
+            gpu(&project, "build --arch 80,90").jobs(),
+            ["src/store.cu to compute_90", "src/store.cu to sm_90"]
+        );
     }
 }
 
@@ -76,7 +86,10 @@ fn cmake_builds_through_the_cache_with_either_generator_and_later_by_itself() {
 #[ignore = "needs a toolkit and CMake"]
 fn code_that_holds_its_path_is_compiled_again_in_another_checkout() {
     let project = with_cmake("-GNinja");
-    project.write("src/store.cu", "#include <cassert>\n__global__ void store(int* out) { assert(out); }");
+    project.write(
+        "src/store.cu",
+        "#include <cassert>\n__global__ void store(int* out) { assert(out); }",
+    );
     gpu(&project, "build").ok();
     let second = project.second_checkout();
     assert_ne!(gpu(&project, "build").in_folder(&second).jobs(), [""; 0]);
@@ -88,8 +101,11 @@ fn a_compiler_launcher_in_front_turns_no_check_off() {
     for launcher in ["sccache", "ccache"] {
         let project = with_cmake(&format!("-GNinja -DCMAKE_CUDA_COMPILER_LAUNCHER={launcher}"));
         let with_own_cache = |run: Run| {
-            let run = run.env("SCCACHE_SERVER_UDS", project.beside("socket")).env("SCCACHE_IDLE_TIMEOUT", "60");
-            run.env("SCCACHE_DIR", project.beside("theirs")).env("CCACHE_DIR", project.beside("theirs"))
+            let run = run
+                .env("SCCACHE_SERVER_UDS", project.beside("socket"))
+                .env("SCCACHE_IDLE_TIMEOUT", "60");
+            run.env("SCCACHE_DIR", project.beside("theirs"))
+                .env("CCACHE_DIR", project.beside("theirs"))
         };
         let build = || with_own_cache(gpu(&project, "build"));
         build().ok().says("Verified 1 kernel");
@@ -109,14 +125,20 @@ fn archs_that_cmake_has_kept_fail_with_the_way_out() {
     let project = with_command("cmake -S . -B build -GNinja && ninja -C build", "build/*.so");
     project.write("CMakeLists.txt", LISTS);
     gpu(&project, "build --arch 90").ok();
-    gpu(&project, "build").fails(1, "build/libk.so has no kernel that runs on sm_80").says("CMake keeps");
+    gpu(&project, "build")
+        .fails(1, "build/libk.so has no kernel that runs on sm_80")
+        .says("CMake keeps");
 }
 
 #[test]
 #[ignore = "needs a toolkit, Python and the network"]
 fn a_wheel_without_its_extension_fails_and_one_with_it_follows_its_headers() {
     let project = Project::new();
-    project.without_cargo("").write("setup.py", SETUP).write("pyproject.toml", "").write("site/helper.py", "");
+    project
+        .without_cargo("")
+        .write("setup.py", SETUP)
+        .write("pyproject.toml", "")
+        .write("site/helper.py", "");
     gpu(&project, "init").ok().says("this is a setuptools project");
     let build = || gpu(&project, "build").env("PYTHONPATH", project.root.join("site"));
     build().fails(1, ".whl holds no kernel").says("never called nvcc").says("build isolation");
@@ -135,14 +157,30 @@ fn a_wheel_without_its_extension_fails_and_one_with_it_follows_its_headers() {
 fn each_mistake_of_a_command_has_its_own_error() {
     const COMPILE: &str = "nvcc -Iinclude -c src/store.cu";
     let (other, compiler) = (tools::program("nvcc"), tools::locked_compiler());
-    let with_other_nvcc = format!("{} -ccbin {} -Iinclude -c src/store.cu", other.display(), compiler.display());
+    let with_other_nvcc =
+        format!("{} -ccbin {} -Iinclude -c src/store.cu", other.display(), compiler.display());
     for (command, artifacts, code, words) in [
         ("no-such-builder", "a", 2, "no-such-builder"),
         ("false\ntrue", "a", 4, "the command of [build] failed"),
-        (&format!("{COMPILE} && ar rc libk.a store.o"), "*.so", 1, "hold the project's kernels: libk.a"),
-        (&format!("{COMPILE} && nvcc -c src/store.cu -o b.o || true"), "store.o", 4, "went on without it"),
+        (
+            &format!("{COMPILE} && ar rc libk.a store.o"),
+            "*.so",
+            1,
+            "hold the project's kernels: libk.a",
+        ),
+        (
+            &format!("{COMPILE} && nvcc -c src/store.cu -o b.o || true"),
+            "store.o",
+            4,
+            "went on without it",
+        ),
         (&with_other_nvcc, "store.o", 1, "this toolkit did not compile"),
-        (&format!("{COMPILE} && echo '// more' >> include/value.h"), "store.o", 1, "holds stale kernels"),
+        (
+            &format!("{COMPILE} && echo '// more' >> include/value.h"),
+            "store.o",
+            1,
+            "holds stale kernels",
+        ),
         ("true", "gpu.toml", 2, "is not a kind of file that holds GPU code"),
         (&format!("{} build", crate::support::COMMAND), "a", 4, "starts another build"),
     ] {
@@ -159,16 +197,24 @@ fn device_linked_code_is_as_current_as_its_parts() {
     let command = "test twice.o -nt src/twice.cu || nvcc -Iinclude -dc src/twice.cu\n\
         nvcc -dc src/main.cu\nnvcc main.o twice.o -o app";
     let project = with_command(command, "app");
-    project.write("src/twice.cu", "#include \"value.h\"\n__device__ int twice() { return 2 * VALUE; }");
+    project.write(
+        "src/twice.cu",
+        "#include \"value.h\"\n__device__ int twice() { return 2 * VALUE; }",
+    );
     project.write("src/main.cu", "__device__ int twice();\n__global__ void k(int* x) { *x = twice(); }\nint main() { k<<<1, 1>>>(0); }");
     project.gpu("build").ok().says("Verified 1 kernel in 1 module");
-    project.write("include/value.h", "#define VALUE 1").gpu("build").ok().says("include/value.h changed");
+    project
+        .write("include/value.h", "#define VALUE 1")
+        .gpu("build")
+        .ok()
+        .says("include/value.h changed");
 }
 
 #[test]
 #[ignore = "needs a toolkit"]
 fn figures_budgets_quick_builds_and_packs_serve_it() {
-    let project = with_command("test store.o -nt src/store.cu || nvcc -Iinclude -c src/store.cu", "store.o");
+    let project =
+        with_command("test store.o -nt src/store.cu || nvcc -Iinclude -c src/store.cu", "store.o");
     project.gpu("kernels store --sass").ok().says("EXIT");
     let quick = project.gpu("build --quick -v").ok().says("`--quick` changed").says("-Ofc=mid");
     quick.says("not the code that you ship");
@@ -193,7 +239,9 @@ fn figures_budgets_quick_builds_and_packs_serve_it() {
 fn an_artifact_may_hold_the_modules_of_a_kernel_crate() {
     let project = Project::new();
     let command = format!("{} build && cp $CARGO_TARGET_DIR/debug/fixture shipped", env!("CARGO"));
-    project.other_tables(&format!("[workspace.metadata.gpu.build]\ncommand = {command:?}\nartifacts = 'shipped'"));
+    project.other_tables(&format!(
+        "[workspace.metadata.gpu.build]\ncommand = {command:?}\nartifacts = 'shipped'"
+    ));
     project.gpu("build").ok().says("Verified 1 kernel");
     project.write("src/main.rs", "fn main() {}").gpu("build").fails(1, "shipped holds no kernel");
     project.gpu("build -p fixture").ok();

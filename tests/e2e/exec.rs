@@ -24,7 +24,8 @@ fn the_command_gets_the_toolkit_the_targets_and_env() {
     let variables: BTreeMap<_, _> =
         listing.lines().filter_map(|line| line.split_once('=')).collect();
     let toolkit = variables["CUDA_HOME"];
-    let nvcc = gpu_host::environment::unwrapped(toolkit.as_ref()).join("bin/nvcc").canonicalize().unwrap();
+    let nvcc =
+        gpu_host::environment::unwrapped(toolkit.as_ref()).join("bin/nvcc").canonicalize().unwrap();
     assert!(nvcc.starts_with(tools::toolkits()[1].canonicalize().unwrap()));
     for (name, value) in [
         ("CUDAToolkit_ROOT", toolkit),

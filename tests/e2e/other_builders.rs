@@ -39,11 +39,20 @@ fn exec(project: &Project, flags: &str, line: &str) -> Run {
 #[ignore = "needs a toolkit"]
 fn a_cc_crate_gets_the_targets_and_stays_current_although_cargo_watches_nothing() {
     let project = with_cc();
-    project.gpu("build").ok().says("Verified 1 kernel in 1 module").says("fixture holds store").never_says("Stale");
+    project
+        .gpu("build")
+        .ok()
+        .says("Verified 1 kernel in 1 module")
+        .says("fixture holds store")
+        .never_says("Stale");
     assert_eq!(tools::images(&project.executable()), "sm_80 compute_80");
     project.gpu("build").ok().never_says("Compiling").never_says("Stale");
 
-    project.write("include/value.h", "#define VALUE 2002").gpu("build").ok().says("include/value.h changed");
+    project
+        .write("include/value.h", "#define VALUE 2002")
+        .gpu("build")
+        .ok()
+        .says("include/value.h changed");
     project.assert_stores(2002);
     project.write("src/value.h", "#define VALUE 3003").gpu("build").ok().says("src/value.h is new");
     project.assert_stores(3003);
@@ -61,7 +70,9 @@ fn an_error_that_the_script_goes_past_fails_every_build_until_it_is_mended() {
     project.edit("build.rs", ".compile(\"kernels\")", ".try_compile(\"kernels\").ok()");
     project.write("src/main.rs", "fn main() {}").edit("src/store.cu", "VALUE;", "oops;");
     for run in [project.gpu("build"), exec(&project, "", "build")] {
-        run.fails(4, "could not compile src/store.cu").says("\"oops\" is undefined").says("went on without it");
+        run.fails(4, "could not compile src/store.cu")
+            .says("\"oops\" is undefined")
+            .says("went on without it");
     }
     project.edit("src/store.cu", "oops;", "VALUE;").gpu("build").ok().says("Verified 1 kernel");
 }
@@ -73,7 +84,8 @@ fn a_cmake_crate_is_configured_again_when_it_lacks_cuda_or_has_other_archs() {
     project.with_builder("cmake = '0.1'", CMAKE).write("CMakeLists.txt", LISTS);
     project.write("src/cpu.c", "int cpu;").write("src/main.rs", "fn main() {}");
     project.cargo("build").with_builders().ok();
-    let sass = |line: &str| project.gpu(line).with_builders().report()["modules"][0]["sass"].to_string();
+    let sass =
+        |line: &str| project.gpu(line).with_builders().report()["modules"][0]["sass"].to_string();
     exec(&project, "--arch 90", "build").ok().says("its build script made no kernel");
     assert_eq!(sass("build --arch 90"), r#"["sm_90"]"#);
     assert_eq!(sass("build --arch 80"), r#"["sm_80"]"#);
@@ -109,7 +121,11 @@ fn ptx_in_a_string_is_verified_and_has_figures_and_a_fallback_is_noticed() {
 fn a_source_for_its_own_arch_only_warns_while_other_code_covers_the_target() {
     let project = with_cc();
     let hopper = r#"cc::Build::new().cuda(true).flag("-gencode=arch=compute_90a,code=sm_90a").file("src/tma.cu").compile("tma");"#;
-    project.write("src/tma.cu", "__global__ void tma() {}").edit("build.rs", "\n}", &format!("{hopper}}}"));
+    project.write("src/tma.cu", "__global__ void tma() {}").edit(
+        "build.rs",
+        "\n}",
+        &format!("{hopper}}}"),
+    );
     project.gpu("build").ok().says("src/tma.cu has no kernel for sm_80").says("Verified 2 kernels");
     project.with_builder("cc = '1'", hopper).write("src/main.rs", "fn main() {}");
     project.gpu("build").fails(1, "`fixture` has no kernel that runs on sm_80").says("SASS sm_90a");
@@ -127,7 +143,10 @@ fn code_from_another_nvcc_is_refused_unless_it_is_declared_third_party() {
         tools::locked_compiler()
     );
     project.write("src/other.cu", "__global__ void other() {}").edit("build.rs", "\n}", &other);
-    project.gpu("build").fails(1, "holds kernels that this toolkit did not compile").says("libother.a");
+    project
+        .gpu("build")
+        .fails(1, "holds kernels that this toolkit did not compile")
+        .says("libother.a");
     project.edit("Cargo.toml", "archs =", "third-party = 'libother*'\narchs =");
     project.gpu("build").ok().says("Verified 1 kernel");
 }
@@ -143,7 +162,10 @@ fn init_ports_what_the_builder_really_passed_and_compares_the_code() {
     let outcome = project.gpu("init").ok().says("the same code as the old builder, for 1 kernel");
     outcome.says("replace line 3 of build.rs with this line:\n  gpu_build::build();");
     let written = project.read("Cargo.toml");
-    assert!(written.contains("--default-stream=per-thread") && !written.contains("unused"), "{written}");
+    assert!(
+        written.contains("--default-stream=per-thread") && !written.contains("unused"),
+        "{written}"
+    );
     project.write("build.rs", "fn main() { gpu_build::build(); }").gpu("build").ok();
     project.assert_stores(128);
 
@@ -151,7 +173,9 @@ fn init_ports_what_the_builder_really_passed_and_compares_the_code() {
     let generate = r#"let out = std::env::var("OUT_DIR").unwrap();
         std::fs::write(out.clone() + "/value.h", "@define VALUE 5".replace('@', "\x23")).unwrap();
         cc::Build::new().include(out)"#;
-    project.write("Cargo.toml", manifest).write("build.rs", script.replace("cc::Build::new()", generate));
+    project
+        .write("Cargo.toml", manifest)
+        .write("build.rs", script.replace("cc::Build::new()", generate));
     project.gpu("init").ok().says("other code for `store`").says("add it with `Build::include`");
 }
 
@@ -164,7 +188,11 @@ fn add_sensitive_dependency(project: &Project) {
     }"#;
     project.write("sys/Cargo.toml", "[package]\nname = 'fixture-sys'\nedition = '2024'");
     project.write("sys/build.rs", script).write("sys/src/lib.rs", "");
-    project.edit("Cargo.toml", "[profile.dev]", "[dependencies]\nfixture-sys.path = 'sys'\n[profile.dev]");
+    project.edit(
+        "Cargo.toml",
+        "[profile.dev]",
+        "[dependencies]\nfixture-sys.path = 'sys'\n[profile.dev]",
+    );
 }
 
 #[test]
@@ -177,7 +205,12 @@ fn taking_turns_between_commands_compiles_no_rust() {
             project.edit("Cargo.toml", "archs =", "env.MINE = '1'\narchs =");
         }
         project.gpu("build").on_gpus("86").ok().says("Compiling fixture-sys");
-        let mut turns = vec![exec(&project, "", "build"), project.gpu("run"), project.gpu("kernels"), project.gpu("build")];
+        let mut turns = vec![
+            exec(&project, "", "build"),
+            project.gpu("run"),
+            project.gpu("kernels"),
+            project.gpu("build"),
+        ];
         turns.extend(has_kernel_crate.then(|| project.cargo("build")));
         for turn in turns {
             turn.on_gpus("86").ok().never_says("Compiling fixture");
@@ -190,9 +223,18 @@ fn taking_turns_between_commands_compiles_no_rust() {
 fn a_kernel_crate_builds_beside_a_crate_with_another_builder() {
     let project = Project::new();
     project.other_tables("[dependencies]\nfixture-cc.path = 'cc'");
-    project.write("cc/Cargo.toml", "[package]\nname = 'fixture-cc'\nedition = '2024'\n[build-dependencies]\ncc = '1'");
+    project.write(
+        "cc/Cargo.toml",
+        "[package]\nname = 'fixture-cc'\nedition = '2024'\n[build-dependencies]\ncc = '1'",
+    );
     project.write("cc/build.rs", format!("fn main() {{ {CC} }}")).write("cc/src/lib.rs", "");
     project.write("cc/src/store.cu", LAUNCHER).write("cc/include/value.h", "#define VALUE 1");
-    project.gpu("build").ok().says("fixture/store").says("fixture-cc/store").never_says("Stale").never_says("warning");
+    project
+        .gpu("build")
+        .ok()
+        .says("fixture/store")
+        .says("fixture-cc/store")
+        .never_says("Stale")
+        .never_says("warning");
     project.gpu("build").ok().never_says("Compiling");
 }

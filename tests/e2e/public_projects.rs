@@ -9,7 +9,9 @@ const POLICY: &str = "toolkit = [12.9, 13.1]\nhost-compiler = 'gcc 11'\narchs = 
 fn with_sources_of(name: &str, version: &str, folder: &str) -> Project {
     let project = Project::new();
     project.without_cargo("");
-    ["src", "include", "gpu.toml"].iter().for_each(|it| files::remove(&project.root.join(it)).unwrap());
+    ["src", "include", "gpu.toml"]
+        .iter()
+        .for_each(|it| files::remove(&project.root.join(it)).unwrap());
     copy_folder(&tools::fetch_crate(name, version).join(folder), &project.root);
     project
 }
@@ -29,14 +31,19 @@ fn build_here_and_from_the_cache(project: &Project, line: &str) -> usize {
 
 fn as_workspace(name: &str, version: &str) -> Project {
     let project = with_sources_of(name, version, ".");
-    project.write("Cargo.toml", format!("{}\n[workspace.metadata.gpu]\n{POLICY}", project.read("Cargo.toml")));
+    project.write(
+        "Cargo.toml",
+        format!("{}\n[workspace.metadata.gpu]\n{POLICY}", project.read("Cargo.toml")),
+    );
     project
 }
 
 #[test]
 #[ignore = "takes minutes: cargo xtask public"]
 fn slow_candle_kernels_builds_with_cudaforge() {
-    assert!(build_here_and_from_the_cache(&as_workspace("candle-kernels", "0.11.1"), "build") > 705);
+    assert!(
+        build_here_and_from_the_cache(&as_workspace("candle-kernels", "0.11.1"), "build") > 705
+    );
 }
 
 #[test]

@@ -18,7 +18,10 @@ extern "C" void launch(int* out) { fill<<<1, 1>>>(out); hidden<<<1, 1>>>(out); }
 /// As each builder writes its call, with the archs that plain nvcc needs for the same result.
 const CALLS: [(&str, &str); 9] = [
     // cc, in a release and with debug information.
-    ("-Xcompiler -O3 -Xcompiler -ffunction-sections -Xcompiler -fPIC -m64 -Xcompiler -Wall -c", BOTH_ARCHS),
+    (
+        "-Xcompiler -O3 -Xcompiler -ffunction-sections -Xcompiler -fPIC -m64 -Xcompiler -Wall -c",
+        BOTH_ARCHS,
+    ),
     ("-G -Xcompiler -gdwarf-4 -Xcompiler -fPIC --device-c", BOTH_ARCHS),
     // CMake.
     (
@@ -42,11 +45,14 @@ const CALLS: [(&str, &str); 9] = [
     ("-fatbin -Xptxas -O1 --use_fast_math", BOTH_ARCHS),
     ("-arch=compute_80 -c", ""),
 ];
-const BOTH_ARCHS: &str = "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,compute_90]";
+const BOTH_ARCHS: &str =
+    "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,compute_90]";
 
 fn project() -> Project {
     let project = Project::new();
-    project.without_cargo("").write("src/a.cu", SOURCE.replace("__CUDA_ARCH_LIST__", "(__CUDA_ARCH_LIST__)"));
+    project
+        .without_cargo("")
+        .write("src/a.cu", SOURCE.replace("__CUDA_ARCH_LIST__", "(__CUDA_ARCH_LIST__)"));
     project.write("includes.rsp", "-I\"include\"\n");
     project
 }
@@ -71,7 +77,8 @@ fn contents(file: &Path) -> String {
     let dump = dump.first_on_path(&tools::toolkits()[0].join("bin")).ok().stdout;
     let symbols = Run::new("nm").line("-g --format=just-symbols").arg(file).start().end().stdout;
     // These name nvcc's temporary files and its options.
-    let is_code = |line: &&str| !["identifier", "ptxasOptions"].iter().any(|start| line.starts_with(start));
+    let is_code =
+        |line: &&str| !["identifier", "ptxasOptions"].iter().any(|start| line.starts_with(start));
     Vec::from_iter(dump.lines().filter(is_code)).join("\n") + &symbols
 }
 
@@ -89,7 +96,8 @@ fn each_builders_call_gives_nvccs_code_depfile_and_warnings() {
         let said = run.ok().never_says("not cached").stderr;
         let warnings = said.lines().filter(|line| line.contains("warning"));
         let rule = fs::read_to_string(project.root.join("out.d")).unwrap_or_default();
-        let made = (contents(&output), sorted_lines(&rule), sorted_lines(&gpu_core::join(warnings, "\n")));
+        let made =
+            (contents(&output), sorted_lines(&rule), sorted_lines(&gpu_core::join(warnings, "\n")));
         ["out.o", "out.d"].iter().for_each(|name| files::remove(&project.root.join(name)).unwrap());
         made
     };
@@ -110,7 +118,12 @@ fn each_builders_call_gives_nvccs_code_depfile_and_warnings() {
 fn an_error_has_nvccs_own_words_and_exit_code() {
     let project = project();
     project.write("bad.cu", "__global__ void k() { oops; }");
-    for line in ["-c bad.cu", "-c absent.cu", "-c src/store.cu -Iinclude -o absent/a.o", "--no-such-flag bad.cu"] {
+    for line in [
+        "-c bad.cu",
+        "-c absent.cu",
+        "-c src/store.cu -Iinclude -o absent/a.o",
+        "--no-such-flag bad.cu",
+    ] {
         let line = format!("-arch=sm_80 {line}");
         let expected = plain(&project, &line).start().end();
         let found = project.gpu("exec -- nvcc").line(&line).exits(expected.code);
@@ -123,7 +136,9 @@ fn an_error_has_nvccs_own_words_and_exit_code() {
 #[ignore = "needs a toolkit"]
 fn a_call_that_is_not_understood_gets_the_targets_and_says_why() {
     let project = project();
-    for (flag, why) in [("--keep", "it has `--keep`"), ("-arch=native -Xcompiler -march=native", "-march=native")] {
+    for (flag, why) in
+        [("--keep", "it has `--keep`"), ("-arch=native -Xcompiler -march=native", "-march=native")]
+    {
         let run = wrapped(&project, &format!("{flag} -Iinclude -c src/store.cu"));
         run.ok().says("src/store.cu is not cached, since").says(why);
         assert_eq!(tools::images(&project.root.join("store.o")), "sm_80 sm_90 compute_90");
@@ -136,8 +151,18 @@ fn a_call_that_is_not_understood_gets_the_targets_and_says_why() {
 fn the_locked_compiler_replaces_gcc_and_reads_the_systems_headers_last() {
     let project = project();
     let only_in_system = ["zlib.h", "crypt.h", "sys/single_threaded.h"].into_iter().rev();
-    let header = only_in_system.into_iter().find(|name| plain(&project, &format!("-E -x cu -include {name} src/store.cu -Iinclude")).start().end().code != 0).unwrap();
-    let checks = format!("#include <{header}>\nstatic_assert(__GNUC__ == 11 && __GLIBC_MINOR__ == 28);");
+    let header = only_in_system
+        .into_iter()
+        .find(|name| {
+            plain(&project, &format!("-E -x cu -include {name} src/store.cu -Iinclude"))
+                .start()
+                .end()
+                .code
+                != 0
+        })
+        .unwrap();
+    let checks =
+        format!("#include <{header}>\nstatic_assert(__GNUC__ == 11 && __GLIBC_MINOR__ == 28);");
     project.write("a.cu", checks);
     wrapped(&project, "-ccbin=c++ -c a.cu -MD").ok().never_says("not cached");
     assert!(project.read("a.d").contains(" /usr/include/"));
@@ -154,7 +179,10 @@ fn outside_cargo_gpu_it_has_the_projects_latest_settings_or_is_plain_nvcc() {
 
     let elsewhere = project.beside("elsewhere");
     crate::support::write(&elsewhere.join("a.cu"), "__global__ void k() {}");
-    let run = project.run(nvcc.trim()).in_folder(&elsewhere).env(vars::HOST_COMPILERS[0], tools::locked_compiler());
+    let run = project
+        .run(nvcc.trim())
+        .in_folder(&elsewhere)
+        .env(vars::HOST_COMPILERS[0], tools::locked_compiler());
     run.line("-c a.cu").ok();
     assert_eq!(tools::images(&elsewhere.join("a.o")), "sm_52 compute_52");
 }

@@ -61,7 +61,11 @@ fn main() -> Result<()> {
         Chore::Public => {
             tools::toolkits(&sh)?;
             sh.set_var("GPU_TEST_TOOLS", tools::programs()?);
-            Ok(cmd!(sh, "cargo test --workspace --test e2e public_projects:: -- --ignored --nocapture").run()?)
+            Ok(cmd!(
+                sh,
+                "cargo test --workspace --test e2e public_projects:: -- --ignored --nocapture"
+            )
+            .run()?)
         }
         Chore::Candle => {
             tools::toolkits(&sh)?;
