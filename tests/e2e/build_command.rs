@@ -84,6 +84,24 @@ fn cmake_builds_through_the_cache_with_either_generator_and_later_by_itself() {
 
 #[test]
 #[ignore = "needs a toolkit and CMake"]
+fn what_the_machines_compiler_made_links_with_the_kernels() {
+    let project = with_cmake("-GNinja");
+    // The locked gcc's glibc lacks this function.
+    project.write(
+        "host.c",
+        "#include <unistd.h>\nint gettid(void);\nint main() { return !gettid(); }",
+    );
+    let programs = "enable_language(C CXX)\nadd_executable(by_nvcc host.c src/store.cu)\n\
+        target_include_directories(by_nvcc PRIVATE include)\n\
+        add_executable(by_cxx host.c)\ntarget_link_libraries(by_cxx k m)\n\
+        set_target_properties(by_cxx PROPERTIES LINKER_LANGUAGE CXX)";
+    project.write("CMakeLists.txt", [LISTS, programs].concat());
+    gpu(&project, "build").ok();
+    project.run(project.root.join("build/by_nvcc")).ok();
+}
+
+#[test]
+#[ignore = "needs a toolkit and CMake"]
 fn code_that_holds_its_path_is_compiled_again_in_another_checkout() {
     let project = with_cmake("-GNinja");
     project.write(
@@ -187,7 +205,7 @@ fn each_mistake_of_a_command_has_its_own_error() {
         with_command(command, artifacts).gpu("build").fails(code, words);
     }
     let project = with_command(COMPILE, "store.o");
-    project.gpu("build --features cuda").fails(2, "`--features` is for cargo");
+    project.gpu("build --features cuda").fails(2, "`--features=cuda` is for cargo");
     project.without_cargo("").gpu("build").fails(2, "has no [build] table");
 }
 

@@ -1,6 +1,6 @@
 //! The nvcc wrapper, held against the real nvcc.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use gpu_core::vars;
 use gpu_host::{environment, files};
@@ -79,12 +79,15 @@ fn contents(file: &Path) -> String {
     // These name nvcc's temporary files and its options.
     let is_code =
         |line: &&str| !["identifier", "ptxasOptions"].iter().any(|start| line.starts_with(start));
-    Vec::from_iter(dump.lines().filter(is_code)).join("\n") + &symbols
+    let code = Vec::from_iter(dump.lines().filter(is_code)).join("\n");
+    // Their order follows the spelling of `-gencode`, and means nothing to the driver.
+    let images = BTreeSet::from_iter(code.split("Fatbin ").map(str::trim));
+    gpu_core::join(images, "\n") + &symbols
 }
 
 fn sorted_lines(text: &str) -> Vec<String> {
     let lines = text.lines().map(|line| line.trim_end_matches(['\\', ' ']).to_owned());
-    Vec::from_iter(std::collections::BTreeSet::from_iter(lines.filter(|line| !line.is_empty())))
+    Vec::from_iter(BTreeSet::from_iter(lines.filter(|line| !line.is_empty())))
 }
 
 #[test]
@@ -107,7 +110,8 @@ fn each_builders_call_gives_nvccs_code_depfile_and_warnings() {
         assert!(expected.0.contains("fill") && !expected.2.is_empty(), "{call}");
         for round in ["cold", "cached"] {
             let found = take(wrapped(&project, &line));
-            assert!(found.0 == expected.0, "{round}: {call}\n{}\n{}", found.0, expected.0);
+            let difference = found.0.lines().zip(expected.0.lines()).find(|(a, b)| a != b);
+            assert!(found.0 == expected.0, "{round}: {call}\n{difference:#?}");
             assert_eq!((found.1, &found.2), (expected.1.clone(), &expected.2), "{round}: {call}");
         }
     }

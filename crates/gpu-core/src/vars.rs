@@ -45,6 +45,8 @@ pub const EVENTS: &str = "CARGO_GPU_INTERNAL_EVENTS";
 pub const WRAPPER: &str = "CARGO_GPU_INTERNAL_WRAPPER";
 /// From the command to the wrapper's script: the command's own program.
 pub const PROGRAM: &str = "CARGO_GPU_INTERNAL_PROGRAM";
+/// From the wrapper to the script that stands in for g++ when nvcc links: the locked one.
+pub const LOCKED_COMPILER: &str = "CARGO_GPU_INTERNAL_LOCKED_COMPILER";
 
 /// From the command to the command of `[build]`, so that it cannot start another build.
 pub const IN_BUILD: &str = "CARGO_GPU_INTERNAL_IN_BUILD";

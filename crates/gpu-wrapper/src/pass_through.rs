@@ -41,8 +41,14 @@ pub(crate) fn command(plan: &Plan<'_>, wrapped: &Path, given: &[OsString]) -> io
     if plan.line.arguments.iter().any(|argument| plan.replaces(argument)) {
         return rewritten(plan, wrapped, |_| true);
     }
+    let mut command = with_additions(plan, wrapped)?;
+    command.args(given);
+    Ok(command)
+}
+
+fn with_additions(plan: &Plan<'_>, wrapped: &Path) -> io::Result<Command> {
     let mut command = real_nvcc(wrapped)?;
-    command.args(plan.additions()).args(given);
+    command.args(plan.additions()).env(vars::LOCKED_COMPILER, &plan.settings.host_compiler.path);
     Ok(command)
 }
 
@@ -52,8 +58,8 @@ fn rewritten(
     keeps: impl Fn(&Argument) -> bool,
 ) -> io::Result<Command> {
     let kept = plan.line.arguments.iter().filter(|it| keeps(it) && !plan.replaces(it));
-    let mut command = real_nvcc(wrapped)?;
-    command.args(plan.additions()).args(kept.flat_map(|argument| &argument.words));
+    let mut command = with_additions(plan, wrapped)?;
+    command.args(kept.flat_map(|argument| &argument.words));
     // Their words are among the arguments.
     command.env_remove(vars::PREPEND_FLAGS).env_remove(vars::APPEND_FLAGS);
     Ok(command)

@@ -44,7 +44,10 @@ fn try_serve(wrapped: &Path, given: &[OsString]) -> io::Result<u8> {
         .map(str::to_owned)
         .or_else(|| env::text(vars::HOST_COMPILERS[0]));
     let plan = settings.as_ref().filter(|_| line.has(Role::Input)).and_then(|settings| {
-        let host_compiler = plan::choose_host_compiler(settings, named.as_deref())?;
+        let mut host_compiler = plan::choose_host_compiler(settings, named.as_deref())?;
+        if line.links() && host_compiler.locked.is_some() && env::programs("g++").next().is_some() {
+            host_compiler.path = wrapped.join(environment::LINKING_COMPILER);
+        }
         Some(Plan { line, settings, folder: &folder, host_compiler })
     });
     let Some(plan) = &plan else {

@@ -26,7 +26,12 @@ impl Contender<'_> {
     pub(super) fn write_project(&self) -> Result<()> {
         let (sh, root, product) = (self.bench.sh, &self.root, self.workload.product);
         let files: Vec<_> = self.workload.sources().collect();
-        if let BuildTool::Cmake(_) = self.tool {
+        if self.tool == BuildTool::Wrapped {
+            let build = format!("ninja -j{} -C build", self.bench.cores);
+            let table = format!("[build]\ncommand = '{build}'\nartifacts = 'build/libkernels.a'");
+            self.bench.write_project(root, &table)?;
+        }
+        if self.tool.uses_cmake() {
             return Ok(sh.write_file(root.join("CMakeLists.txt"), cmake_lists(product, &files))?);
         }
         let script = match self.tool {
@@ -40,7 +45,7 @@ impl Contender<'_> {
 
     fn outputs_folder(&self) -> PathBuf {
         match self.tool {
-            BuildTool::Cmake(_) => self.home.join("build"),
+            BuildTool::Cmake(_) | BuildTool::Wrapped => self.root.join("build"),
             _ => self.bench.folder.join("target").join(self.profile).join("build"),
         }
     }
@@ -59,7 +64,7 @@ impl Contender<'_> {
     /// Deletes the kernels' outputs, and keeps the compiled Rust dependencies.
     pub(super) fn clean(&self) -> Result<()> {
         let sh = self.bench.sh;
-        if let BuildTool::Cmake(_) = self.tool {
+        if self.tool.uses_cmake() {
             return Ok(sh.remove_path(self.outputs_folder())?);
         }
         let fingerprints = self.outputs_folder().with_file_name(".fingerprint");
@@ -91,7 +96,7 @@ impl Contender<'_> {
     pub(super) fn build(&self) -> Result<Cmd<'_>> {
         let (jobs, folder) = (format!("-j{}", self.bench.cores), self.outputs_folder());
         let archs: Vec<_> = self.archs.iter().map(u32::to_string).collect();
-        let BuildTool::Cmake(launcher) = self.tool else {
+        if !self.tool.uses_cmake() {
             let program =
                 if self.tool == BuildTool::Ours { &self.bench.command } else { Path::new("cargo") };
             return Ok(self
@@ -100,15 +105,26 @@ impl Contender<'_> {
                 .arg(self.root.join("Cargo.toml"))
                 .args((self.profile == "release").then_some("--release"))
                 .env("CUDA_COMPUTE_CAP", archs.join(",")));
+        }
+        let ours = |subcommand| {
+            let command = self.program("env").arg("-C").args([&self.root, &self.bench.command]);
+            command.args([subcommand, "--arch", &archs.join(",")])
+        };
+        let (cmake, launcher) = match self.tool {
+            BuildTool::Cmake(launcher) => (self.program("cmake"), launcher),
+            _ => (ours("exec").args(["--", "cmake"]), None),
         };
         let virtual_only = if self.workload.product == OutputKind::Ptx { "-virtual" } else { "" };
-        self.program("cmake")
+        cmake
             .args(["-GNinja", "-S"])
             .args([&self.root, Path::new("-B"), &folder])
             .arg(format!("-DCMAKE_CUDA_ARCHITECTURES={}{virtual_only}", archs.join("-real;")))
             .arg(format!("-DCMAKE_CUDA_COMPILER_LAUNCHER={}", launcher.unwrap_or_default()))
             .ignore_stdout()
             .run()?;
+        if self.tool == BuildTool::Wrapped {
+            return Ok(ours("build"));
+        }
         Ok(self.program("ninja").args([&jobs, "-C"]).arg(folder))
     }
 
@@ -127,9 +143,10 @@ impl Contender<'_> {
     pub(super) fn check_current(&self, marker: &str) -> Result<()> {
         let (sh, tool) = (self.bench.sh, self.tool.name());
         let pattern = format!("*.{}", self.workload.product.extension());
-        let folders = match self.tool {
-            BuildTool::Cmake(_) => vec![self.outputs_folder().join("CMakeFiles/kernels.dir")],
-            _ => self.run_folders(),
+        let folders = if self.tool.uses_cmake() {
+            vec![self.outputs_folder().join("CMakeFiles/kernels.dir")]
+        } else {
+            self.run_folders()
         };
         let outputs = cmd!(sh, "find {folders...} -name {pattern} -not -name marks.o").read()?;
         ensure!(outputs.lines().count() == self.workload.files.len(), "{tool} made:\n{outputs}");

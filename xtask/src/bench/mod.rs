@@ -35,6 +35,10 @@ enum BenchPart {
     Static,
     /// A static library whose code for one arch does not depend on the others
     StaticPerArch,
+    /// A CMake project that was not ported, through the nvcc wrapper
+    Unported,
+    /// One call of the wrapper that hits the cache
+    CacheHit,
     /// An edit, with and without --quick
     Quick,
     /// A first build after `cache --import`
@@ -48,6 +52,7 @@ enum BenchPart {
 
 pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
     let toolkit = tools::toolkits(sh)?.swap_remove(0);
+    cmd!(sh, "cargo build --locked --release --package cargo-gpu-cuda").run()?;
     let packages = ["cmake", "ninja", "sccache", "ccache", "time"];
     let peers = cargo_gpu_cuda::install_tools("bench-peers", &packages, &[])?;
     let path = sh.var_os("PATH").unwrap_or_default();
@@ -61,7 +66,7 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
         runs: args.runs,
         cores: std::thread::available_parallelism()?.get(),
         folder: sh.create_dir(repository.join("target/bench"))?,
-        command: std::env::current_exe()?.with_file_name("cargo-gpu"),
+        command: tools::target_folder(sh)?.join("release/cargo-gpu"),
         repository,
         toolkit,
         timer: Timer(peers.join("bin/time")),
@@ -80,6 +85,8 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::TwoArchs => rebuilds::run(&bench, &workload::TWO_ARCHS),
             BenchPart::Static => rebuilds::run(&bench, &workload::STATIC),
             BenchPart::StaticPerArch => rebuilds::run(&bench, &workload::STATIC_PER_ARCH),
+            BenchPart::Unported => rebuilds::run(&bench, &workload::UNPORTED),
+            BenchPart::CacheHit => overheads::cache_hit(&bench),
             BenchPart::Quick => rebuilds::run(&bench, &workload::QUICK),
             BenchPart::Import => import::run(&bench),
             BenchPart::ManyCores => many_cores::run(&bench),

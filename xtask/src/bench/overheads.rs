@@ -1,21 +1,25 @@
 //! The costs around a build: the command's own, and `inspect`'s.
 
-use std::path::Path;
+use std::{cell::Cell, path::Path};
 
 use anyhow::Result;
 use xshell::{Cmd, cmd};
 
-use super::{measure::Series, setup::Benchmark, workload::BuildTool};
+use super::{
+    measure::Series,
+    setup::Benchmark,
+    workload::{BuildTool, FLAGS, HEADER},
+};
 
 /// Times under a second need this many times more runs to settle.
 const QUICK_RUNS_PER_RUN: u8 = 5;
 
 /// Runs the command of each named row in turn, and prints their table.
-fn compare<'a, T: Copy>(
+fn compare<'a, T: Copy, const ROWS: usize>(
     bench: &Benchmark<'_>,
     title: &str,
     runs: u8,
-    rows: [(&str, T); 2],
+    rows: [(&str, T); ROWS],
     command: impl Fn(T) -> Result<Cmd<'a>>,
 ) -> Result<()> {
     let mut results = rows.map(|_| Series::default());
@@ -53,6 +57,30 @@ pub(super) fn scale(bench: &Benchmark<'_>) -> Result<()> {
         compare(bench, &title, bench.runs.saturating_mul(QUICK_RUNS_PER_RUN), rows, build)?;
     }
     Ok(())
+}
+
+pub(super) fn cache_hit(bench: &Benchmark<'_>) -> Result<()> {
+    let (sh, root, candle) = (bench.sh, bench.empty_folder("hit")?, bench.candle()?);
+    cmd!(sh, "cp -R {candle} {root}").quiet().run()?;
+    bench.write_project(&root, "")?;
+    let printenv = ["exec", "--", "printenv", "CUDACXX"];
+    let wrapper = bench.in_crate(&bench.command, &root).args(printenv).read()?;
+    let (nvcc, edits) = (bench.toolkit.join("bin/nvcc"), Cell::new(0));
+    let call = |(program, mode, adds_comment): (&Path, &str, bool)| {
+        if adds_comment {
+            let (header, number) = (root.join(HEADER), edits.replace(edits.get() + 1));
+            sh.write_file(&header, format!("// {number}\n{}", sh.read_file(&header)?))?;
+        }
+        let line = [mode, "-arch=sm_80", "src/affine.cu", "-o", "output"];
+        Ok(bench.in_crate(program, &root).args(FLAGS).args(line))
+    };
+    let rows = [
+        ("nvcc -M, which only preprocesses", (nvcc.as_path(), "-M", false)),
+        ("The wrapper, after a new comment", (wrapper.as_ref(), "-c", true)),
+        ("The wrapper, with no change", (wrapper.as_ref(), "-c", false)),
+    ];
+    call(rows[2].1)?.run()?;
+    compare(bench, "A cache hit", bench.runs.saturating_mul(QUICK_RUNS_PER_RUN), rows, call)
 }
 
 pub(super) fn inspect(bench: &Benchmark<'_>) -> Result<()> {

@@ -37,12 +37,12 @@ pub(super) fn run(bench: &Benchmark<'_>, workload: &Workload) -> Result<()> {
         for index in 0..workload.tools.len() {
             contenders.push(prepare(bench, workload, index, &candle)?);
         }
-        if workload.scenarios.contains(&Cold) {
+        if workload.scenarios.contains(&Cold) && workload.tools[0] == BuildTool::Ours {
             floors.push(floor(bench, workload, &contenders[0].root)?);
         }
         for &scenario in workload.scenarios {
             for (index, contender) in contenders.iter_mut().enumerate() {
-                if scenario.is_for(contender.tool) {
+                if scenario.is_for(contender.tool, workload) {
                     let sample = time_scenario(scenario, contender, &candle)?;
                     eprintln!("{scenario:?}, {}: {:.2} s", contender.tool.name(), sample.wall);
                     results.entry((scenario, index)).or_default().0.push(sample);
@@ -80,7 +80,7 @@ fn prepare<'a>(
 
     // Builds of tiny sources compile the Rust dependencies and the script, which are not timed.
     let profiles: &[_] = match tool {
-        BuildTool::Cmake(_) => &[],
+        BuildTool::Cmake(_) | BuildTool::Wrapped => &[],
         BuildTool::Ours if workload.scenarios.contains(&DebugToRelease) => &["release", "debug"],
         _ => &["debug"],
     };
@@ -135,7 +135,7 @@ fn time_scenario(
     let sample = contender.bench.timer.measure(contender.build()?.args(quick))?;
     let is_edited = sh.read_file(contender.root.join(HEADER))?.contains("marker_1");
     contender.check_current(if is_edited { "marker_1" } else { "marker_0" })?;
-    if contender.tool == BuildTool::Ours && scenario.expects_no_compiler() {
+    if contender.tool.is_ours() && scenario.expects_no_compiler() {
         let stderr = &sample.stderr;
         ensure!(!stderr.contains(".cu to "), "a compiler ran after {scenario:?}:\n{stderr}");
     }

@@ -41,6 +41,14 @@ impl Benchmark<'_> {
             .run()?)
     }
 
+    /// A project without cargo, whose gpu.toml has these tables.
+    pub(super) fn write_project(&self, root: &Path, tables: &str) -> Result<()> {
+        let policy = format!("toolkit = [12.9, 13.1]\narchs = [80, 90]\n{tables}");
+        self.sh.write_file(root.join("gpu.toml"), policy)?;
+        self.sh.copy_file(self.repository.join("gpu.lock"), root)?;
+        Ok(self.in_crate(&self.command, root).args(["lock", "--quiet"]).run()?)
+    }
+
     /// A crate with candle's sources, this config and the locked host compiler. Its build script has
     /// been compiled, and no kernel has.
     pub(super) fn candle_crate(&self, name: &str, config: &str) -> Result<PathBuf> {

@@ -14,6 +14,8 @@ pub(super) enum BuildTool {
     Cudaforge,
     /// With Ninja, and with this compiler launcher if there is one.
     Cmake(Option<&'static str>),
+    /// The same CMake project, as the command of `[build]`.
+    Wrapped,
 }
 
 impl BuildTool {
@@ -21,9 +23,18 @@ impl BuildTool {
         match self {
             Self::Ours => "cargo gpu".to_owned(),
             Self::Cudaforge => "cudaforge".to_owned(),
+            Self::Wrapped => "CMake + cargo gpu".to_owned(),
             Self::Cmake(None) => "CMake".to_owned(),
             Self::Cmake(Some(launcher)) => format!("CMake + {launcher}"),
         }
+    }
+
+    pub(super) fn uses_cmake(self) -> bool {
+        matches!(self, Self::Cmake(_) | Self::Wrapped)
+    }
+
+    pub(super) fn is_ours(self) -> bool {
+        matches!(self, Self::Ours | Self::Wrapped)
     }
 
     /// The manifest of a crate that builds with it.
@@ -110,6 +121,7 @@ const DEVICE_ONLY: &[&str] = &[
     "unary",
 ];
 const CMAKE: BuildTool = BuildTool::Cmake(None);
+const CCACHE: BuildTool = BuildTool::Cmake(Some("ccache"));
 pub(super) const SCCACHE: BuildTool = BuildTool::Cmake(Some("sccache"));
 
 /// cudaforge makes no fatbin and takes one arch. ccache caches only objects.
@@ -143,19 +155,19 @@ pub(super) const TWO_ARCHS: Workload =
 pub(super) const STATIC: Workload = Workload {
     product: OutputKind::Static,
     files: &["mmq_gguf/mmq_quantize", "moe/moe_align", "moe/moe_gguf", "moe/moe_wmma"],
-    tools: &[
-        BuildTool::Ours,
-        BuildTool::Cudaforge,
-        CMAKE,
-        SCCACHE,
-        BuildTool::Cmake(Some("ccache")),
-    ],
+    tools: &[BuildTool::Ours, BuildTool::Cudaforge, CMAKE, SCCACHE, CCACHE],
     scenarios: &[Cold, EditInHostCode, OneArchAdded, ColdForBothArchs],
     ..PTX
 };
 /// Unlike most of candle's static library, these do not read `__CUDA_ARCH_LIST__`.
 pub(super) const STATIC_PER_ARCH: Workload =
     Workload { files: &["mmvq_gguf", "moe/moe_gguf"], tools: &[BuildTool::Ours, CMAKE], ..STATIC };
+pub(super) const UNPORTED: Workload = Workload {
+    product: OutputKind::Static,
+    tools: &[BuildTool::Wrapped, CMAKE, SCCACHE, CCACHE],
+    scenarios: &[Cold, CommentInHeader, SecondCheckout, OneArchAdded, ColdForBothArchs],
+    ..PTX
+};
 pub(super) const QUICK: Workload = Workload {
     files: &["quantized"],
     tools: &[BuildTool::Ours],
@@ -165,11 +177,12 @@ pub(super) const QUICK: Workload = Workload {
 
 impl Scenario {
     /// Most scenarios are compared with our own cold build, so the peers would only add minutes.
-    pub(super) fn is_for(self, tool: BuildTool) -> bool {
+    pub(super) fn is_for(self, tool: BuildTool, workload: &Workload) -> bool {
         match self {
+            _ if tool.is_ours() => true,
             Cold | CommentInHeader | EditInHeader => true,
-            OneArchAdded => tool == BuildTool::Ours || tool == CMAKE,
-            _ => tool == BuildTool::Ours,
+            OneArchAdded => tool == CMAKE || workload.tools.contains(&BuildTool::Wrapped),
+            _ => false,
         }
     }
 

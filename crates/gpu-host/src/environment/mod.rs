@@ -14,7 +14,7 @@ use gpu_core::{Result, digest::Digest};
 use self::links::layout_links;
 pub use self::{
     links::{Contents, loadable_libraries},
-    wrapped::{WRAPPER_COMMAND, unwrapped},
+    wrapped::{LINKING_COMPILER, WRAPPER_COMMAND, unwrapped},
 };
 use crate::{
     files,

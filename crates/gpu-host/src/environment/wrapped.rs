@@ -12,6 +12,12 @@ use crate::{files, os};
 /// The hidden subcommand that is the wrapper. The environment's folder comes first after it.
 pub const WRAPPER_COMMAND: &str = "__nvcc";
 
+/// In a wrapped environment: a script that compiles with the locked gcc, and links with the machine's.
+///
+/// The locked gcc has an old glibc and none of the machine's libraries, so it cannot link what a
+/// builder has compiled by other means. CMake also copies the folders of nvcc's link into its own.
+pub const LINKING_COMPILER: &str = "host/g++";
+
 /// Leads from a wrapped environment to its own.
 const ORIGINAL: &str = ".environment";
 
@@ -36,7 +42,7 @@ impl Environment {
             let entries = files::children(folder, "").into_iter();
             entries.filter_map(|entry| Some(entry.file_name()?.to_str()?.to_owned()))
         };
-        let is_own = |name: &str| ["bin", "lib", "targets", "wrapped"].contains(&name);
+        let is_own = |name: &str| ["bin", "host", "lib", "targets", "wrapped"].contains(&name);
         for name in names(&self.root).filter(|name| !is_own(name) && !name.starts_with('.')) {
             files::link(&root.join(&name), &Path::new(ORIGINAL).join(&name))?;
         }
@@ -45,15 +51,32 @@ impl Environment {
             files::link(&root.join("bin").join(&name), &original_bin.join(&name))?;
         }
 
-        let (nvcc, text) = (root.join("bin/nvcc"), script(root, program)?);
-        if !std::fs::read(&nvcc).is_ok_and(|old| old == text.as_bytes()) {
-            let new = tempfile::NamedTempFile::new_in(root)?.into_temp_path();
-            fs_err::write(&new, text)?;
-            os::make_executable(&new)?;
-            fs_err::rename(new, nvcc)?;
-        }
-        Ok(())
+        write_script(&root.join(LINKING_COMPILER), &linking_script())?;
+        write_script(&root.join("bin/nvcc"), &script(root, program)?)
     }
+}
+
+fn write_script(path: &Path, text: &str) -> Result<()> {
+    if !std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+        let folder = path.parent().unwrap_or(path);
+        fs_err::create_dir_all(folder)?;
+        let new = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
+        fs_err::write(&new, text)?;
+        os::make_executable(&new)?;
+        fs_err::rename(new, path)?;
+    }
+    Ok(())
+}
+
+fn linking_script() -> String {
+    let locked = vars::LOCKED_COMPILER;
+    format!(
+        "#!/bin/sh\n\
+         for word; do\n    \
+             case $word in -c | -E | -S | -M | -MM) exec \"${{{locked}:-g++}}\" \"$@\" ;; esac\n\
+         done\n\
+         exec g++ \"$@\"\n"
+    )
 }
 
 /// The environment that `folder` wraps, or else `folder` itself.

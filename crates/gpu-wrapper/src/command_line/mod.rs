@@ -169,7 +169,7 @@ pub(crate) mod tests {
                --compiler-options ''"'"'-fPIC'"'"'' '-DABI="_cxxabi1016"' -std=c++17"#,
         );
         assert_eq!(line.not_understood, None);
-        assert_eq!(line.flags.nvcc, ["-Xcompiler=-fPIC", "-std=c++17"]);
+        assert_eq!(line.flags.nvcc, ["--compiler-options=-fPIC", "-std=c++17"]);
         assert_eq!(line.flags.verbatim_preprocessor, [r#"-DABI="_cxxabi1016""#]);
     }
 
