@@ -45,7 +45,7 @@ impl PortablePaths {
         for after in parts {
             let word = marked.rsplit([' ', '"', '=', ':', '\n']).next().unwrap_or_default();
             let is_whole =
-                !word.contains('/') && (after.is_empty() || after.starts_with(['/', '\n']));
+                !word.contains('/') && (after.is_empty() || after.starts_with(['/', '=', '\n']));
             marked.extend([if is_whole { ANY_PROJECT } else { root }, after]);
         }
         marked

@@ -258,7 +258,8 @@ impl Flags {
         let mut found = Vec::new();
         for flag in self.nvcc.iter().filter(|flag| !is_understood(flag)) {
             let mut previous = "";
-            for piece in flag.split([',', '=', ' ']).filter(|piece| !piece.is_empty()) {
+            let words = flag.split([',', ' ']).filter(|word| !maps_a_path(word));
+            for piece in words.flat_map(|word| word.split('=')).filter(|piece| !piece.is_empty()) {
                 let attached = TAKE_A_PATH.iter().find_map(|option| piece.strip_prefix(option));
                 let is_path = TAKE_A_PATH.contains(&previous) || exists(piece);
                 let path = attached.filter(|path| !path.is_empty()).or(is_path.then_some(piece));
@@ -338,6 +339,11 @@ impl Flags {
     pub fn has(&self, long_name: &str) -> bool {
         self.nvcc.iter().any(|flag| split_value(flag).0.trim_start_matches('-') == long_name)
     }
+}
+
+/// Whether it has gcc spell a path in another way. Nothing is read from that path.
+pub(crate) fn maps_a_path(flag: &str) -> bool {
+    flag.contains("-prefix-map=")
 }
 
 fn check_manifest_flag(item: &str, attached_value: Option<&str>, role: Role) -> Result<()> {

@@ -21,7 +21,7 @@ use gpu_host::{env, pool::Demand, scratch::Scratch};
 
 use super::{estimate, memory::MemoryLedger, session::Session};
 use crate::{
-    NvccCall, binutils,
+    NvccCall, binutils, flags,
     programs::{
         images::MOST_THREADS,
         nvcc::{self, Nvcc, ProgramOutput},
@@ -235,7 +235,10 @@ impl StepRunner<'_> {
     /// What decides the step's product, apart from what the preprocessor reads.
     fn inputs(&self, call: &NvccCall, step: &Step) -> Vec<Input> {
         let Session { name, machine, observer, generated_sources, paths, .. } = *self.session;
-        let mut inputs = vec![machine.toolkit.clone(), Input::settings("a flag", &call.flags.nvcc)];
+        let flags = call.flags.nvcc.iter().map(|flag| {
+            if flags::maps_a_path(flag) { paths.without_project(flag) } else { flag.clone() }
+        });
+        let mut inputs = vec![machine.toolkit.clone(), Input::settings("a flag", flags)];
         inputs.push(Input::setting("the builder", call.is_from_manifest().to_string()));
         let images = format!("{} {}", call.output, join(&call.images, " "));
         let is_static = call.output == Output::Static;
