@@ -29,12 +29,14 @@ use std::process::ExitCode;
 
 use gpu_process::Cancel;
 pub use gpu_runner::machine::variables::is_set_by_cargo_run;
+use sha2::{Digest, Sha256};
 pub use tools::install_tools;
 
 use crate::ui::Ui;
 
 pub fn main() -> ExitCode {
     gpu_process::guard::serve_if_asked();
+    gpu_cache::hashing::use_function(|bytes| <[u8; 32]>::from(Sha256::digest(bytes)).into());
     if let [_, word, wrapped, arguments @ ..] = &Vec::from_iter(std::env::args_os())[..]
         && word == gpu_host::environment::WRAPPER_COMMAND
     {

@@ -1,6 +1,6 @@
 //! SHA-256 at a useful speed inside a build script.
 
-use std::{io::Write, path::PathBuf, process::Stdio};
+use std::{io::Write, path::PathBuf, process::Stdio, sync::OnceLock};
 
 use gpu_core::digest::Digest;
 use gpu_host::{cmd, command::Cmd};
@@ -11,9 +11,19 @@ const LARGE: usize = 64 << 10;
 /// The same, for a number of files.
 const MANY: usize = 8;
 
+static FAST_FUNCTION: OnceLock<fn(&[u8]) -> Digest> = OnceLock::new();
+
+/// For a program that is compiled with optimisation, and so needs no other program's help.
+pub fn use_function(sha256: fn(&[u8]) -> Digest) {
+    FAST_FUNCTION.get_or_init(|| sha256);
+}
+
 /// Cargo compiles a build script and its dependencies without optimisation, where hashing in Rust
 /// manages 30 to 50 MB a second. So anything large goes to the system's `sha256sum`.
 pub fn digest(content: &[u8]) -> Digest {
+    if let Some(sha256) = FAST_FUNCTION.get() {
+        return sha256(content);
+    }
     let from_program = if content.len() > LARGE { by_program(content) } else { None };
     from_program.unwrap_or_else(|| Digest::new(content))
 }
@@ -35,7 +45,10 @@ pub(crate) fn digest_files(files: &[PathBuf]) -> Vec<Digest> {
         let digests = output.split_terminator('\0').map(|line| line.get(..64)?.parse().ok());
         digests.collect::<Option<Vec<_>>>().filter(|digests| digests.len() == files.len())
     };
-    (files.len() > MANY).then(by_program).flatten().unwrap_or_default()
+    (files.len() > MANY && FAST_FUNCTION.get().is_none())
+        .then(by_program)
+        .flatten()
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

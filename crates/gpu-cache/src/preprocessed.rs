@@ -88,8 +88,14 @@ fn read_pass<'a>(
 ) -> Cow<'a, [u8]> {
     let text = String::from_utf8_lossy(bytes);
     let mut code = String::with_capacity(text.len());
+    let mut raw_strings = RawStrings::default();
     for whole_line in text.split('\n') {
         let line = whole_line.trim_ascii();
+        // Inside a raw string, blank lines and indentation are content.
+        if raw_strings.touch(whole_line) {
+            code.push_str(whole_line);
+            code.push('\n');
+        }
         if let Some(Marker { number, name, flags }) = Marker::parse(line) {
             layout.extend_from_slice(&number.to_le_bytes());
             if flags.starts_with(" 1") && !name.starts_with('<') {
@@ -107,13 +113,8 @@ fn read_pass<'a>(
     let mut builtins =
         code.match_indices('b').filter_map(|(at, _)| code[at..].strip_prefix("builtin_"));
     let is_positional = builtins.any(|name| POSITIONAL.iter().any(|start| name.starts_with(start)));
-    // Inside a raw string, blank lines and indentation are content.
     let is_not_utf8 = matches!(text, Cow::Owned(_));
-    if is_not_utf8 || is_positional || has_raw_string(&code) {
-        bytes.into()
-    } else {
-        code.into_bytes().into()
-    }
+    if is_not_utf8 || is_positional { bytes.into() } else { code.into_bytes().into() }
 }
 
 /// A line such as `# 12 "file" 1 3`.
@@ -132,11 +133,30 @@ impl<'a> Marker<'a> {
     }
 }
 
-fn has_raw_string(code: &str) -> bool {
-    code.match_indices('"').filter_map(|(at, _)| code[..at].strip_suffix('R')).any(|before| {
-        let word = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
-        matches!(word, Some("" | "L" | "u" | "U" | "u8"))
-    })
+/// The endings of the raw strings that may be open. Each text that looks like a start counts, even
+/// inside another string, so that none can hide a real one.
+#[derive(Default)]
+struct RawStrings(Vec<String>);
+
+impl RawStrings {
+    /// Whether a raw string may cover some of this line, which is the next of the text.
+    fn touch(&mut self, line: &str) -> bool {
+        let mut is_touched = !self.0.is_empty();
+        self.0.retain(|ending| !line.contains(ending));
+        for (at, _) in line.match_indices('"') {
+            let Some(before) = line[..at].strip_suffix('R') else { continue };
+            let word = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
+            if matches!(word, Some("" | "L" | "u" | "U" | "u8"))
+                && let Some((delimiter, content)) = line[at + 1..].split_once('(')
+                && !delimiter.contains([' ', ')', '\\'])
+            {
+                is_touched = true;
+                let ending = format!("){delimiter}\"");
+                self.0.extend((!content.contains(&ending)).then_some(ending));
+            }
+        }
+        is_touched
+    }
 }
 
 /// gcc puts a backslash before `"` and `\`; clang also writes other bytes in octal.
@@ -160,6 +180,16 @@ fn unescape(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn layout_counts_only_inside_a_raw_string() {
+        let code = |text: &str| Preprocessed::read(&[text.into()]).code;
+        let text = "a;\nf(\"R\"(, R\"x(\n)\"\n  b\n)x\");\nc;";
+        assert_eq!(code(text), code(&text.replace("a;", "\n  a;").replace("c;", "\n  c;")));
+        for other in [" b", "\n  b", "# 1 \"b\"\n  b"] {
+            assert_ne!(code(text), code(&text.replace("  b", other)), "{other}");
+        }
+    }
 
     fn read(text: &str) -> Preprocessed {
         Preprocessed::read(&[text.into()])

@@ -7,7 +7,7 @@ use xshell::{Cmd, cmd};
 
 use super::{
     setup::Benchmark,
-    workload::{BuildTool, FLAGS, HEADER, OutputKind, SCCACHE, Workload},
+    workload::{BuildTool, FLAGS, OutputKind, SCCACHE, Workload},
 };
 
 pub(super) struct Contender<'a> {
@@ -36,7 +36,7 @@ impl Contender<'_> {
         }
         let script = match self.tool {
             BuildTool::Ours => "fn main() { gpu_build::build() }".to_owned(),
-            _ => cudaforge_script(product, &files),
+            _ => cudaforge_script(product, &files, self.workload.header),
         };
         let config =
             format!("sources = {files:?}\nflags = {FLAGS:?}\noutput = '{}'", product.name());
@@ -183,7 +183,7 @@ fn cmake_lists(product: OutputKind, files: &[String]) -> String {
 }
 
 /// Without `watch`, cudaforge misses an edit to a header.
-fn cudaforge_script(product: OutputKind, files: &[String]) -> String {
+fn cudaforge_script(product: OutputKind, files: &[String], header: &str) -> String {
     let build = if product == OutputKind::Static {
         r#"builder.arg("-Xcompiler=-fPIC").build_lib(out.clone() + "/libk.a").unwrap();
         std::fs::write(out + "/gpu.rs", "").unwrap();"#
@@ -195,7 +195,7 @@ fn cudaforge_script(product: OutputKind, files: &[String]) -> String {
         r#"fn main() {{
             let out = std::env::var("OUT_DIR").unwrap();
             let builder = cudaforge::KernelBuilder::new()
-                .source_files({files:?}).watch([{HEADER:?}]).args({flags:?});
+                .source_files({files:?}).watch([{header:?}]).args({flags:?});
             {build}
         }}"#
     )

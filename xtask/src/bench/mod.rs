@@ -37,6 +37,8 @@ enum BenchPart {
     StaticPerArch,
     /// A CMake project that was not ported, through the nvcc wrapper
     Unported,
+    /// The same, with sources whose code for one arch does not depend on the others
+    UnportedPerArch,
     /// One call of the wrapper that hits the cache
     CacheHit,
     /// An edit, with and without --quick
@@ -86,6 +88,7 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::Static => rebuilds::run(&bench, &workload::STATIC),
             BenchPart::StaticPerArch => rebuilds::run(&bench, &workload::STATIC_PER_ARCH),
             BenchPart::Unported => rebuilds::run(&bench, &workload::UNPORTED),
+            BenchPart::UnportedPerArch => rebuilds::run(&bench, &workload::UNPORTED_PER_ARCH),
             BenchPart::CacheHit => overheads::cache_hit(&bench),
             BenchPart::Quick => rebuilds::run(&bench, &workload::QUICK),
             BenchPart::Import => import::run(&bench),

@@ -8,7 +8,7 @@ use xshell::{Cmd, cmd};
 use super::{
     measure::Series,
     setup::Benchmark,
-    workload::{BuildTool, FLAGS, HEADER},
+    workload::{BuildTool, FLAGS, UNPORTED},
 };
 
 /// Times under a second need this many times more runs to settle.
@@ -68,10 +68,10 @@ pub(super) fn cache_hit(bench: &Benchmark<'_>) -> Result<()> {
     let (nvcc, edits) = (bench.toolkit.join("bin/nvcc"), Cell::new(0));
     let call = |(program, mode, adds_comment): (&Path, &str, bool)| {
         if adds_comment {
-            let (header, number) = (root.join(HEADER), edits.replace(edits.get() + 1));
+            let (header, number) = (root.join(UNPORTED.header), edits.replace(edits.get() + 1));
             sh.write_file(&header, format!("// {number}\n{}", sh.read_file(&header)?))?;
         }
-        let line = [mode, "-arch=sm_80", "src/affine.cu", "-o", "output"];
+        let line = [mode, "-arch=sm_80", "src/moe/moe_gguf.cu", "-o", "output"];
         Ok(bench.in_crate(program, &root).args(FLAGS).args(line))
     };
     let rows = [

@@ -10,7 +10,7 @@ use super::{
     contender::Contender,
     measure::{Sample, Series, median},
     setup::Benchmark,
-    workload::{BuildTool, FLAGS, HEADER, OutputKind, Scenario, Scenario::*, Workload},
+    workload::{BuildTool, FLAGS, OutputKind, Scenario, Scenario::*, Workload},
 };
 
 /// A kernel named `marker_0`, or `marker_1` after [`HEADER_EDIT`]. Its name shows a stale output.
@@ -108,8 +108,8 @@ fn time_scenario(
     candle: &Path,
 ) -> Result<Sample> {
     let sh = contender.bench.sh;
-    let header = contender.root.join(HEADER);
-    let original = sh.read_file(candle.with_file_name(HEADER))?;
+    let header = contender.root.join(contender.workload.header);
+    let original = sh.read_file(candle.with_file_name(contender.workload.header))?;
     match scenario {
         Cold => contender.empty_cache()?,
         NothingChanged | DebugToRelease => {}
@@ -133,9 +133,12 @@ fn time_scenario(
     contender.profile = if scenario == DebugToRelease { "release" } else { "debug" };
     let quick = (scenario == QuickEditInSource).then_some("--quick");
     let sample = contender.bench.timer.measure(contender.build()?.args(quick))?;
-    let is_edited = sh.read_file(contender.root.join(HEADER))?.contains("marker_1");
+    let is_edited =
+        sh.read_file(contender.root.join(contender.workload.header))?.contains("marker_1");
     contender.check_current(if is_edited { "marker_1" } else { "marker_0" })?;
-    if contender.tool.is_ours() && scenario.expects_no_compiler() {
+    // CMake gives nvcc absolute paths, and one of the sources has `__FILE__` in its code.
+    let holds_its_path = contender.tool == BuildTool::Wrapped && scenario == SecondCheckout;
+    if contender.tool.is_ours() && scenario.expects_no_compiler() && !holds_its_path {
         let stderr = &sample.stderr;
         ensure!(!stderr.contains(".cu to "), "a compiler ran after {scenario:?}:\n{stderr}");
     }

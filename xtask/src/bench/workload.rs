@@ -95,6 +95,8 @@ pub(super) struct Workload {
     pub(super) product: OutputKind,
     /// In the order that a glob gives. The first gets the kernel that edits change.
     pub(super) files: &'static [&'static str],
+    /// Several of the files include it.
+    pub(super) header: &'static str,
     pub(super) archs: &'static [u32],
     pub(super) tools: &'static [BuildTool],
     pub(super) scenarios: &'static [Scenario],
@@ -106,7 +108,6 @@ impl Workload {
     }
 }
 
-pub(super) const HEADER: &str = "src/cuda_utils.cuh";
 const DEVICE_ONLY: &[&str] = &[
     "affine",
     "binary",
@@ -128,6 +129,7 @@ pub(super) const SCCACHE: BuildTool = BuildTool::Cmake(Some("sccache"));
 pub(super) const PTX: Workload = Workload {
     product: OutputKind::Ptx,
     files: DEVICE_ONLY,
+    header: "src/cuda_utils.cuh",
     archs: &[80],
     tools: &[BuildTool::Ours, BuildTool::Cudaforge, CMAKE, SCCACHE],
     scenarios: &[Cold, CommentInHeader],
@@ -164,10 +166,14 @@ pub(super) const STATIC_PER_ARCH: Workload =
     Workload { files: &["mmvq_gguf", "moe/moe_gguf"], tools: &[BuildTool::Ours, CMAKE], ..STATIC };
 pub(super) const UNPORTED: Workload = Workload {
     product: OutputKind::Static,
+    files: &["moe/moe_gguf", "mmq_gguf/mmq_quantize", "moe/moe_align", "moe/moe_wmma_gguf"],
+    header: "src/moe/gguf.cuh",
     tools: &[BuildTool::Wrapped, CMAKE, SCCACHE, CCACHE],
     scenarios: &[Cold, CommentInHeader, SecondCheckout, OneArchAdded, ColdForBothArchs],
     ..PTX
 };
+pub(super) const UNPORTED_PER_ARCH: Workload =
+    Workload { files: STATIC_PER_ARCH.files, scenarios: &[Cold, OneArchAdded], ..UNPORTED };
 pub(super) const QUICK: Workload = Workload {
     files: &["quantized"],
     tools: &[BuildTool::Ours],
@@ -181,7 +187,7 @@ impl Scenario {
         match self {
             _ if tool.is_ours() => true,
             Cold | CommentInHeader | EditInHeader => true,
-            OneArchAdded => tool == CMAKE || workload.tools.contains(&BuildTool::Wrapped),
+            OneArchAdded => tool == CMAKE || workload.files == STATIC_PER_ARCH.files,
             _ => false,
         }
     }

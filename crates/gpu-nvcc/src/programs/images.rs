@@ -28,8 +28,7 @@ const SPLIT_RELEASE: Version = Version::new(12, 9);
 impl Nvcc<'_> {
     /// How many threads ptxas can use on PTX of this size.
     pub(crate) fn most_assembler_threads(&self, call: &NvccCall, ptx_size: usize) -> usize {
-        let may_split =
-            self.release >= SPLIT_RELEASE && !call.flags.sets_threads() && call.is_from_manifest();
+        let may_split = self.release >= SPLIT_RELEASE && !call.flags.sets_threads();
         if may_split && ptx_size >= LONG_PTX { MOST_THREADS } else { 1 }
     }
 

@@ -47,6 +47,19 @@ impl MemoryLedger {
         memory::available().map_or(usize::MAX, |free| (free / self.bytes_per_job).max(1) as usize)
     }
 
+    /// How many cores no compiler of the build has claimed. There is no limit unless they are shared.
+    pub(super) fn idle_cores(&self) -> usize {
+        let Cores::Shared(cores) = self.cores else { return usize::MAX };
+        let is_held = |file: &&PathBuf| {
+            FileLock::open(file)
+                .and_then(|lock| lock.try_take(Access::Exclusive))
+                .is_ok_and(|is_free| !is_free)
+        };
+        let turn = FileLock::open(&self.folder.join("turn"));
+        let _turn = turn.and_then(|turn| turn.take(Access::Exclusive, || ()).map(|()| turn));
+        cores.saturating_sub(files::children(&self.folder, "claim-").iter().filter(is_held).count())
+    }
+
     /// Waits until one more compiler fits. Its claim ends when the lock is dropped.
     /// `None` on a file system with no locks, where each process can only count its own.
     pub(super) fn claim(&self) -> Option<FileLock> {

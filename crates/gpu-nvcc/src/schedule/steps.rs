@@ -103,6 +103,7 @@ impl StepRunner<'_> {
                 return memo.compile(&job, &compiler).map(StepResult::Compiled);
             }
             Step::Assemble(arch, _) => {
+                let threads = threads.min(self.memory.idle_cores()).max(1);
                 let assemble = || self.nvcc.assemble(call, *arch, &blobs[0], threads);
                 self.keep(call, self.as_job(call, step, threads, None, assemble)?)?
             }
