@@ -47,6 +47,7 @@ mod stages;
 mod staleness;
 mod surroundings;
 mod targets;
+mod test_command;
 mod verification;
 mod watcher;
 mod watching;

@@ -18,7 +18,7 @@ use crate::{
 const FILE: &str = ".github/workflows/gpu.yml";
 
 /// Runs a job's scripts for its first row, as GitHub would. Gives the name of the first that failed.
-fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Option<String> {
+pub(crate) fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Option<String> {
     let row = &job["strategy"]["matrix"]["include"][0];
     let evaluate = |value: &Value| {
         let text = value.as_str().unwrap().replace("${{ runner.temp }}", temp.to_str().unwrap());
@@ -49,12 +49,14 @@ fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Option<String
 }
 
 /// Writes the workflow, and runs its CPU jobs. Gives its jobs.
-fn run_cpu_jobs(project: &Project, temp: &Path) -> Value {
-    project.cargo("generate-lockfile --offline").ok();
+pub(crate) fn run_cpu_jobs(project: &Project, temp: &Path) -> Value {
+    if project.root.join("Cargo.toml").exists() {
+        project.cargo("generate-lockfile --offline").ok();
+    }
     project.gpu("matrix --output").arg(FILE).ok().never_says("warning");
     let mut workflow: Value = serde_saphyr::from_str(&project.read(FILE)).unwrap();
     let installed = script(&project.beside("bin/cargo-gpu"), &format!("exec {COMMAND:?} \"$@\""));
-    let builder = || project.run("bash").first_on_path(installed.parent().unwrap());
+    let builder = || project.run("bash").with_builders().first_on_path(installed.parent().unwrap());
     fs::create_dir(temp).unwrap();
     for id in ["check", "build"] {
         assert_eq!(run_job(&workflow["jobs"][id], temp, &builder), None);

@@ -26,7 +26,7 @@ planted() {
     expect "$name" 1 "$words" planted "$@"
 }
 
-for bundle in kernels planted; do
+for bundle in kernels planted extension; do
     mkdir -p "$bundle" && tar -xzof "$bundle.tar.gz" -C "$bundle" || exit
 done
 expect detect 0 "would run" kernels detect
@@ -50,4 +50,19 @@ planted barrier "error[barrier]" sanitize --tool synccheck --log-dir results/log
 PLANTED=loads_only
 expect idle_under_test 1 "none launched" planted test
 expect idle_under_sanitize 1 "1 no launch" planted sanitize --log-dir results/logs
+
+# These need pip and pytest.
+pytest="PYTHONPATH=site python3 -m pytest"
+expect pytest 0 "2 passed with a launch" extension test --knock-out --coverage 100
+expect pytest_sanitize 0 "2 clean" extension sanitize --log-dir results/logs
+expect pytest_older_wheel 1 "another copy" extension test \
+    --command "echo >> site/scaling/libscale.so; $pytest tests"
+expect pytest_fallback 1 "none of the project's kernels" extension test \
+    --command "$pytest dishonest/test_fallback.py"
+expect pytest_ignores_result 1 "when its launches are dropped" extension test --knock-out \
+    --command "$pytest dishonest/test_ignores_result.py"
+expect pytest_fault 1 "test_writes_nowhere: a kernel faulted" extension test \
+    --command "$pytest dishonest/test_fault.py"
+expect pytest_finding 1 "test_writes_nowhere with memcheck" extension sanitize \
+    --log-dir results/logs --command "$pytest dishonest/test_fault.py"
 [ "$failures" = 0 ]

@@ -98,10 +98,26 @@ fn hardware(sh: &Shell, arguments: &[String]) -> Result<()> {
         cmd!(sh, "cargo gpu build -p {package} --with-sanitizer --bundle {bundle} {arguments...}")
             .run()?;
     }
+    let command = std::env::current_exe()?.with_file_name("cargo-gpu");
+    extension_bundle(
+        sh,
+        &command,
+        &folder.join("extension.tar.gz"),
+        &[&["--with-sanitizer".into()], arguments].concat(),
+    )?;
     sh.copy_file("tests/planted/run.sh", folder)?;
-    let files =
-        ["run.sh", "kernels.tar.gz", "planted.tar.gz"].map(|name| format!("hardware/{name}"));
+    let files = ["run.sh", "kernels.tar.gz", "planted.tar.gz", "extension.tar.gz"];
+    let files = files.map(|name| format!("hardware/{name}"));
     Ok(cmd!(sh, "tar -cf target/hardware.tar -C target {files...}").run()?)
+}
+
+/// Builds the Python package of the tests, in a copy that has the repository's lock.
+fn extension_bundle(sh: &Shell, command: &Path, bundle: &Path, arguments: &[String]) -> Result<()> {
+    let copy = sh.create_temp_dir()?;
+    let copy = copy.path();
+    cmd!(sh, "cp -R tests/extension/. gpu.lock {copy}").quiet().run()?;
+    let (_here, _path) = (sh.push_dir(copy), tools::with_programs(sh)?);
+    Ok(cmd!(sh, "{command} build --bundle {bundle} {arguments...}").ignore_stdout().run()?)
 }
 
 fn lint(sh: &Shell) -> Result<()> {
@@ -120,8 +136,15 @@ fn lint(sh: &Shell) -> Result<()> {
         .run()?;
     check_libraries(sh)?;
     let ruff = tools::programs()?.join("bin/ruff");
-    cmd!(sh, "{ruff} check --no-cache --line-length 100 tests").run()?;
-    cmd!(sh, "{ruff} format --no-cache --line-length 100 --check tests/e2e").run()?;
+    let plugin = "crates/gpu-runner/src/pytest/conftest.py";
+    cmd!(sh, "{ruff} check --no-cache --line-length 100 tests {plugin}").run()?;
+    cmd!(
+        sh,
+        "{ruff} format --no-cache --line-length 100 --check tests/e2e tests/extension {plugin}"
+    )
+    .run()?;
+    let mypy = ruff.with_file_name("mypy");
+    cmd!(sh, "{mypy} --strict --cache-dir target/mypy {plugin}").run()?;
     let shellcheck = tools::programs()?.join("bin/shellcheck");
     let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
     Ok(cmd!(sh, "{shellcheck}").args(scripts.lines()).run()?)

@@ -28,6 +28,9 @@ pub(crate) fn programs() -> Result<PathBuf> {
             "python 3.12.*",
             "pip",
             "setuptools",
+            "pytest",
+            "pytest-xdist",
+            "mypy",
             "cmake",
             "make",
             "ninja",
@@ -36,6 +39,13 @@ pub(crate) fn programs() -> Result<PathBuf> {
         ],
         &[],
     )
+}
+
+/// Has them first on `PATH`, until the result is dropped.
+pub(crate) fn with_programs(sh: &Shell) -> Result<xshell::PushEnv<'_>> {
+    let path = sh.var_os("PATH").unwrap_or_default();
+    let folders = [programs()?.join("bin")].into_iter().chain(std::env::split_paths(&path));
+    Ok(sh.push_env("PATH", std::env::join_paths(folders)?))
 }
 
 /// Saves what each toolkit's sanitizer prints for `--help`.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use gpu_core::{config::Policy, lock};
+use gpu_core::{Error, config::Policy, lock};
 use gpu_host::{
     lockfile::{self, LockFile},
     project::POLICY_FILE,
@@ -31,6 +31,17 @@ impl LoadedProject {
         };
         let output_folder = root.join("target");
         Ok(Self { root: root.to_owned(), output_folder, policy, flags: flags.clone() })
+    }
+
+    /// Gives `read` the text and the name of the file that has the policy.
+    pub(crate) fn read_policy_file<T>(
+        &self,
+        read: impl FnOnce(&str, &str) -> Result<T, Error>,
+    ) -> Result<T> {
+        let manifest = self.root.join("Cargo.toml");
+        let file = if manifest.is_file() { manifest } else { self.root.join(POLICY_FILE) };
+        let text = if file.is_file() { lockfile::read_text(&file)? } else { String::new() };
+        Ok(read(&text, &file.to_string_lossy())?)
     }
 
     pub(crate) fn lock_path(&self) -> PathBuf {

@@ -35,17 +35,8 @@ impl Workspace {
             flags: flags.clone(),
         };
         let mut workspace = Self { project, metadata };
-        workspace.project.policy = workspace.read_manifest(Policy::from_manifest)?;
+        workspace.project.policy = workspace.project.read_policy_file(Policy::from_manifest)?;
         Ok(workspace)
-    }
-
-    /// Gives `read` the text and the name of the root manifest.
-    pub(crate) fn read_manifest<T>(
-        &self,
-        read: impl FnOnce(&str, &str) -> Result<T, Error>,
-    ) -> Result<T> {
-        let manifest = self.metadata.workspace_root.join("Cargo.toml");
-        Ok(read(&lockfile::read_text(manifest.as_ref())?, manifest.as_str())?)
     }
 
     pub(crate) fn target_folder(&self, flags: &BuildFlags) -> PathBuf {

@@ -126,6 +126,7 @@ mod tests {
             output_folders: vec![root.join("target").canonicalize().unwrap()],
             root,
             test_files: vec![pattern.into()],
+            files: Vec::new(),
         };
         let files = find(&origin).map_err(|error| error.to_string())?;
         Ok(gpu_core::join(files.iter().map(|file| file.display()), " "))

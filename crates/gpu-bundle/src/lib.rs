@@ -22,5 +22,6 @@ pub use open::{Bundle, LockInUse};
 pub use pack::pack;
 pub use sources::CarriedSources;
 pub use test_build::{
-    BuildOrigin, Doctests, ModuleImage, SMOKE, TestBuild, TestModule, TestProgram, UnbuiltGroup,
+    BuildOrigin, Doctests, ModuleHolder, ModuleImage, SMOKE, TestBuild, TestModule, TestProgram,
+    UnbuiltGroup,
 };

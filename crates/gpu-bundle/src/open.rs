@@ -87,6 +87,11 @@ impl Bundle {
         let clean_data = unlisted::clean_data(&root, &files, cancel)?;
         let data_root =
             fs_err::canonicalize(clean_data.as_ref().map_or(&*root, TemporaryFolder::path))?;
+        build.origin.root = data_root.join(DATA);
+        build
+            .origin
+            .files
+            .extend(files.iter().flat_map(|it| it.strip_prefix(DATA)).map(Into::into));
         for program in &mut build.programs {
             if !program.cargo.library_folders.is_empty() && root.to_string_lossy().contains(':') {
                 return Err(Error::machine(format!(

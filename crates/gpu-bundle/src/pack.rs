@@ -12,7 +12,7 @@ use gpu_process::Cancel;
 use object::{Object, ObjectSection};
 
 use crate::{
-    TestBuild, data_files, libraries,
+    TestBuild, libraries,
     manifest::{
         COMMAND, DATA, FORMAT, LIBRARIES, MANIFEST, MODULES, Manifest, SANITIZER, SEAL, TESTS,
         VERSION, file_digest, seal,
@@ -84,7 +84,7 @@ pub fn pack(
 /// Adds the shared libraries and the data files, and points the programs at them.
 fn carry_surroundings(build: &mut TestBuild, contents: &mut BundleFolder<'_>) -> Result<()> {
     let TestBuild { programs, origin, .. } = build;
-    let mut data = data_files::find(origin)?;
+    let mut data = origin.files_for_tests()?;
     if !data.is_empty() {
         // With its manifest, each package has a folder to run in.
         let folders = programs.iter().filter_map(|program| program.folder.as_ref());

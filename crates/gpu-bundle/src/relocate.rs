@@ -91,7 +91,7 @@ mod tests {
         let origin = BuildOrigin {
             root: "/project".into(),
             output_folders: vec!["/built".into()],
-            test_files: Vec::new(),
+            ..BuildOrigin::default()
         };
         let mut without_data = program.clone();
         into_bundle(&mut without_data, &origin, &BTreeSet::new()).unwrap();

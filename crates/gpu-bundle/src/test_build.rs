@@ -3,13 +3,19 @@
 //! A local run and a bundle share this. In a bundle it is the manifest, and its paths are relative.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     path::{Path, PathBuf},
 };
 
 use gpu_core::{
-    built::BuiltModule, config::Output, gate::Gate, image::Shipped, machine::Gpu, target::Target,
+    Error,
+    built::BuiltModule,
+    config::{Output, TestScripts},
+    gate::Gate,
+    image::Shipped,
+    machine::Gpu,
+    target::Target,
     version::Version,
 };
 use gpu_sanitizer::{SanitizerArgs, Suppressions};
@@ -39,7 +45,8 @@ pub struct TestBuild {
     pub doctests: Vec<Doctests>,
     /// Globs for the tests that provoke a fault or a refusal on purpose.
     pub expect_faults: Vec<String>,
-    /// Only packing reads it, and a bundle has none.
+    pub scripts: TestScripts,
+    /// It is not stored. An open bundle has one that names the files that it carries.
     #[serde(skip)]
     pub origin: BuildOrigin,
 }
@@ -53,6 +60,8 @@ pub struct BuildOrigin {
     pub output_folders: Vec<PathBuf>,
     /// The `test-files` key.
     pub test_files: Vec<String>,
+    /// More files for the tests, from the root: the artifacts of `[build]`.
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -64,6 +73,16 @@ pub struct TestModule {
     pub output: Output,
     pub file: PathBuf,
     pub images: Vec<ModuleImage>,
+    /// The libraries and programs of the artifacts that have it in them.
+    pub holders: Vec<ModuleHolder>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct ModuleHolder {
+    pub file_name: String,
+    /// As the watcher takes it.
+    pub fingerprint: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -93,7 +112,7 @@ pub struct Doctests {
 #[serde(rename_all = "kebab-case")]
 pub struct TestProgram {
     pub package: String,
-    /// `lib`, `bin`, `test`, `example`, `bench` or `doc`.
+    /// `lib`, `bin`, `test`, `example`, `bench`, `doc` or `command`.
     pub kind: String,
     pub target: String,
     pub file: PathBuf,
@@ -112,6 +131,22 @@ pub struct TestProgram {
 }
 
 impl BuildOrigin {
+    /// All that tests may read, from the root.
+    pub fn files_for_tests(&self) -> Result<BTreeSet<PathBuf>, Error> {
+        let mut files = crate::data_files::find(self)?;
+        for file in &self.files {
+            if !crate::archive::is_inside(file) {
+                let error =
+                    Error::input(format!("the artifact {} is outside the project", file.display()));
+                return Err(
+                    error.hint("have the command of [build] copy it in, so that tests can get it")
+                );
+            }
+            files.insert(file.clone());
+        }
+        Ok(files)
+    }
+
     /// A link from the target folder into the store or the system is not an output.
     pub(crate) fn is_output(&self, path: &Path) -> bool {
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -154,6 +189,7 @@ impl TestModule {
             images: images
                 .map(|(shipped, held)| ModuleImage { shipped, kernels: held.kernels.clone() })
                 .collect(),
+            holders: Vec::new(),
         }
     }
 
@@ -170,7 +206,7 @@ impl TestProgram {
     /// As nextest names it: `kernels`, `kernels::smoke` or `kernels::bin/demo`.
     pub fn name(&self) -> String {
         match self.kind.as_str() {
-            "lib" => self.package.clone(),
+            "lib" | "command" => self.package.clone(),
             "test" => format!("{}::{}", self.package, self.target),
             "doc" => format!("{}::doc", self.package),
             kind => format!("{}::{kind}/{}", self.package, self.target),

@@ -17,6 +17,7 @@ fn from_format_1(manifest: &mut Value) {
         "sources": { "root": null, "texts": {} },
         "doctests": [],
         "expect-faults": [],
+        "scripts": {},
     });
     add_missing(manifest, &build);
     // It does not record the harness. The rules for other harnesses are right for libtest too.
@@ -26,8 +27,10 @@ fn from_format_1(manifest: &mut Value) {
         "uses-libtest": false,
         "runner": [],
     });
-    let programs = manifest.get_mut("programs").and_then(Value::as_array_mut);
-    programs.into_iter().flatten().for_each(|each| add_missing(each, &program));
+    for (key, defaults) in [("programs", program), ("modules", json!({ "holders": [] }))] {
+        let list = manifest.get_mut(key).and_then(Value::as_array_mut);
+        list.into_iter().flatten().for_each(|each| add_missing(each, &defaults));
+    }
 }
 
 fn add_missing(object: &mut Value, defaults: &Value) {

@@ -30,6 +30,14 @@ impl FromStr for KernelGlob {
     }
 }
 
+serde_as_text!(KernelGlob);
+
+/// The sanitizer writes a function as `void ns::fill<float>`, or leaves it mangled.
+pub fn is_same_function(function: &str, symbol: &str) -> bool {
+    let mut words = function.split(|c: char| !c.is_alphanumeric() && c != '_');
+    function == symbol || words.any(|word| word == SymbolName::parse(symbol).bare())
+}
+
 /// `_ZN2ns4axpyIfEEvPT_` is `ns::axpy<float>`. A name that is not mangled stays as it is.
 pub fn readable(symbol: &str) -> String {
     let symbol = without_file_prefix(symbol);
@@ -208,6 +216,15 @@ pub fn source_names(symbol: &str) -> [String; 2] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_kernel_is_known_however_the_sanitizer_spells_it() {
+        let symbol = "_ZN2ns4fillIfEEvPT_";
+        assert!(
+            is_same_function("void ns::fill<float>", symbol) && is_same_function(symbol, symbol)
+        );
+        assert!(is_same_function("fill", "fill") && !is_same_function("fill_rows", symbol));
+    }
 
     #[test]
     fn a_long_list_is_cut() {

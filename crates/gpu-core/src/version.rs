@@ -141,6 +141,22 @@ impl FromStr for Version {
 
 serde_as_text!(Version);
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+pub struct GlibcVersion(pub Version);
+
+impl FromStr for GlibcVersion {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let version = text.parse().ok().filter(|version: &Version| version.major == 2);
+        version.map(Self).ok_or_else(|| {
+            Error::input(format!("`{text}` is not a version of glibc")).hint("write it as \"2.28\"")
+        })
+    }
+}
+
+serde_as_text!(GlibcVersion);
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+pub use gpu_core::config::POLICY_FILE;
 use gpu_core::{Error, Result, config::read_key, lock};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::lockfile;
 
 const MANIFEST: &str = "Cargo.toml";
-/// Holds the policy of a project that has no Cargo.toml.
-pub const POLICY_FILE: &str = "gpu.toml";
 /// An unpacked bundle has this beside its lock, and is no project.
 pub const BUNDLE_MANIFEST: &str = "bundle.json";
 

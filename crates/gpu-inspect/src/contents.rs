@@ -8,6 +8,8 @@ use gpu_core::{
 };
 use serde::Serialize;
 
+use crate::portability::LinkedBinary;
+
 /// The first driver that reads the compression that came with `--compress-mode`.
 pub(crate) const FIRST_WITH_ZSTD: Version = Version::new(12, 4);
 
@@ -17,6 +19,8 @@ pub struct FileContents {
     pub format: FileFormat,
     /// The file itself, or those of its members that have device code.
     pub parts: Vec<FilePart>,
+    /// Its shared libraries and programs, with or without device code.
+    pub binaries: Vec<LinkedBinary>,
 }
 
 impl FileContents {

@@ -15,7 +15,7 @@ pub(crate) fn failures(contents: &FileContents, request: &InspectRequest) -> Vec
     if contents.containers_with_kernels() == 0 {
         return vec![no_device_code(contents)];
     }
-    let mut errors = Vec::new();
+    let mut errors = request.glibc.map_or(Vec::new(), |it| contents.glibc_errors(it, "`--glibc`"));
     for &gpu in &request.gpus {
         if let Some(last) = gpus::last_driver_before(gpu, request.driver) {
             let message = format!("no driver after {} supports {gpu}", last.as_driver());

@@ -13,6 +13,7 @@ mod failure;
 mod gpus;
 mod judgement;
 mod loader_needs;
+mod portability;
 mod read;
 mod report;
 mod request;
@@ -22,7 +23,8 @@ pub use contents::{
     BinaryName, Compression, Container, ContainerEntry, FileContents, FileFormat, FilePart,
 };
 pub use loader_needs::LoaderNeeds;
-pub use read::{fatbin_ranges, read, read_file, visit_containers};
+pub use portability::LinkedBinary;
+pub use read::{fatbin_ranges, read, read_file, visit_binaries, visit_containers};
 pub use report::{FileReport, GpuSupport, InspectReport, inspect};
 pub use request::{InspectRequest, NameGlob, parse_driver, parse_gpus};
 pub use verdict::GpuVerdict;

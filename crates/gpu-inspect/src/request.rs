@@ -6,7 +6,7 @@ use gpu_core::{
     Error, Result,
     arch::Sm,
     target::{self, Word},
-    version::Version,
+    version::{GlibcVersion, Version},
 };
 use serde::{Serialize, Serializer};
 
@@ -23,6 +23,8 @@ pub struct InspectRequest {
     pub native: bool,
     /// The binaries that the user knows to choose among their kernels at run time.
     pub allow_partial: Vec<NameGlob>,
+    /// The oldest that the binaries must run on.
+    pub glibc: Option<GlibcVersion>,
 }
 
 impl InspectRequest {

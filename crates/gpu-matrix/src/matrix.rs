@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_core::{
     Error, Result,
     arch::Sm,
+    config::policy_key,
     count, join,
     lock::{self, Lock},
     target,
@@ -16,7 +17,7 @@ use serde::Serialize;
 
 use crate::{
     bundle::{self, PlannedBundle},
-    config::{CiRunner, CiSuite, Exclusion, JobsEntry, MatrixConfig, TABLE, TextLine},
+    config::{CiRunner, CiSuite, Exclusion, JobsEntry, MatrixConfig, TextLine},
 };
 
 /// GitHub's limit for one run of a workflow.
@@ -67,7 +68,7 @@ struct MatrixCell<'a> {
 }
 
 impl Matrix {
-    /// `manifest` is the text of the workspace's Cargo.toml, and `file` names it in errors.
+    /// `manifest` is the text of the project's Cargo.toml or gpu.toml, and `file` is its path.
     pub fn new(manifest: &str, file: &str, lock: &Lock) -> Result<Self> {
         let config = MatrixConfig::from_manifest(manifest, file)?;
         let first_toolkit = lock.requirements.toolkit.first();
@@ -76,7 +77,7 @@ impl Matrix {
             return Err(Error::input(message)
                 .hint("set `archs` in [workspace.metadata.gpu], then run `cargo gpu lock`"));
         };
-        let entries = config.jobs.clone();
+        let (entries, table) = (config.jobs.clone(), policy_key(file, "matrix"));
         let mut matrix = Self {
             bundles: Vec::new(),
             jobs: Vec::new(),
@@ -88,8 +89,8 @@ impl Matrix {
         };
         for (index, entry) in entries.iter().enumerate() {
             let place = match entries.len() {
-                1 => format!("in [{TABLE}] of {file}"),
-                _ => format!("in entry {} of [[{TABLE}.jobs]] of {file}", index + 1),
+                1 => format!("in [{table}] of {file}"),
+                _ => format!("in entry {} of [[{table}.jobs]] of {file}", index + 1),
             };
             matrix.expand(index, entry, lock).map_err(|error| error.note(place))?;
         }
@@ -189,7 +190,7 @@ impl Matrix {
             container: cell.container.cloned(),
             runner,
             bundle,
-            settings: entry.settings_for(cell.suite),
+            settings: entry.settings_for(cell.suite, &self.config.commands),
             entry_index: index,
         });
         Ok(())
@@ -282,13 +283,11 @@ impl MatrixCell<'_> {
                 "`{suite}` on {arch} is left out: the remote needs an `image` with mpirun"
             ));
         }
-        // Only the built-in suites reach another machine. Anything else would run on the runner.
+        // These would apply to the runner, and not to the machine that has the GPU.
         let what = if container.is_some() {
             "a container"
         } else if !entry.setup.is_empty() {
             "`setup`"
-        } else if matches!(suite, CiSuite::Command { .. }) {
-            "a command"
         } else {
             return None;
         };

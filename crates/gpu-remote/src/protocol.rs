@@ -62,6 +62,8 @@ mod tests {
 
     fn reply_with_no_test(error: Option<Error>) -> Vec<u8> {
         let report = Report::new(&RunRequest {
+            command: None,
+            launches: Vec::new(),
             suite: Suite::Test { coverage: None, knock_out: false },
             arguments: Vec::new(),
             expect: None,

@@ -16,11 +16,13 @@ use gpu_bundle::{ModuleImage, TestBuild, TestModule, TestProgram};
 use gpu_core::smoke_protocol::HarnessOutcome;
 use gpu_process::EndedProcess;
 use gpu_sanitizer::{SanitizerOutcome, SanitizerTool, SanitizerVerdict};
+use gpu_watch::{KernelLaunch, Launches};
 
 use crate::{
     Report, RunRequest, Suite,
     execute::Execution,
     plan::{PlannedTest, TestKind},
+    pytest::{Outcome, PytestTest},
     report::{Sanitized, Status, TestResult},
 };
 
@@ -55,6 +57,7 @@ pub(crate) fn module(name: &str, sass: &[u32], ptx: &[u32]) -> TestModule {
         output: Output::Fatbin,
         file: name.into(),
         images: images.map(with_kernel).collect(),
+        holders: Vec::new(),
     }
 }
 
@@ -80,6 +83,7 @@ pub(crate) fn build(modules: Vec<TestModule>) -> TestBuild {
         programs: vec![program],
         doctests: Vec::new(),
         expect_faults: Vec::new(),
+        scripts: Default::default(),
         origin: Default::default(),
     }
 }
@@ -90,6 +94,26 @@ pub(crate) fn ended(ending: Ending, output: &str) -> EndedProcess {
 
 pub(crate) fn execution(ending: Ending, output: &str) -> Execution {
     Execution { process: ended(ending, output), case: None, launches: None, sanitized: None }
+}
+
+pub(crate) fn launched(symbols: &[&str]) -> Launches {
+    let kernel = |name: &&str| KernelLaunch { symbol: Some((*name).into()), ..Default::default() };
+    Launches { kernels: symbols.iter().map(kernel).collect(), ..Launches::default() }
+}
+
+/// In process 1, with its name as its key.
+pub(crate) fn pytest_test(name: &str, outcome: Outcome) -> PytestTest {
+    let [key, node_id, name] = [name; 3].map(str::to_owned);
+    PytestTest {
+        key,
+        process: 1,
+        node_id,
+        name,
+        outcome,
+        text: String::new(),
+        seconds: 0.0,
+        log: 0..0,
+    }
 }
 
 /// What a smoke case says when it has passed.
@@ -135,6 +159,8 @@ pub(crate) fn report(suite: Suite, results: impl IntoIterator<Item = TestResult>
     let request = RunRequest {
         suite,
         arguments: Vec::new(),
+        command: None,
+        launches: Vec::new(),
         expect: None,
         timeout: Duration::ZERO,
         watches_launches: true,

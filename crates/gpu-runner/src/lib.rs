@@ -23,6 +23,7 @@ mod judge;
 pub mod listener;
 pub mod machine;
 mod plan;
+mod pytest;
 pub mod report;
 mod request;
 mod run;

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroUsize, time::Duration};
 
+use gpu_core::{config::Script, symbol::KernelGlob};
 use gpu_sanitizer::SanitizerTool;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,10 @@ pub struct RunRequest {
     pub suite: Suite,
     /// For cargo's test programs, with the filter. Smoke cases take none.
     pub arguments: Vec<String>,
+    /// Runs alone, in place of the command of `[test]`.
+    pub command: Option<Script>,
+    /// Each has to match a kernel that the command launches.
+    pub launches: Vec<KernelGlob>,
     pub expect: Option<ExpectedArchs>,
     pub timeout: Duration,
     pub watches_launches: bool,

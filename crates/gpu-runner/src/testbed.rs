@@ -21,6 +21,8 @@ pub struct Testbed<'a> {
     pub sanitizer: Option<PathBuf>,
     /// Where the sanitizer's logs go. It is absolute.
     pub log_folder: &'a Path,
+    /// Gets the JUnit files that a command asks pytest for. A remote has none.
+    pub users_folder: Option<&'a Path>,
 }
 
 impl Testbed<'_> {

@@ -73,6 +73,9 @@ pub struct Finding {
     pub device_stack: Vec<Frame>,
     /// Innermost first, without nameless frames and those of Rust dependencies.
     pub host_stack: Vec<Frame>,
+    /// Where each of its errors starts in the log.
+    #[serde(skip)]
+    pub log_offsets: Vec<u64>,
 }
 
 impl Finding {

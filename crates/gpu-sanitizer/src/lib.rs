@@ -22,6 +22,7 @@ mod outcome;
 mod record;
 mod render;
 mod scan;
+mod share;
 mod suppression;
 mod suppression_count;
 mod tool;

@@ -56,18 +56,29 @@ impl SanitizerLog {
         let mut parser = LogParser::default();
         let mut line = Vec::new();
         while input.by_ref().take(MAX_LINE_LEN).read_until(b'\n', &mut line)? > 0 {
-            if !line.ends_with(b"\n") && input.skip_until(b'\n')? == 0 {
+            let skipped = if line.ends_with(b"\n") { 0 } else { input.skip_until(b'\n')? };
+            if !line.ends_with(b"\n") && skipped == 0 {
                 parser.cut = line.starts_with(b"=");
             }
             parser.read_line(&line);
+            parser.offset += (line.len() + skipped) as u64;
             line.clear();
         }
         Ok(parser.finish())
+    }
+
+    /// Leaves out findings that say nothing of the code under test.
+    pub fn discard(&mut self, is_noise: impl Fn(&Finding) -> bool) {
+        self.ends_in_partial_finding &= !self.findings.last().is_some_and(&is_noise);
+        self.findings.retain(|finding| !is_noise(finding));
     }
 }
 
 #[derive(Default)]
 pub(crate) struct LogParser {
+    /// Of the line that is being read, and of the open record.
+    offset: u64,
+    record_offset: u64,
     /// The open record, unless it reports a gap.
     record: Option<LogRecord>,
     /// The first lines of the open record, in case it proves to be no finding.
@@ -148,7 +159,7 @@ impl LogParser {
             self.gap = Some(self.gap.map_or(gap, |earlier| earlier.min(gap)));
             return true;
         } else if !is_routine(text) && self.read_count(text).is_none() {
-            self.record = Some(LogRecord::new(heading));
+            (self.record, self.record_offset) = (Some(LogRecord::new(heading)), self.offset);
             return true;
         }
         false
@@ -197,11 +208,15 @@ impl LogParser {
         // An earlier summary did not count this error.
         self.has_summary = false;
         match self.positions.entry(finding.key()) {
-            Entry::Occupied(position) => self.findings[*position.get()].count += 1,
+            Entry::Occupied(position) => {
+                let first = &mut self.findings[*position.get()];
+                first.count += 1;
+                first.log_offsets.push(self.record_offset);
+            }
             Entry::Vacant(_) if self.findings.len() == MAX_FINDINGS => self.counts.dropped += 1,
             Entry::Vacant(position) => {
                 position.insert(self.findings.len());
-                self.findings.push(finding);
+                self.findings.push(Finding { log_offsets: vec![self.record_offset], ..finding });
             }
         }
     }

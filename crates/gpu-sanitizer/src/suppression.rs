@@ -1,6 +1,7 @@
 //! `[[workspace.metadata.gpu.suppressions]]`: findings that a project accepts, each with a reason.
 
 use glob::Pattern;
+use gpu_core::config::policy_key;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -33,7 +34,7 @@ pub struct Suppression {
 
 impl Suppressions {
     pub fn from_manifest(text: &str, file: &str) -> Result<Self> {
-        let list: Option<Vec<_>> = read_key(text, file, "workspace.metadata.gpu.suppressions")?;
+        let list: Option<Vec<_>> = read_key(text, file, &policy_key(file, "suppressions"))?;
         Self::try_from(list.unwrap_or_default()).map_err(|error| error.note(format!("in {file}")))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpu_core::config::policy_key;
 use gpu_core::{Error, Result, config::read_key};
 use serde::Serialize;
 
@@ -66,8 +67,7 @@ pub(crate) struct SanitizerOption<'a> {
 
 impl SanitizerArgs {
     pub fn from_manifest(text: &str, file: &str) -> Result<Self> {
-        let table: Option<WordsByTool> =
-            read_key(text, file, "workspace.metadata.gpu.sanitizer-args")?;
+        let table: Option<WordsByTool> = read_key(text, file, &policy_key(file, "sanitizer-args"))?;
         Self::try_from(table.unwrap_or_default()).map_err(|error| error.note(format!("in {file}")))
     }
 

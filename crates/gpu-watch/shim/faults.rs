@@ -86,7 +86,7 @@ pub(crate) unsafe fn launched_on(stream: Handle) {
     atexit(ask_all);
 }
 
-extern "C" fn ask_all() {
+pub(crate) extern "C" fn ask_all() {
     ask_where(|_| true);
 }
 
@@ -112,7 +112,8 @@ fn ask_where(is_chosen: impl Fn(usize) -> bool) {
     *unasked = others;
     drop(unasked);
     for context in chosen {
-        match wait_for(context) {
+        let is_endless = lock(&STILL_RUNNING).contains(&context);
+        match if is_endless { None } else { wait_for(context) } {
             Some(SUCCESS) => {}
             Some(code) if DriverError(code).is_sticky() => _ = observe(code),
             // The driver would not say, so the context stays on record as not asked.

@@ -6,14 +6,16 @@ use std::{
     ptr,
     sync::{
         Arc, LazyLock, PoisonError, RwLock, RwLockWriteGuard,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
 use crate::{
+    binaries,
     driver::{Handle, SUCCESS, call_driver},
     journal,
     record::{ImageFingerprint, KernelLaunch, Record},
+    test_keys,
 };
 
 /// A `CUfunction` or a `CUkernel`. A launch call takes either.
@@ -21,7 +23,8 @@ pub(crate) struct Function {
     pub(crate) kernel: KernelLaunch,
     /// Its module or library, or zero if that is not known.
     owner: usize,
-    is_on_record: AtomicBool,
+    /// The number of the last test for which its launch is on record.
+    recorded_in: AtomicU64,
 }
 
 #[derive(Default)]
@@ -47,9 +50,10 @@ impl Function {
     }
 
     pub(crate) fn record_launch(&self) {
-        if !self.is_on_record.load(Ordering::Relaxed) {
+        let test = test_keys::number();
+        if self.recorded_in.load(Ordering::Relaxed) != test {
             journal::write(&Record::Launched(self.kernel.clone()));
-            self.is_on_record.store(true, Ordering::Relaxed);
+            self.recorded_in.store(test, Ordering::Relaxed);
         }
         journal::end_denial();
     }
@@ -79,9 +83,9 @@ pub(crate) fn find_image(owner: Handle) -> Option<ImageFingerprint> {
 }
 
 pub(crate) fn named(function: Handle, owner: Handle, symbol: Option<String>) -> Arc<Function> {
-    let kernel = KernelLaunch { symbol, image: find_image(owner) };
+    let kernel = KernelLaunch { symbol, image: find_image(owner), binaries: binaries::loaded() };
     let entry =
-        Arc::new(Function { kernel, owner: owner as usize, is_on_record: AtomicBool::new(false) });
+        Arc::new(Function { kernel, owner: owner as usize, recorded_in: AtomicU64::new(0) });
     handles().functions.insert(function as usize, Arc::clone(&entry));
     entry
 }
@@ -114,24 +118,44 @@ pub(crate) unsafe fn describe(function: Handle) -> Arc<Function> {
     if function.is_null() || !journal::may_ask_driver() {
         return named(function, ptr::null_mut(), None);
     }
-    let (mut name, mut owner): (*const c_char, Handle) = (ptr::null(), ptr::null_mut());
-    // SAFETY: the signatures are those of cuda.h, and each call writes one pointer. The driver
-    // checks which kind of handle it is given. Before CUDA 12.3 it has none of these functions.
-    let symbol = unsafe {
-        if call_driver!(cuFuncGetName(&mut name => *mut *const c_char, function => Handle))
-            == SUCCESS
-        {
-            call_driver!(cuFuncGetModule(&mut owner => *mut Handle, function => Handle));
-        } else if call_driver!(cuKernelGetName(&mut name => *mut *const c_char, function => Handle))
-            == SUCCESS
-        {
-            call_driver!(cuKernelGetLibrary(&mut owner => *mut Handle, function => Handle));
-        } else {
-            name = ptr::null();
-        }
-        (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
-    };
+    // The sanitizer reports each question that is refused, so the kind that was last right goes first.
+    static IS_KERNEL: AtomicBool = AtomicBool::new(false);
+    let first = IS_KERNEL.load(Ordering::Relaxed);
+    let answer = [first, !first].into_iter().find_map(|is_kernel| {
+        // SAFETY: the caller's promise.
+        unsafe { ask(function, is_kernel) }
+            .inspect(|_| IS_KERNEL.store(is_kernel, Ordering::Relaxed))
+    });
+    let (symbol, owner) =
+        answer.map_or((None, ptr::null_mut()), |(name, owner)| (Some(name), owner));
     // cudart 12 launches from a module that it never loaded by a call that is wrapped.
     let owner = if find_image(owner).is_some() { owner } else { ptr::null_mut() };
     named(function, owner, symbol)
+}
+
+/// The symbol and the owner of a `CUkernel`, or else of a `CUfunction`.
+///
+/// # Safety
+///
+/// As for [`describe`].
+unsafe fn ask(function: Handle, is_kernel: bool) -> Option<(String, Handle)> {
+    let (mut name, mut owner): (*const c_char, Handle) = (ptr::null(), ptr::null_mut());
+    // SAFETY: the signatures are those of cuda.h, and each call writes one pointer. The driver
+    // checks which kind of handle it is given. Before CUDA 12.3 it has none of these functions.
+    unsafe {
+        let code = if is_kernel {
+            call_driver!(cuKernelGetName(&mut name => *mut *const c_char, function => Handle))
+        } else {
+            call_driver!(cuFuncGetName(&mut name => *mut *const c_char, function => Handle))
+        };
+        if code != SUCCESS || name.is_null() {
+            return None;
+        }
+        if is_kernel {
+            call_driver!(cuKernelGetLibrary(&mut owner => *mut Handle, function => Handle));
+        } else {
+            call_driver!(cuFuncGetModule(&mut owner => *mut Handle, function => Handle));
+        }
+        Some((CStr::from_ptr(name).to_string_lossy().into_owned(), owner))
+    }
 }

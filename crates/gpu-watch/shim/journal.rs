@@ -19,9 +19,10 @@ use crate::{
     driver::DriverCode,
     driver_error::DriverError,
     record::{
-        DENIED_EXTENSION, DROP_VARIABLE, Denial, EVERY_LAUNCH, KernelLaunch, LOG_VARIABLE, Record,
-        SILENT_VARIABLE,
+        BINARIES_EXTENSION, BinaryFingerprint, DENIED_EXTENSION, DROP_VARIABLE, Denial,
+        EVERY_LAUNCH, KernelLaunch, LOG_VARIABLE, Record, SILENT_VARIABLE, Writer,
     },
+    test_keys,
 };
 
 unsafe extern "C" {
@@ -39,12 +40,20 @@ struct Orders {
     log: Option<PathBuf>,
     dropped: HashSet<String>,
     may_ask_driver: bool,
+    binaries: Option<Vec<BinaryFingerprint>>,
 }
 
 static ORDERS: LazyLock<Orders> = LazyLock::new(|| {
     let dropped = env::var_os(DROP_VARIABLE).and_then(|file| fs::read_to_string(file).ok());
+    let log = env::var_os(LOG_VARIABLE).map(PathBuf::from);
+    let binaries = log
+        .iter()
+        .flat_map(|log| fs::read_to_string(log.with_extension(BINARIES_EXTENSION)))
+        .next();
     Orders {
-        log: env::var_os(LOG_VARIABLE).map(PathBuf::from),
+        log,
+        binaries: binaries
+            .map(|text| text.lines().map(|line| BinaryFingerprint(line.to_owned())).collect()),
         dropped: dropped.unwrap_or_default().lines().map(str::to_owned).collect(),
         may_ask_driver: env::var_os(SILENT_VARIABLE).is_none(),
     }
@@ -54,6 +63,16 @@ static WRITTEN: LazyLock<RwLock<HashSet<Record>>> = LazyLock::new(RwLock::defaul
 
 pub(crate) fn may_ask_driver() -> bool {
     ORDERS.may_ask_driver
+}
+
+pub(crate) fn wanted_binaries() -> Option<&'static [BinaryFingerprint]> {
+    ORDERS.binaries.as_deref()
+}
+
+/// Forgets what has been written, since the next test needs records of its own.
+pub(crate) fn start_afresh() {
+    WRITTEN.write().unwrap_or_else(PoisonError::into_inner).clear();
+    IS_DENIED_HERE.store(false, Ordering::SeqCst);
 }
 
 /// `None` is a kernel whose symbol is not known.
@@ -76,7 +95,8 @@ pub(crate) fn append(record: &Record) -> bool {
     // The program may close descriptors that it does not know, so none is kept. One write in
     // append mode keeps the lines of threads and processes apart.
     let log = ORDERS.log.as_ref().and_then(|log| File::options().append(true).open(log).ok());
-    log.is_none_or(|mut log| log.write_all(record.to_line(process::id()).as_bytes()).is_ok())
+    let writer = Writer { process: process::id(), test: test_keys::current() };
+    log.is_none_or(|mut log| log.write_all(record.to_line(&writer).as_bytes()).is_ok())
 }
 
 pub(crate) fn dropped() {

@@ -4,6 +4,7 @@
 //! has the signature that cuda.h gives its function, and hands its arguments on as they came.
 #![allow(non_snake_case)]
 
+mod binaries;
 mod contexts;
 mod driver;
 #[path = "../src/driver_error.rs"]
@@ -20,3 +21,4 @@ mod memory;
 mod nodes;
 #[path = "../src/record.rs"]
 mod record;
+mod test_keys;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use crate::{
+    binaries,
     driver::{DriverCode, Handle, NOT_FOUND, SUCCESS, wrap},
     driver_error::DriverError,
     handles, journal, launching,
@@ -33,7 +34,7 @@ unsafe fn fingerprint(image: *const c_void) -> ImageFingerprint {
                 let size = 16 + image.byte_add(8).cast::<usize>().read_unaligned();
                 ImageFingerprint::new(slice::from_raw_parts(image.cast(), size))
             }
-            // No build makes a bare cubin, so it only has to differ from all that one does make.
+            // A bare cubin does not give its size, so it only differs from every other kind.
             ELF_MAGIC => ImageFingerprint::new(&ELF_MAGIC.to_le_bytes()),
             _ => ImageFingerprint::new(CStr::from_ptr(image.cast()).to_bytes()),
         }
@@ -106,7 +107,8 @@ unsafe fn after_naming(
         handles::named(unsafe { *function }, owner, symbol);
     } else {
         // With lazy loading, this is where the driver finds that it cannot load the kernel.
-        journal::refused(&KernelLaunch { symbol, image: handles::find_image(owner) }, code);
+        let (image, binaries) = (handles::find_image(owner), binaries::loaded());
+        journal::refused(&KernelLaunch { symbol, image, binaries }, code);
     }
     code
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     driver_error::DriverError,
-    record::{Denial, ImageFingerprint, KernelLaunch, Record},
+    record::{Denial, ImageFingerprint, KernelLaunch, Record, Writer},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,7 +26,9 @@ pub struct Launches {
     /// The wrapped functions that the program got through `cuGetProcAddress`.
     pub lookups: BTreeSet<String>,
     /// The same, for each process alone.
-    pub by_process: Vec<Launches>,
+    pub by_process: BTreeMap<u32, Launches>,
+    /// The same, by the key of each test. What came outside of any test has an empty key.
+    pub by_test: BTreeMap<String, Launches>,
 }
 
 /// Something that the watcher knows it did not see.
@@ -44,13 +46,30 @@ pub enum BlindSpot {
     UnseenNode,
 }
 
+type Line = (Writer, Record);
+
+fn group<'a, K: Ord>(lines: &[&'a Line], key: fn(&Writer) -> K) -> BTreeMap<K, Vec<&'a Line>> {
+    let mut groups: BTreeMap<K, Vec<_>> = BTreeMap::new();
+    lines.iter().for_each(|line| groups.entry(key(&line.0)).or_default().push(*line));
+    groups
+}
+
 impl Launches {
     pub(crate) fn from_log(log: &str) -> Self {
-        let lines = || log.split_inclusive('\n').filter_map(Record::from_line);
-        let mut by_process: BTreeMap<u32, Vec<Record>> = BTreeMap::new();
-        lines().for_each(|(process, record)| by_process.entry(process).or_default().push(record));
-        let by_process = by_process.into_values().map(Self::from_records).collect();
-        Self { by_process, ..Self::from_records(lines().map(|(_, record)| record)) }
+        let lines = Vec::from_iter(log.split_inclusive('\n').filter_map(Record::from_line));
+        let lines = Vec::from_iter(&lines);
+        let tests = group(&lines, |writer| writer.test.clone()).into_iter();
+        let by_test = tests.map(|(key, lines)| (key, Self::from_lines(&lines))).collect();
+        Self { by_test, ..Self::from_lines(&lines) }
+    }
+
+    fn from_lines(lines: &[&Line]) -> Self {
+        let read = |lines: &[&Line]| Self::from_records(lines.iter().map(|line| line.1.clone()));
+        let processes = group(lines, |writer| writer.process).into_iter();
+        Self {
+            by_process: processes.map(|(id, lines)| (id, read(&lines))).collect(),
+            ..read(lines)
+        }
     }
 
     fn from_records(records: impl IntoIterator<Item = Record>) -> Self {
@@ -96,9 +115,33 @@ impl Launches {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::BinaryFingerprint;
+
+    fn by(process: u32) -> Writer {
+        Writer { process, test: String::new() }
+    }
+
+    #[test]
+    fn each_test_has_its_own_records() {
+        let in_test = Record::Dropped.to_line(&Writer { process: 1, test: "1.2".into() });
+        let launches = Launches::from_log(&(in_test + &Record::UnseenNode.to_line(&by(1))));
+        assert!(launches.by_test["1.2"].by_process[&1].has_dropped);
+        assert!(launches.has_dropped && !launches.by_test[""].has_dropped);
+    }
+
+    #[test]
+    fn any_changed_byte_is_another_binary() {
+        let read = |bytes: &[u8]| BinaryFingerprint::read(bytes).unwrap();
+        let mut bytes = vec![0; 200_001];
+        let first = read(&bytes);
+        bytes[100_003] = 1;
+        assert!(first != read(&bytes) && first.size() == Some(200_001));
+        // Bundles store it, so it may never change.
+        assert_eq!(read(b"a").0, "1-f3051f493b3903f5");
+    }
 
     fn read(records: &[Record]) -> Launches {
-        Launches::from_log(&String::from_iter(records.iter().map(|it| it.to_line(1))))
+        Launches::from_log(&String::from_iter(records.iter().map(|it| it.to_line(&by(1)))))
     }
 
     #[test]
@@ -106,6 +149,7 @@ mod tests {
         let axpy = KernelLaunch {
             symbol: Some("axpy".into()),
             image: Some(ImageFingerprint::new(b"code")),
+            binaries: Some(vec![BinaryFingerprint("1-a".into()), BinaryFingerprint("2-b".into())]),
         };
         let records = [
             Record::Launched(axpy.clone()),
@@ -113,7 +157,7 @@ mod tests {
             Record::Dropped,
         ];
         let launches = Launches::from_log(
-            &(String::from_iter(records.iter().map(|it| it.to_line(1))) + "1 launched 1 soft"),
+            &(String::from_iter(records.iter().map(|it| it.to_line(&by(1)))) + "1 launched 1 soft"),
         );
         assert_eq!(launches.kernels, BTreeSet::from([axpy, KernelLaunch::default()]));
         assert_eq!(Vec::from_iter(launches.symbols()), ["axpy"]);
@@ -131,9 +175,9 @@ mod tests {
 
     #[test]
     fn a_launch_ends_only_its_own_processs_denial_when_each_is_read_alone() {
-        let denied = Record::Denied(Denial::Memory { bytes: 8 }).to_line(1);
-        let launches = Launches::from_log(&(denied + &Record::DenialEnded.to_line(2)));
-        assert!(launches.denial.is_none() && launches.by_process[0].denial.is_some());
+        let denied = Record::Denied(Denial::Memory { bytes: 8 }).to_line(&by(1));
+        let launches = Launches::from_log(&(denied + &Record::DenialEnded.to_line(&by(2))));
+        assert!(launches.denial.is_none() && launches.by_process[&1].denial.is_some());
     }
 
     #[test]

@@ -18,5 +18,7 @@ mod watcher;
 
 pub use driver_error::DriverError;
 pub use launches::{BlindSpot, Launches};
-pub use record::{Denial, ImageFingerprint, KernelLaunch};
+pub use record::{
+    BinaryFingerprint, Denial, ENTER_TEST, ImageFingerprint, KernelLaunch, TEST_VARIABLE,
+};
 pub use watcher::{Dropping, Naming, WatchLog, Watcher};

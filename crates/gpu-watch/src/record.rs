@@ -1,6 +1,8 @@
 //! What the shim and the command tell each other. Both compile this file, and each uses half.
 #![allow(dead_code, unreachable_pub)]
 
+use std::io::{self, Read};
+
 use crate::driver_error::DriverError;
 
 /// Names the file that the shim appends its records to, a line each, after the process's id.
@@ -10,6 +12,15 @@ pub const DROP_VARIABLE: &str = "CARGO_GPU_INTERNAL_WATCH_DROP";
 /// If this is set, the shim makes no call of its own that the driver could refuse.
 pub const SILENT_VARIABLE: &str = "CARGO_GPU_INTERNAL_WATCH_SILENT";
 
+/// The key of the test that is running, in a process that runs several, and in its children.
+pub const TEST_VARIABLE: &str = "CARGO_GPU_INTERNAL_WATCH_TEST";
+/// The shim's own function, which such a process calls with that key before each test, and with an
+/// empty one after it.
+pub const ENTER_TEST: &str = "cargoGpuEnterTest";
+
+/// With this extension, the log's path names a file with a [`BinaryFingerprint`] on each line, if
+/// the shim is to say which of them a process has loaded.
+pub const BINARIES_EXTENSION: &str = "binaries";
 /// With this extension, the log's path names a file of one byte that the run's processes share.
 pub const DENIED_EXTENSION: &str = "denied";
 
@@ -39,11 +50,45 @@ impl ImageFingerprint {
     }
 }
 
+/// Tells libraries and programs apart by all of their bytes. Bundles store its text.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BinaryFingerprint(pub String);
+
+impl BinaryFingerprint {
+    pub fn read(mut file: impl Read) -> io::Result<Self> {
+        let (mut size, mut hash, mut block) = (0, 0_u64, Vec::new());
+        while file.by_ref().take(1 << 16).read_to_end(&mut block)? > 0 {
+            size += block.len();
+            block.resize(block.len().next_multiple_of(8), 0);
+            for word in block.chunks_exact(8) {
+                let word = u64::from_le_bytes(word.try_into().expect("it has eight bytes"));
+                hash = (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            }
+            block.clear();
+        }
+        Ok(Self(format!("{size}-{hash:016x}")))
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        self.0.split('-').next()?.parse().ok()
+    }
+}
+
+/// Who wrote a record.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Writer {
+    pub process: u32,
+    /// The value of [`TEST_VARIABLE`], which is empty outside a test.
+    pub test: String,
+}
+
 /// A kernel, as far as the driver's handles show it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct KernelLaunch {
     pub symbol: Option<String>,
     pub image: Option<ImageFingerprint>,
+    /// Of those that were looked for, the ones that its process had loaded. `None` if none was.
+    pub binaries: Option<Vec<BinaryFingerprint>>,
 }
 
 /// What the driver withheld from a program, which then could not use the GPU.
@@ -85,10 +130,14 @@ pub enum Record {
 }
 
 impl Record {
-    pub fn to_line(&self, process: u32) -> String {
+    pub fn to_line(&self, Writer { process, test }: &Writer) -> String {
         let describe = |kernel: &KernelLaunch| {
             let image = kernel.image.map(|image| image.0.to_string()).unwrap_or_default();
-            format!("{image} {}", kernel.symbol.as_deref().unwrap_or_default().replace('\n', " "))
+            let binaries = kernel.binaries.as_ref().map_or("?".to_owned(), |list| {
+                Vec::from_iter(list.iter().map(|binary| binary.0.as_str())).join(",")
+            });
+            let symbol = kernel.symbol.as_deref().unwrap_or_default().replace('\n', " ");
+            format!("{image} {binaries} {symbol}")
         };
         let (kind, rest) = match self {
             Self::Launched(kernel) => ("launched", describe(kernel)),
@@ -110,13 +159,17 @@ impl Record {
             Self::UnseenNode => ("unseen-node", String::new()),
             Self::Lookup(function) => ("lookup", function.clone()),
         };
-        format!("{process} {kind} {rest}\n")
+        format!("{process} {test} {kind} {rest}\n")
     }
 
-    /// With its process's id. `None` for a line that a killed process left unfinished.
-    pub fn from_line(line: &str) -> Option<(u32, Self)> {
-        let (process, record) = line.strip_suffix('\n')?.split_once(' ')?;
-        Some((process.parse().ok()?, Self::parse(record)?))
+    /// `None` for a line that a killed process left unfinished.
+    pub fn from_line(line: &str) -> Option<(Writer, Self)> {
+        let (process, rest) = line.strip_suffix('\n')?.split_once(' ')?;
+        let (test, record) = rest.split_once(' ')?;
+        Some((
+            Writer { process: process.parse().ok()?, test: test.to_owned() },
+            Self::parse(record)?,
+        ))
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -124,9 +177,12 @@ impl Record {
         let error = |text: &str| text.parse().ok().map(DriverError);
         let image = |text: &str| text.parse().ok().map(ImageFingerprint);
         let kernel = |text: &str| {
-            let (fingerprint, symbol) = text.split_once(' ')?;
+            let (fingerprint, rest) = text.split_once(' ')?;
+            let (list, symbol) = rest.split_once(' ')?;
+            let binaries = list.split_terminator(',').map(|it| BinaryFingerprint(it.to_owned()));
+            let binaries = (list != "?").then(|| binaries.collect());
             let symbol = (!symbol.is_empty()).then(|| symbol.to_owned());
-            Some(KernelLaunch { symbol, image: image(fingerprint) })
+            Some(KernelLaunch { symbol, image: image(fingerprint), binaries })
         };
         Some(match (kind, rest.split_once(' ')) {
             ("launched", _) => Self::Launched(kernel(rest)?),

@@ -16,7 +16,8 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use crate::{
     launches::Launches,
     record::{
-        DENIED_EXTENSION, DROP_VARIABLE, EVERY_LAUNCH, LOG_VARIABLE, REAL_DRIVER, SILENT_VARIABLE,
+        BINARIES_EXTENSION, BinaryFingerprint, DENIED_EXTENSION, DROP_VARIABLE, ENTER_TEST,
+        EVERY_LAUNCH, LOG_VARIABLE, REAL_DRIVER, SILENT_VARIABLE, TEST_VARIABLE,
     },
 };
 
@@ -93,6 +94,7 @@ impl Watcher {
         let path = SearchPath::from_command(command, LIBRARY_PATH);
         let path = path.prepend([self.folder.clone()]).join()?;
         command.env(LIBRARY_PATH, path).env(LOG_VARIABLE, &log).env(DROP_VARIABLE, drop_list);
+        command.env_remove(TEST_VARIABLE);
         match naming {
             Naming::AskTheDriver => command.env_remove(SILENT_VARIABLE),
             Naming::NeverAsk => command.env(SILENT_VARIABLE, "1"),
@@ -102,6 +104,17 @@ impl Watcher {
 }
 
 impl WatchLog {
+    /// Has each kernel say which of these its process had loaded. Call it before the program starts.
+    pub fn look_for(&self, binaries: &[BinaryFingerprint]) -> Result<()> {
+        let lines = join(binaries.iter().map(|binary| &binary.0), "\n");
+        Ok(fs_err::write(self.0.with_extension(BINARIES_EXTENSION), lines)?)
+    }
+
+    /// The library that has [`ENTER_TEST`].
+    pub fn shim(&self) -> PathBuf {
+        self.0.with_file_name("libcuda.so.1")
+    }
+
     /// Call it once the program has ended.
     pub fn read(self) -> Result<Launches> {
         Ok(Launches::from_log(&String::from_utf8_lossy(&fs_err::read(self.0)?)))
@@ -134,7 +147,7 @@ fn only_wrapping(driver: &[u8]) -> object::Result<Vec<u8>> {
     let table = shim.section_by_name(".dynsym").and_then(|section| section.file_range());
     let (table, _) = table.expect("a shared library has dynamic symbols");
     for symbol in shim.dynamic_symbols().filter(|symbol| !symbol.is_undefined()) {
-        if !drivers.contains(symbol.name()?) {
+        if !drivers.contains(symbol.name()?) && symbol.name()? != ENTER_TEST {
             // The loader passes over a symbol that has no section and no value.
             bytes[table as usize + symbol.index().0 * SYMBOL_SIZE..][SECTION_AND_VALUE].fill(0);
         }
@@ -156,7 +169,7 @@ mod tests {
     fn the_shim_wraps_only_what_the_driver_has() {
         assert!(exports(&only_wrapping(SHIM).unwrap()).contains(&"cuLaunchKernel".to_owned()));
         let not_a_driver = std::fs::read("/proc/self/exe").unwrap();
-        assert_eq!(exports(&only_wrapping(&not_a_driver).unwrap()), [""; 0]);
+        assert_eq!(exports(&only_wrapping(&not_a_driver).unwrap()), [ENTER_TEST]);
     }
 
     #[test]

@@ -26,6 +26,7 @@ pub(crate) fn run(plan: &Plan<'_>, call: &NvccCall, started: SystemTime) -> Resu
     let mut machine = MachineInputs::for_compilers(toolkit, &plan.host_compiler, &store, is_quick);
     machine.compilers_folders.extend(plan.system_folders());
     let package = env::text("CARGO_PKG_NAME").unwrap_or_default();
+    let ledger = settings.ledger();
     let session = Session {
         name: &format!("{package} {}", paths.without_project(&call.source)),
         toolchain: &Toolchain {
@@ -40,7 +41,7 @@ pub(crate) fn run(plan: &Plan<'_>, call: &NvccCall, started: SystemTime) -> Resu
         observer: &Observer::new(plan.folder),
         scratch_parent: &std::env::temp_dir(),
         generated_sources: None,
-        shared_folder: &settings.ledger().create()?.to_owned(),
+        shared_folder: ledger.create()?,
         job_memory: None,
         cores: cores(plan),
         on_event: &|event| _ = events::send(&event),

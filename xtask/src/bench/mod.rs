@@ -7,6 +7,7 @@ mod import;
 mod many_cores;
 mod measure;
 mod overheads;
+mod pytest;
 mod rebuilds;
 mod setup;
 mod workload;
@@ -50,6 +51,8 @@ enum BenchPart {
     /// Nothing changed, with 50 and with 500 sources
     Scale,
     Inspect,
+    /// What watching adds to 1,000 short tests
+    Pytest,
 }
 
 pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
@@ -94,6 +97,7 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::Import => import::run(&bench),
             BenchPart::ManyCores => many_cores::run(&bench),
             BenchPart::Scale => overheads::scale(&bench),
+            BenchPart::Pytest => pytest::run(&bench),
             BenchPart::Inspect => overheads::inspect(&bench),
         }?;
     }

@@ -15,7 +15,7 @@ use super::{
 const QUICK_RUNS_PER_RUN: u8 = 5;
 
 /// Runs the command of each named row in turn, and prints their table.
-fn compare<'a, T: Copy, const ROWS: usize>(
+pub(super) fn compare<'a, T: Copy, const ROWS: usize>(
     bench: &Benchmark<'_>,
     title: &str,
     runs: u8,

@@ -1,10 +1,14 @@
 //! Runs the command of `[build]` until its artifacts are current.
 
-use std::{process::Stdio, time::SystemTime};
+use std::{path::Path, process::Stdio, time::SystemTime};
 
 use anyhow::{Context, Result};
-use gpu_core::{Error, config::BuildCommand, vars};
-use gpu_host::command::Cmd;
+use gpu_core::{
+    Error,
+    config::{BuildCommand, Script},
+    join, vars,
+};
+use gpu_host::{command::Cmd, files};
 use gpu_nvcc::Toolchain;
 use gpu_process::parallel;
 use gpu_runner::machine::{env_flags::resolve_env, variables::Variables};
@@ -19,9 +23,6 @@ use super::{
 };
 use crate::cargo::{self, CompilerRun, EventJournal};
 
-/// What a shell exits with when it cannot find or start a program.
-const CANNOT_RUN: [i32; 2] = [126, 127];
-
 /// Adds the artifacts to what cargo has built, if it has.
 pub(super) fn run(
     prepared: &Prepared<'_>,
@@ -30,7 +31,7 @@ pub(super) fn run(
 ) -> Result<VerifiedBuild> {
     // Nothing says that the command does not build a release.
     let wrapping = Wrapping::new(prepared, true)?;
-    let mut built = by_cargo.map_or_else(|| start(prepared, &wrapping), Ok)?;
+    let mut built = by_cargo.map_or_else(|| nothing_built(prepared), Ok)?;
     let mut variables = Variables::from(resolve_env(&prepared.project.policy.env, &[]));
     wrapping.add_for_any_builder(&mut variables)?;
     variables.set(&[vars::IN_BUILD], "1");
@@ -53,6 +54,12 @@ pub(super) fn run(
         built.jobs.extend(result?);
         let check = examine_artifacts(&examiner, &config.artifacts, &built.packages, is_last_try)?;
         if let ArtifactCheck::Current { packages, warnings } = check {
+            for package in &packages {
+                let file = prepared.project.root.join(&package.name);
+                check_loads_elsewhere(prepared, config, &file)?;
+                built.guard.stamp(&file);
+                built.shipped_files.push(package.name.clone().into());
+            }
             prepared.ui.warn_all(warnings);
             prepared.warn_of_old_driver(&packages);
             built.packages.extend(packages);
@@ -62,8 +69,32 @@ pub(super) fn run(
     }
 }
 
-/// A build that has nothing in it yet.
-fn start(prepared: &Prepared<'_>, wrapping: &Wrapping) -> Result<VerifiedBuild> {
+fn check_loads_elsewhere(
+    prepared: &Prepared<'_>,
+    config: &BuildCommand,
+    file: &Path,
+) -> Result<()> {
+    let contents = gpu_inspect::read_file(files::near(file))?;
+    let local = [prepared.setup.store.root(), &prepared.project.root, &std::env::temp_dir()];
+    let mut errors = contents.wheel_errors(|folder| local.iter().any(|it| folder.starts_with(it)));
+    errors.extend(
+        config.glibc.into_iter().flat_map(|it| contents.glibc_errors(it, "`glibc` in [build]")),
+    );
+    if let Some((first, others)) = errors.split_first() {
+        return Err(first
+            .clone()
+            .notes(others.iter().map(|it| format!("also: {}", it.message)))
+            .into());
+    }
+    let needed = contents.cuda_libraries_needed();
+    if !needed.is_empty() {
+        prepared.ui.note(format!("{} needs {}", contents.name, join(needed, ", ")));
+    }
+    Ok(())
+}
+
+pub(super) fn nothing_built(prepared: &Prepared<'_>) -> Result<VerifiedBuild> {
+    let wrapping = Wrapping::new(prepared, true)?;
     let selection = wrapping.setup.selection.clone();
     Toolchain::new(&prepared.setup).check_quick(false)?;
     prepared.announce(&selection, true);
@@ -72,6 +103,7 @@ fn start(prepared: &Prepared<'_>, wrapping: &Wrapping) -> Result<VerifiedBuild> 
         selection,
         packages: Vec::new(),
         uncompiled: Vec::new(),
+        shipped_files: Vec::new(),
         artifacts: Vec::new(),
         scripts: Vec::new(),
         executables: Vec::new(),
@@ -85,22 +117,21 @@ fn start(prepared: &Prepared<'_>, wrapping: &Wrapping) -> Result<VerifiedBuild> 
 /// All that the command prints goes to stderr, since stdout is for the result.
 fn run_once(
     prepared: &Prepared<'_>,
-    script: &str,
+    script: &Script,
     variables: &Variables,
 ) -> Result<Vec<CompilerRun>> {
     let (ui, journal) = (prepared.ui, EventJournal::new()?);
-    let first_line = script.trim().lines().next().unwrap_or_default();
+    let first_line = script.first_line();
     ui.status("Running", first_line);
-    // With `-e`, a script of several lines stops at the first that fails.
-    let mut command = variables.command("sh")?;
+    let mut command = variables.command(Script::SHELL)?;
     command
-        .args(["-e", "-c", script])
+        .args(script.shell_arguments())
         .current_dir(&prepared.project.root)
         .env(vars::EVENTS, journal.path());
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).start()?;
     let (stdout, stderr) =
-        child.stdout.take().zip(child.stderr.take()).context("sh has no output")?;
+        child.stdout.take().zip(child.stderr.take()).context("the shell has no output")?;
     let relay = || parallel::join(|| cargo::relay(ui, stdout), || cargo::relay(ui, stderr));
     let ((_, said), events) = journal.follow(ui, first_line, relay);
     let status = child.wait()?;
@@ -108,7 +139,7 @@ fn run_once(
     let message = format!("the command of [build] failed ({status})");
     match status.code() {
         Some(0) => Ok(events.jobs),
-        Some(code) if CANNOT_RUN.contains(&code) => Err(Error::input(message)
+        Some(code) if Script::CANNOT_RUN.contains(&code) => Err(Error::input(message)
             .notes(said.lines().last())
             .hint("install that program, or correct `command`")
             .into()),

@@ -162,6 +162,7 @@ impl<'a> Builder<'a> {
             executables: executables::examine(&outputs.artifacts, &packages)?,
             packages,
             uncompiled: others.uncompiled,
+            shipped_files: Vec::new(),
             artifacts: outputs.artifacts,
             scripts: outputs.scripts,
             library_folders,

@@ -11,6 +11,7 @@ mod executables;
 pub(crate) mod figures;
 mod guard;
 mod harness;
+mod holders;
 pub(crate) mod other_builders;
 mod output_folders;
 pub(crate) mod prepared;

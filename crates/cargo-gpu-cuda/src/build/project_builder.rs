@@ -1,5 +1,7 @@
 //! Builds a project by whichever means it has: cargo, the command of `[build]`, or both.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use gpu_core::{Error, config::BuildCommand};
 use gpu_host::project::{POLICY_FILE, Project};
@@ -12,7 +14,6 @@ use crate::{
     workspace::Workspace,
 };
 
-/// A project that has something to build.
 pub(crate) enum BuildableProject {
     Cargo(Box<Workspace>),
     WithoutCargo(Box<LoadedProject>),
@@ -27,41 +28,57 @@ pub(crate) struct ProjectBuilder<'a> {
 }
 
 impl BuildableProject {
+    /// It need not have anything to build.
+    pub(crate) fn load(flags: &WorkspaceFlags) -> Result<Self> {
+        // Cargo has better words for a manifest that cannot be read.
+        match Project::discover(flags.manifest_path.as_deref()) {
+            Ok(Some(Project { root, is_cargo_workspace: false })) => {
+                Ok(Self::WithoutCargo(Box::new(LoadedProject::without_cargo(&root, flags)?)))
+            }
+            Ok(None) => Err(Error::input(
+                "this folder is in no project: there is no Cargo.toml or gpu.toml",
+            )
+            .hint("run `cargo gpu init` in the project's root, or pass `--manifest-path`")
+            .into()),
+            _ => Ok(Self::Cargo(Box::new(Workspace::open(flags)?))),
+        }
+    }
+
     /// `is_for_cargo` says whether a flag asks for something that only cargo builds.
     pub(crate) fn open(flags: &WorkspaceFlags, is_for_cargo: bool) -> Result<Self> {
-        // Cargo has better words for a manifest that cannot be read.
-        let root = match Project::discover(flags.manifest_path.as_deref()) {
-            Ok(Some(Project { root, is_cargo_workspace: false })) => root,
-            Ok(None) => {
-                let error = Error::input(
-                    "this folder is in no project: there is no Cargo.toml or gpu.toml",
-                );
+        let found = Self::load(flags)?;
+        let has_command = found.project().policy.build.is_some();
+        match found.workspace() {
+            Some(workspace) if is_for_cargo || !has_command => workspace.require_kernels()?,
+            None if !has_command => {
+                let error =
+                    Error::input(format!("the project has no [build] table in {POLICY_FILE}"));
                 return Err(error
-                    .hint("run `cargo gpu init` in the project's root, or pass `--manifest-path`")
+                    .hint("run `cargo gpu init`, or write one with `command` and `artifacts`")
                     .into());
             }
-            _ => {
-                let workspace = Workspace::open(flags)?;
-                if is_for_cargo || workspace.project.policy.build.is_none() {
-                    workspace.require_kernels()?;
-                }
-                return Ok(Self::Cargo(Box::new(workspace)));
-            }
-        };
-        let project = LoadedProject::without_cargo(&root, flags)?;
-        if project.policy.build.is_none() {
-            let error = Error::input(format!("the project has no [build] table in {POLICY_FILE}"));
-            return Err(error
-                .hint("run `cargo gpu init`, or write one with `command` and `artifacts`")
-                .into());
+            _ => found.check_cargo_flags(is_for_cargo)?,
         }
-        if is_for_cargo {
+        Ok(found)
+    }
+
+    pub(crate) fn check_cargo_flags(&self, is_for_cargo: bool) -> Result<(), Error> {
+        if is_for_cargo && self.workspace().is_none() {
             let error = Error::input(
                 "a flag asks for something of cargo's, and this project has no Cargo.toml",
             );
-            return Err(error.hint("leave it out; `command` in [build] says what is built").into());
+            return Err(error.hint("leave it out; `command` in [build] says what is built"));
         }
-        Ok(Self::WithoutCargo(Box::new(project)))
+        Ok(())
+    }
+
+    pub(crate) fn workspace(&self) -> Option<&Workspace> {
+        if let Self::Cargo(workspace) = self { Some(workspace) } else { None }
+    }
+
+    /// Cargo's target folder, or what stands for it.
+    pub(crate) fn output_folder(&self, flags: &BuildFlags) -> PathBuf {
+        flags.target_dir.as_ref().unwrap_or(&self.project().output_folder).clone()
     }
 
     pub(crate) fn project(&self) -> &LoadedProject {
@@ -86,6 +103,17 @@ impl BuildableProject {
         };
         Ok(ProjectBuilder { prepared, cargo, command })
     }
+
+    /// As [`Self::builder`], but cargo also runs where it has only tests to build.
+    pub(crate) fn builder_with_tests<'a>(
+        &'a self,
+        prepared: Prepared<'a>,
+        is_for_cargo: bool,
+    ) -> Result<ProjectBuilder<'a>> {
+        let cargo = self.workspace().map(|it| Builder::new(prepared.clone(), it)).transpose()?;
+        let command = self.project().policy.build.as_ref().filter(|_| !is_for_cargo);
+        Ok(ProjectBuilder { prepared, cargo, command })
+    }
 }
 
 impl ProjectBuilder<'_> {
@@ -102,7 +130,7 @@ impl ProjectBuilder<'_> {
             self.cargo.as_ref().map(|cargo| cargo.run(subcommand, flags, more)).transpose()?;
         match self.command {
             Some(command) => build_command::run(self, command, by_cargo),
-            None => Ok(by_cargo.expect("a project without a command has cargo")),
+            None => by_cargo.map_or_else(|| build_command::nothing_built(self), Ok),
         }
     }
 }

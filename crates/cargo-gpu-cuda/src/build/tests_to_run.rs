@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use cargo_metadata::{Artifact, Target};
 use gpu_bundle::{BuildOrigin, CarriedSources, TestBuild, TestModule, TestProgram, UnbuiltGroup};
-use gpu_core::{join, line_info::LineInfo};
+use gpu_core::{config::TestScripts, join, line_info::LineInfo};
 use gpu_host::env;
 use gpu_sanitizer::{SanitizerArgs, Suppressions};
 
@@ -13,14 +13,21 @@ use super::{
     builder::Builder,
     cargo_env::CargoFacts,
     executables::Executable,
-    harness,
+    harness, holders,
+    prepared::Prepared,
+    project_builder::ProjectBuilder,
     receipts::package_name,
     shared_config::is_shared,
     verified::{CheckedPackage, VerifiedBuild},
 };
 use crate::cargo::CargoConfig;
 
-pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Result<TestBuild> {
+/// With `is_for_cargo`, it has no `[test]`.
+pub(crate) fn describe(
+    builder: &ProjectBuilder<'_>,
+    verified: &VerifiedBuild,
+    is_for_cargo: bool,
+) -> Result<TestBuild> {
     let (mut modules, mut unbuilt) = (Vec::new(), Vec::new());
     for CheckedPackage { name, built, .. } in &verified.packages {
         modules.extend(built.modules.iter().map(|module| TestModule::new(name, module)));
@@ -30,6 +37,30 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
         }
     }
 
+    let project = builder.project;
+    let artifacts = verified.shipped_files.iter().map(|file| project.root.join(file));
+    holders::add(&mut modules, &Vec::from_iter(artifacts))?;
+    modules.sort_by(|a, b| a.package.cmp(&b.package));
+    let programs = builder.cargo.as_ref().map(|cargo| programs(cargo, verified));
+    let programs = programs.transpose()?.unwrap_or_default();
+    Ok(TestBuild {
+        toolkit: builder.setup.toolkit.release(),
+        targets: verified.selection.targets.clone(),
+        env: project.policy.env.clone(),
+        suppressions: project.read_policy_file(Suppressions::from_manifest)?,
+        sanitizer_args: project.read_policy_file(SanitizerArgs::from_manifest)?,
+        sources: sources(builder, verified),
+        modules,
+        unbuilt,
+        origin: origin(builder, verified, &programs),
+        doctests: Vec::new(),
+        expect_faults: project.policy.expect_faults.to_vec(),
+        scripts: if is_for_cargo { TestScripts::default() } else { project.policy.test.clone() },
+        programs,
+    })
+}
+
+fn programs(builder: &Builder<'_>, verified: &VerifiedBuild) -> Result<Vec<TestProgram>> {
     let facts = CargoFacts::gather(builder.workspace, verified)?;
     let runner = target_runner(builder)?;
     let mut programs = Vec::new();
@@ -45,21 +76,7 @@ pub(crate) fn describe(builder: &Builder<'_>, verified: &VerifiedBuild) -> Resul
     warn_of_personal_variables(builder, &programs);
     // Cargo names them in the order in which they happened to finish.
     programs.sort_by_key(TestProgram::name);
-    modules.sort_by(|a, b| a.package.cmp(&b.package));
-    Ok(TestBuild {
-        toolkit: builder.setup.toolkit.release(),
-        targets: verified.selection.targets.clone(),
-        env: builder.workspace.project.policy.env.clone(),
-        suppressions: builder.workspace.read_manifest(Suppressions::from_manifest)?,
-        sanitizer_args: builder.workspace.read_manifest(SanitizerArgs::from_manifest)?,
-        sources: sources(builder, verified),
-        modules,
-        unbuilt,
-        origin: origin(builder, verified, &programs),
-        doctests: Vec::new(),
-        expect_faults: builder.workspace.project.policy.expect_faults.to_vec(),
-        programs,
-    })
+    Ok(programs)
 }
 
 /// A personal one is for this machine and may hold a token, so a bundle does not get it.
@@ -81,11 +98,11 @@ fn target_runner(builder: &Builder<'_>) -> Result<Vec<String>> {
 }
 
 /// Only a finding with a line number has a use for them.
-fn sources(builder: &Builder<'_>, verified: &VerifiedBuild) -> CarriedSources {
+fn sources(builder: &Prepared<'_>, verified: &VerifiedBuild) -> CarriedSources {
     if builder.setup.line_info == LineInfo::Nowhere {
         return CarriedSources::default();
     }
-    let root = env::path("GITHUB_WORKSPACE").unwrap_or(builder.workspace.project.root.clone());
+    let root = env::path("GITHUB_WORKSPACE").unwrap_or(builder.project.root.clone());
     CarriedSources::read(root, verified.packages.iter().flat_map(|found| found.sources.clone()))
 }
 
@@ -104,11 +121,11 @@ fn warn_of_personal_variables(builder: &Builder<'_>, programs: &[TestProgram]) {
 }
 
 fn origin(
-    builder: &Builder<'_>,
+    builder: &Prepared<'_>,
     verified: &VerifiedBuild,
     programs: &[TestProgram],
 ) -> BuildOrigin {
-    let (project, outputs) = (&builder.workspace.project, &verified.folders);
+    let (project, outputs) = (builder.project, &verified.folders);
     let mut folders = BTreeSet::from([project.output_folder.clone(), outputs.target.clone()]);
     folders.extend(outputs.build.clone());
     // A profile's folder may be a link to another disk.
@@ -118,6 +135,7 @@ fn origin(
         root: project.root.clone(),
         output_folders,
         test_files: project.policy.test_files.to_vec(),
+        files: verified.shipped_files.clone(),
     }
 }
 

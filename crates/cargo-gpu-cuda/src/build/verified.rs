@@ -10,7 +10,7 @@ use gpu_core::{
     count,
     machine::Driver,
     old_driver,
-    symbol::SymbolName,
+    symbol::is_same_function,
     target_selection::Selection,
 };
 
@@ -47,6 +47,8 @@ pub(crate) struct VerifiedBuild {
     pub(crate) selection: Selection,
     pub(crate) packages: Vec<CheckedPackage>,
     pub(crate) uncompiled: Vec<UncompiledPackage>,
+    /// The artifacts of `[build]`, from the project's root.
+    pub(crate) shipped_files: Vec<PathBuf>,
     pub(crate) artifacts: Vec<Artifact>,
     pub(crate) scripts: Vec<BuildScript>,
     pub(crate) executables: Vec<Executable>,
@@ -126,12 +128,6 @@ impl VerifiedBuild {
     }
 }
 
-/// The sanitizer writes a function as `void ns::fill<float>`, or leaves it mangled.
-fn is_same_function(function: &str, symbol: &str) -> bool {
-    let mut words = function.split(|c: char| !c.is_alphanumeric() && c != '_');
-    function == symbol || words.any(|word| word == SymbolName::parse(symbol).bare())
-}
-
 /// A warning for a build that is right as far as it goes, and that can launch nothing.
 fn nothing_to_launch(kernels: usize, programs: &[Executable]) -> Option<&'static str> {
     if kernels == 0 {
@@ -147,17 +143,6 @@ fn nothing_to_launch(kernels: usize, programs: &[Executable]) -> Option<&'static
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_kernel_is_known_however_the_sanitizer_spells_it() {
-        let symbol = "_ZN2ns4fillIfEEvPT_";
-        assert!(
-            is_same_function("void ns::fill<float>", symbol)
-                && is_same_function(symbol, symbol)
-                && is_same_function("fill", "fill")
-        );
-        assert!(!is_same_function("fill_rows", symbol));
-    }
 
     #[test]
     fn one_program_with_a_module_is_enough_and_a_library_needs_none() {

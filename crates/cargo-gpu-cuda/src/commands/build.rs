@@ -9,7 +9,6 @@ use gpu_host::{files, files::near, setup::Overrides};
 
 use crate::{
     build::{
-        builder::Builder,
         compile_commands, doctests, figures,
         prepared::Prepared,
         project_builder::BuildableProject,
@@ -62,8 +61,7 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
         }
         ui.reserve_stdout_for(path)?;
     }
-    let is_for_cargo =
-        args.bundle.is_some() || args.build.selects_packages() || !args.targets.is_empty();
+    let is_for_cargo = args.build.selects_packages() || !args.targets.is_empty();
     let buildable = BuildableProject::open(&args.workspace, is_for_cargo)?;
     let project = buildable.project();
     let line_info = if args.with_sanitizer { LineInfo::Everywhere } else { LineInfo::Nowhere };
@@ -75,7 +73,10 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
     } else {
         ("build", Prepared::new(ui, project, overrides, Strictness::for_project(project))?)
     };
-    let mut builder = buildable.builder(prepared, is_for_cargo)?;
+    let mut builder = match args.bundle {
+        Some(_) => buildable.builder_with_tests(prepared, is_for_cargo)?,
+        None => buildable.builder(prepared, is_for_cargo)?,
+    };
     if let Some(cargo) = &mut builder.cargo {
         cargo.message_format = args.message_format;
     }
@@ -91,18 +92,18 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
             compile_commands::write(&project.root, &builder.setup.environment, &built.packages)?;
         ui.status("Wrote", near(&path).display());
     }
-    if let Some((path, builder)) = args.bundle.as_ref().zip(builder.cargo.as_ref()) {
+    if let Some(path) = &args.bundle {
         let provisioner = Provisioner::new(ui, args.workspace.is_offline())?;
         let sanitizer = args
             .with_sanitizer
             .then(|| provisioner.sanitizer(&builder.in_use.toolkit, Some(&builder.setup.toolkit)))
             .transpose()?;
-        let mut tests = tests_to_run::describe(builder, &built)?;
-        if args.targets.is_empty() {
-            tests.doctests = doctests::find(builder, &built, &args.build)?;
+        let mut tests = tests_to_run::describe(&builder, &built, is_for_cargo)?;
+        if let Some(cargo) = builder.cargo.as_ref().filter(|_| args.targets.is_empty()) {
+            tests.doctests = doctests::find(cargo, &built, &args.build)?;
         }
         let _spinner = ui.spinner("Packing", path.to_string_lossy());
-        report.bundle = Some(write_bundle(path, tests, builder, &built, sanitizer.as_deref())?);
+        report.bundle = Some(write_bundle(path, tests, &builder, &built, sanitizer.as_deref())?);
     }
     if !prints_messages {
         ui.result(&report);
@@ -114,7 +115,7 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
 fn write_bundle(
     path: &Path,
     tests: TestBuild,
-    builder: &Builder<'_>,
+    builder: &Prepared<'_>,
     built: &VerifiedBuild,
     sanitizer: Option<&Path>,
 ) -> Result<WrittenBundle> {

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gpu_core::{Error, arch::Sm};
+use gpu_core::{Error, arch::Sm, join, version::GlibcVersion};
 use gpu_host::driver;
 use gpu_inspect::{FileReport, InspectRequest};
 use gpu_runner::report::table::Table;
 use itertools::Itertools;
 
-use crate::{failure::classify, flags::WorkspaceFlags, ui::Ui, workspace::Workspace};
+use crate::{
+    build::project_builder::BuildableProject, failure::classify, flags::WorkspaceFlags, ui::Ui,
+};
 
 /// Say what GPU code a file holds, and where it runs
 #[derive(Debug, clap::Args)]
@@ -30,6 +32,9 @@ pub(crate) struct InspectArgs {
     /// Accept that binaries whose file names match this glob have code only for other GPUs
     #[arg(long, value_name = "GLOB")]
     allow_partial: Vec<String>,
+    /// Exit 1 if a library or program needs a newer glibc than this, such as 2.28
+    #[arg(long, value_name = "VERSION")]
+    glibc: Option<GlibcVersion>,
 }
 
 pub(crate) fn run(args: &InspectArgs, ui: &Ui) -> Result<()> {
@@ -40,12 +45,16 @@ pub(crate) fn run(args: &InspectArgs, ui: &Ui) -> Result<()> {
         gpus: gpus.transpose()?.unwrap_or_default(),
         driver,
         native: args.native,
+        glibc: args.glibc,
         allow_partial: args.allow_partial.iter().map(|glob| glob.parse()).try_collect()?,
     };
     let spinner = ui.spinner("Reading", gpu_core::count(args.files.len(), "file"));
     let report = gpu_inspect::inspect(&args.files, request)?;
     drop(spinner);
-    ui.result(gpu_core::join(report.files.iter().map(describe), "\n\n"));
+    ui.result(join(report.files.iter().map(describe), "\n\n"));
+    // Which folders a wheel's users have is not known here.
+    let flaws = report.files.iter().flat_map(|file| file.contents.wheel_errors(|_| true));
+    ui.warn_all(flaws.map(|error| error.message));
     ui.report(&report);
     Ok(report.check()?)
 }
@@ -59,7 +68,12 @@ fn describe(file: &FileReport) -> String {
         (Table::new(FileReport::CODE_COLUMNS), Table::new(FileReport::GPU_COLUMNS));
     file.code_rows().into_iter().for_each(|row| code.row(row));
     file.gpu_rows().into_iter().for_each(|row| gpus.row(row));
-    format!("{name}\n\n{code}\n\n{gpus}")
+    let glibc = file.contents.glibc().map(|version| format!("glibc {version}"));
+    let libraries = file.contents.cuda_libraries_needed().into_iter().map(str::to_owned);
+    match join(glibc.into_iter().chain(libraries), ", ").as_str() {
+        "" => format!("{name}\n\n{code}\n\n{gpus}"),
+        needs => format!("{name}\n\n{code}\n\n{gpus}\n\nit needs {needs}"),
+    }
 }
 
 fn native() -> Result<Vec<Sm>, Error> {
@@ -68,8 +82,8 @@ fn native() -> Result<Vec<Sm>, Error> {
 }
 
 fn locked() -> Result<Vec<Sm>, Error> {
-    let lock = Workspace::open(&WorkspaceFlags::default())
-        .and_then(|workspace| workspace.project.lock())
+    let lock = BuildableProject::load(&WorkspaceFlags::default())
+        .and_then(|found| found.project().lock())
         .map_err(classify)?;
     let archs =
         lock.map(|file| file.lock.archs).filter(|archs| !archs.is_empty()).ok_or_else(|| {

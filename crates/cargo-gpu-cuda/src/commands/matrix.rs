@@ -10,8 +10,10 @@ use gpu_matrix::{DEFAULT_PATH, Matrix, Repository};
 use serde::de::IgnoredAny;
 
 use crate::{
+    build::project_builder::BuildableProject,
     feature_gate,
     flags::WorkspaceFlags,
+    project::LoadedProject,
     provenance::Provenance,
     provision::{self, Provisioner},
     ui::Ui,
@@ -33,23 +35,22 @@ pub(crate) struct MatrixArgs {
 }
 
 pub(crate) fn run(args: &MatrixArgs, ui: &Ui) -> Result<()> {
-    let workspace = Workspace::open(&args.workspace)?;
+    let buildable = BuildableProject::load(&args.workspace)?;
+    let project = buildable.project();
     if args.check
-        && let Some(stale) =
-            provision::staleness(&workspace.project, workspace.project.lock()?.as_ref())?
+        && let Some(stale) = provision::staleness(project, project.lock()?.as_ref())?
     {
         return Err(stale.into());
     }
-    let lock = Provisioner::new(ui, args.workspace.is_offline())?
-        .lock(&workspace.project, Refresh::Nothing)?
-        .lock;
-    let matrix = workspace.read_manifest(|text, file| Matrix::new(text, file, &lock))?;
+    let lock =
+        Provisioner::new(ui, args.workspace.is_offline())?.lock(project, Refresh::Nothing)?.lock;
+    let matrix = project.read_policy_file(|text, file| Matrix::new(text, file, &lock))?;
     ui.report(&matrix);
 
-    let folder = workspace.metadata.workspace_root.as_std_path();
+    let folder = project.root.as_path();
     let root = repository_root(folder);
     let path = args.output.as_deref().map_or(Ok(root.join(DEFAULT_PATH)), without_dots)?;
-    let text = render(&matrix, &workspace, root, &path, ui)?;
+    let text = render(&matrix, project, root, &path, ui)?;
     let name = near(&path).display().to_string();
     let found = path.is_file().then(|| fs_err::read(&path)).transpose()?;
     let found = found.as_deref().map(String::from_utf8_lossy);
@@ -59,7 +60,7 @@ pub(crate) fn run(args: &MatrixArgs, ui: &Ui) -> Result<()> {
         return Ok(());
     }
 
-    advise(&matrix, &workspace, ui);
+    advise(&matrix, buildable.workspace(), ui);
     if args.output.is_none() {
         ui.result(text.trim_end());
     } else if path.is_dir()
@@ -76,7 +77,7 @@ pub(crate) fn run(args: &MatrixArgs, ui: &Ui) -> Result<()> {
 }
 
 /// Says what is left out, and what the repository needs for the workflow to pass.
-fn advise(matrix: &Matrix, workspace: &Workspace, ui: &Ui) {
+fn advise(matrix: &Matrix, workspace: Option<&Workspace>, ui: &Ui) {
     for note in matrix.notes() {
         ui.note(note);
     }
@@ -87,7 +88,7 @@ fn advise(matrix: &Matrix, workspace: &Workspace, ui: &Ui) {
     if !secrets.is_empty() {
         ui.note(format!("the repository needs these secrets: {}", join(secrets, ", ")));
     }
-    if matrix.builds_without_features() {
+    if let Some(workspace) = workspace.filter(|_| matrix.builds_without_features()) {
         for member in
             workspace.kernel_members().filter(|member| feature_gate::needs_a_feature(member))
         {
@@ -102,16 +103,16 @@ fn advise(matrix: &Matrix, workspace: &Workspace, ui: &Ui) {
 
 fn render(
     matrix: &Matrix,
-    workspace: &Workspace,
+    project: &LoadedProject,
     root: &Path,
     path: &Path,
     ui: &Ui,
 ) -> Result<String> {
-    let folder = workspace.metadata.workspace_root.as_std_path();
+    let folder = project.root.as_path();
     let has_alias = folder.ancestors().take_while(|parent| parent.starts_with(root)).any(has_alias);
     let cargo_lock = lockfile::read_text(&folder.join("Cargo.lock")).unwrap_or_default();
     let provenance = Provenance::detect().for_runners(&cargo_lock);
-    let default_members = workspace.read_manifest(|text, file| {
+    let default_members = project.read_policy_file(|text, file| {
         read_key::<IgnoredAny>(text, file, "workspace.default-members")
     })?;
     let repository = Repository {

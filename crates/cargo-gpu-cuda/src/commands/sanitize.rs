@@ -15,7 +15,7 @@ use crate::{
     ui::Ui,
 };
 
-/// Run cargo tests under compute-sanitizer, each in its own process
+/// Run cargo's tests or a test command under compute-sanitizer
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  cargo gpu sanitize --tool memcheck,racecheck --test smoke softmax"

@@ -12,7 +12,7 @@ use crate::{
     ui::Ui,
 };
 
-/// Run cargo tests on a GPU, each in its own process, and show the kernels that they launch
+/// Run cargo's tests or a test command on a GPU, and show the kernels that each test launches
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  cargo gpu test --features cuda --coverage 80 --knock-out")]
 pub(crate) struct TestArgs {

@@ -18,6 +18,9 @@ pub(super) struct Proposal {
     artifacts: Vec<String>,
 }
 
+/// What pytest reads in a project's root, besides the tests.
+const PYTEST_FILES: [&str; 4] = ["conftest.py", "pyproject.toml", "pytest.ini", "setup.cfg"];
+
 impl Proposal {
     /// `read` gives the text of a file in the project's root.
     pub(super) fn detect(read: impl Fn(&str) -> Option<String>) -> Option<Self> {
@@ -58,6 +61,22 @@ impl Proposal {
         file.add(&format!("{table}.artifacts"), value(Array::from_iter(&self.artifacts)));
         format!("this is a {} project: check `command` and `artifacts` in [{table}]", self.builder)
     }
+}
+
+/// Adds `[test]` for a wheel whose tests are in a folder of their own.
+pub(super) fn add_pytest(proposal: &Proposal, file: &mut TomlFile, exists: impl Fn(&str) -> bool) {
+    let folder = ["tests", "test"].into_iter().find(|folder| exists(folder));
+    let Some(folder) = folder.filter(|_| proposal.artifacts == [WHEELS]) else { return };
+    let prefix = policy::prefix(file);
+    if file.has(&format!("{prefix}test")) {
+        return;
+    }
+    let files = [folder].into_iter().chain(PYTEST_FILES.into_iter().filter(|name| exists(name)));
+    file.add(&format!("{prefix}test-files"), value(Array::from_iter(files)));
+    file.add(&format!("{prefix}test"), Table::new());
+    let setup = format!("pip install --no-deps --target site {WHEELS}");
+    file.add(&format!("{prefix}test.setup"), value(setup));
+    file.add(&format!("{prefix}test.command"), value(format!("PYTHONPATH=site pytest {folder}")));
 }
 
 /// The files of the targets that list a `.cu` file. Where none does, a build that finds nothing

@@ -91,7 +91,10 @@ impl InitPlan {
     ) -> Result<Self> {
         let old = project.lock()?.map(|file| file.lock);
         let lock = policy::fill_in_and_lock(file, old.as_ref(), driver::probe(), installer)?;
-        let steps = Vec::from_iter(proposal.map(|proposal| proposal.add_to(file)));
+        let steps = Vec::from_iter(proposal.iter().map(|proposal| proposal.add_to(file)));
+        if let Some(proposal) = &proposal {
+            build_table::add_pytest(proposal, file, |name| project.root.join(name).exists());
+        }
         let next_command = "cargo gpu build".to_owned();
         Ok(Self { files: Vec::from_iter(file.edit()), lock, steps, next_command })
     }

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
+use gpu_core::{config::Script, symbol::KernelGlob};
 use gpu_runner::{
     RunRequest, Suite,
     machine::{env_flags::EnvAssignment, gpus::ExpectedArchs},
@@ -46,11 +47,17 @@ pub(crate) struct SuiteFlags {
     pub(super) workspace: WorkspaceFlags,
 }
 
-/// Which of cargo's tests to run.
+/// Which tests to run.
 #[derive(Debug, clap::Args)]
 pub(crate) struct TestSelection {
     /// Run only the tests whose names hold this
     filter: Option<String>,
+    /// Run this script alone, in place of the configured test command
+    #[arg(long, value_name = "SCRIPT")]
+    command: Option<Script>,
+    /// Fail unless the command launches a kernel whose name matches this glob
+    #[arg(long, value_name = "GLOB", conflicts_with = "no_watch")]
+    launches: Vec<KernelGlob>,
     /// Arguments for the test programs, such as --include-ignored
     #[arg(last = true)]
     arguments: Vec<String>,
@@ -64,6 +71,8 @@ impl SuiteFlags {
         RunRequest {
             suite,
             arguments: arguments.cloned().collect(),
+            command: selection.and_then(|it| it.command.clone()),
+            launches: selection.map(|it| it.launches.clone()).unwrap_or_default(),
             expect: self.expect.clone(),
             timeout: Duration::from_secs(seconds.into()),
             watches_launches: !self.no_watch,

@@ -19,11 +19,12 @@ pub(super) struct BundleRun<'a> {
     pub(super) env: BTreeMap<String, String>,
     pub(super) is_offline: bool,
     pub(super) log_folder: &'a Path,
+    pub(super) users_folder: Option<&'a Path>,
 }
 
 impl BundleRun<'_> {
     pub(super) fn run(self, ui: &Ui, supervisor: &Supervisor, report: &mut Report) -> Result<()> {
-        let Self { request, bundle, env, is_offline, log_folder } = self;
+        let Self { request, bundle, env, is_offline, log_folder, users_folder } = self;
         let in_use = bundle.lock_in_use()?;
         let machine = Machine::new(supervisor, Some(&in_use), env, None)?;
         let driver = super::check_gpus(request, &machine, ui)?;
@@ -34,8 +35,15 @@ impl BundleRun<'_> {
             }
             carried => carried,
         };
-        let testbed =
-            Testbed { listener: ui, build: &bundle.build, machine, driver, sanitizer, log_folder };
+        let testbed = Testbed {
+            listener: ui,
+            build: &bundle.build,
+            machine,
+            driver,
+            sanitizer,
+            log_folder,
+            users_folder,
+        };
         gpu_runner::run(request, &testbed, report)
     }
 }
@@ -57,11 +65,8 @@ pub(crate) fn serve_remote(supervisor: &Supervisor) -> Result<()> {
         Provisioner::new(&ui, is_offline)?.sync_bundle(bundle)?;
         let (env, log_folder) =
             (resolve_env(&bundle.build.env, &[]), &std::path::absolute(protocol::LOGS)?);
-        BundleRun { request: &request, bundle, env, is_offline, log_folder }.run(
-            &ui,
-            supervisor,
-            &mut report,
-        )
+        BundleRun { request: &request, bundle, env, is_offline, log_folder, users_folder: None }
+            .run(&ui, supervisor, &mut report)
     };
     let error = run().err().map(classify);
     supervisor.cancel.check()?;

@@ -76,6 +76,12 @@ impl SuiteRun<'_> {
                 Error::input(format!("with `{flag}`, no test would run")).hint("leave it out")
             );
         }
+        if self.request.command.is_some() && !self.targets.is_empty() {
+            return Err(Error::input(
+                "`--command` runs alone, so it takes no flag that selects cargo's tests",
+            )
+            .hint("leave one of them out"));
+        }
         if bundle.is_some() && !self.targets.is_empty() {
             return Err(Error::input("a bundle's test programs were chosen when it was made")
                 .hint("select its tests by name, or pass that flag to `build --bundle`"));
@@ -102,7 +108,9 @@ impl SuiteRun<'_> {
         let (env, is_offline) =
             (resolve_env(&bundle.build.env, &flags.env), flags.workspace.is_offline());
         let Some(remote) = &remote else {
-            return BundleRun { request, bundle, env, is_offline, log_folder }
+            let here = std::env::current_dir()?;
+            let users_folder = Some(here.as_path());
+            return BundleRun { request, bundle, env, is_offline, log_folder, users_folder }
                 .run(ui, supervisor, report);
         };
         let request = RemoteRequest { run: request.clone(), is_quiet: ui.is_quiet, is_offline };

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Budget, BuildCommand,
+    Budget, BuildCommand, TestScripts,
     hosts::{RemoteConfig, RemoteName},
     read::read_key,
     requirement::{CompilerRequirement, LibraryName, LibraryRequirement},
@@ -18,6 +18,15 @@ use crate::{
     target::{self, Target},
     version::Version,
 };
+
+/// Holds the policy of a project that has no Cargo.toml.
+pub const POLICY_FILE: &str = "gpu.toml";
+
+/// Where the policy's `key` is in this file, which is a Cargo.toml or a gpu.toml.
+pub fn policy_key(file: &str, key: &str) -> String {
+    let table = if file.ends_with(POLICY_FILE) { "" } else { "workspace.metadata.gpu." };
+    format!("{table}{key}")
+}
 
 /// A platform, by its conda name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +69,7 @@ pub struct Policy {
     /// Globs for the tests that provoke a fault or a refusal on purpose.
     pub expect_faults: List<String>,
     pub build: Option<BuildCommand>,
+    pub test: TestScripts,
     /// Globs for the names of binaries that may hold device code which was compiled elsewhere.
     pub third_party: List<String>,
     /// For every kernel of the project, by glob.
@@ -109,7 +119,7 @@ impl TryFrom<String> for Archs {
 
 impl Policy {
     pub fn from_manifest(text: &str, file: &str) -> Result<Self> {
-        Self::read(text, file, "workspace.metadata.gpu")
+        Self::read(text, file, &policy_key(file, ""))
     }
 
     /// Reads `gpu.toml`, which has the same keys at its top level.
@@ -213,9 +223,10 @@ mod tests {
         assert_eq!(*build.unwrap().artifacts, ["a.so"]);
         for (table, words) in [
             ("command = 'make'", "missing field `artifacts`"),
-            ("command = ' ', artifacts = 'a'", "is not a shell command"),
+            ("command = ' ', artifacts = 'a'", "is not a script"),
             ("command = 'make', artifacts = []", "nothing could be verified"),
             ("command = 'make', artifacts = 'a['", "is not a glob"),
+            ("command = 'make', artifacts = 'a', glibc = 'new'", "is not a version of glibc"),
             ("command = 'make', artefacts = 'a'", "unknown key"),
         ] {
             let error = read(&format!("build = {{ {table} }}")).unwrap_err();

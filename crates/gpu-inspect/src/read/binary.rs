@@ -10,20 +10,25 @@ use super::{
     error::ReadError,
     fatbin,
     limits::{LimitCounter, TableReader},
-    nvidia,
+    linking, nvidia,
     span::Span,
 };
-use crate::contents::{Container, FileFormat};
+use crate::{
+    contents::{Container, FileFormat},
+    portability::LinkedBinary,
+};
 
 /// How a 64-bit little-endian ELF file starts. CUDA has no other kind of ELF host.
 pub(super) const MAGIC: &[u8] = b"\x7fELF\x02\x01";
 
-type Elf = elf::FileHeader64<LE>;
+pub(super) type Elf = elf::FileHeader64<LE>;
 
 pub(super) struct BinaryCode {
     pub(super) format: FileFormat,
     pub(super) containers: Vec<Container>,
     pub(super) is_nvidia_library: bool,
+    /// `None` for an object.
+    pub(super) linked: Option<LinkedBinary>,
 }
 
 pub(super) fn read(file: Span<'_>, limits: &mut LimitCounter) -> Result<BinaryCode, ReadError> {
@@ -63,7 +68,8 @@ pub(super) fn read(file: Span<'_>, limits: &mut LimitCounter) -> Result<BinaryCo
             _ => {}
         }
     }
-    Ok(BinaryCode { format, containers, is_nvidia_library })
+    let linked = (format != FileFormat::Object).then(|| linking::read(&sections, tables, file));
+    Ok(BinaryCode { format, containers, is_nvidia_library, linked })
 }
 
 fn is_data(section: &elf::SectionHeader64<LE>) -> bool {

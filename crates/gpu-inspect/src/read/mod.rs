@@ -7,8 +7,9 @@ mod embedded;
 mod error;
 mod fatbin;
 mod limits;
+mod linking;
 mod lz4;
-mod nvidia;
+pub(crate) mod nvidia;
 mod payload;
 mod ptx;
 mod span;
@@ -29,7 +30,10 @@ use self::{
     span::Span,
     walk::{PartCollector, PartLocation},
 };
-use crate::contents::{Container, ContainerEntry, FileContents, FileFormat, FilePart};
+use crate::{
+    contents::{Container, ContainerEntry, FileContents, FileFormat, FilePart},
+    portability::LinkedBinary,
+};
 
 /// Reads what `source` holds. `name` stands for it in the names of parts and in errors.
 pub fn read(name: &str, source: impl Read + Seek) -> Result<FileContents> {
@@ -50,7 +54,7 @@ fn collect(
              an archive or a wheel",
         )
     })?;
-    Ok(FileContents { name: name.to_owned(), format, parts: walk.parts })
+    Ok(FileContents { name: name.to_owned(), format, parts: walk.parts, binaries: walk.binaries })
 }
 
 pub fn read_file(path: &Path) -> Result<FileContents> {
@@ -67,6 +71,18 @@ pub fn visit_containers(
     let file = open(path).map_err(|error| ReadError::Unreadable(error).into_error(&name))?;
     let mut walk = PartCollector::default();
     walk.visitor = Some(&mut visitor);
+    collect(&name, file, walk).map(drop)
+}
+
+/// Gives `visitor` each library and program that has kernels, and its bytes.
+pub fn visit_binaries(
+    path: &Path,
+    mut visitor: impl FnMut(&LinkedBinary, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let name = path.display().to_string();
+    let file = open(path).map_err(|error| ReadError::Unreadable(error).into_error(&name))?;
+    let mut walk = PartCollector::default();
+    walk.binary_visitor = Some(&mut visitor);
     collect(&name, file, walk).map(drop)
 }
 

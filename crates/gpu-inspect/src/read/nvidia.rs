@@ -34,6 +34,17 @@ pub(super) fn is_nvidia_library<'a>(
     exports.iter().any(|symbol| symbol.starts_with(&version))
 }
 
+/// Whether this is the soname of a library that comes with the driver.
+pub(crate) fn is_driver(soname: &str) -> bool {
+    matches!(library_name(soname), Some("cuda" | "nvidia-ml"))
+}
+
+/// Whether this is the soname of one of NVIDIA's other libraries.
+pub(crate) fn is_cuda_library(soname: &str) -> bool {
+    let others = ["cudart", "cudnn", "cufftw", "cufile", "cupti", "cusparseLt", "cutensor", "nccl"];
+    library_name(soname).is_some_and(|it| VERSIONED_LIBRARIES.contains(&it) || others.contains(&it))
+}
+
 /// `cublas`, from `libcublas.so.12` or from auditwheel's `libcublas-1a2b3c4d.so.12`.
 fn library_name(soname: &str) -> Option<&str> {
     let (name, _) = soname.strip_prefix("lib")?.split_once(".so.")?;

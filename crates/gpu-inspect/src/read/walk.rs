@@ -19,7 +19,10 @@ use super::{
     ptx,
     span::{Span, head},
 };
-use crate::contents::{BinaryName, Container, ContainerEntry, FileFormat, FilePart};
+use crate::{
+    contents::{BinaryName, Container, ContainerEntry, FileFormat, FilePart},
+    portability::LinkedBinary,
+};
 
 /// A wheel's member above this size is expanded into a temporary file.
 const MAX_IN_MEMORY: usize = 4 << 20;
@@ -92,11 +95,16 @@ fn binary_name(whole: &str, path: &str) -> BinaryName {
 pub(super) type ContainerVisitor<'a> =
     &'a mut dyn FnMut(&FilePart, &Container, &mut dyn Read) -> Result<()>;
 
+/// Gets a library or a program that has kernels, and its bytes.
+type BinaryVisitor<'a> = &'a mut dyn FnMut(&LinkedBinary, &mut dyn Read) -> Result<()>;
+
 #[derive(Default)]
 pub(super) struct PartCollector<'v> {
     pub(super) visitor: Option<ContainerVisitor<'v>>,
+    pub(super) binary_visitor: Option<BinaryVisitor<'v>>,
     limits: LimitCounter,
     pub(super) parts: Vec<FilePart>,
+    pub(super) binaries: Vec<LinkedBinary>,
 }
 
 impl PartCollector<'_> {
@@ -118,6 +126,15 @@ impl PartCollector<'_> {
             Signature::Elf => {
                 let code = location.with_name(binary::read(file, limits))?;
                 is_nvidia_library = code.is_nvidia_library;
+                if let Some(linked) = code.linked {
+                    let linked = LinkedBinary { name: location.name.clone(), ..linked };
+                    if let Some(visitor) = &mut self.binary_visitor
+                        && code.containers.iter().any(|container| container.has_kernels)
+                    {
+                        visitor(&linked, &mut { file })?;
+                    }
+                    self.binaries.push(linked);
+                }
                 (code.format, code.containers)
             }
             // These are read only as members, so that an archive is not judged without them.

@@ -1,11 +1,14 @@
 //! `cpu`: the jobs that check and build.
 
-use gpu_core::{Error, Result, config::List};
+use gpu_core::{
+    Error, Result,
+    config::{List, Script},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
     runner::CiRunner,
-    values::{BashScript, CiTimeout, EnvName, EnvTable, TextLine, check_secrets},
+    values::{CiTimeout, EnvName, EnvTable, TextLine, check_secrets},
 };
 
 /// GitHub retires each named version, and the default image makes the version irrelevant.
@@ -24,9 +27,10 @@ pub(crate) struct CpuConfig {
     container: Option<TextLine>,
     pub env: EnvTable,
     pub secrets: List<EnvName>,
-    pub setup: List<BashScript>,
-    pub install: Option<BashScript>,
-    pub test: BashScript,
+    pub setup: List<Script>,
+    pub install: Option<Script>,
+    /// `None` stands for cargo's tests, if there is a cargo workspace.
+    pub test: Option<Script>,
     pub features: List<TextLine>,
     pub release: bool,
     pub timeout_minutes: CiTimeout,
@@ -41,7 +45,7 @@ impl Default for CpuConfig {
             secrets: List::default(),
             setup: List::default(),
             install: None,
-            test: BashScript::fixed("cargo test --locked --workspace"),
+            test: None,
             features: List::default(),
             release: false,
             timeout_minutes: CiTimeout(60),

@@ -2,12 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use gpu_core::{Error, Result, arch::Sm, config::List, version::Version};
+use gpu_core::{
+    Error, Result,
+    arch::Sm,
+    config::{List, Script},
+    version::Version,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    command::CommandConfig,
     suite::{CiSuite, CommandName},
-    values::{BashScript, CiTimeout, CoveragePercent, EnvName, EnvTable, TextLine, check_secrets},
+    values::{CiTimeout, CoveragePercent, EnvName, EnvTable, TextLine, check_secrets},
 };
 
 /// The axes are not serialised, since a job has only one value of each.
@@ -16,7 +22,7 @@ use super::{
 #[serde(expecting = "a table")]
 pub(crate) struct JobsEntry {
     #[serde(skip_serializing)]
-    pub suites: List<String>,
+    pub suites: Option<List<String>>,
     #[serde(skip_serializing)]
     pub archs: Option<List<Sm>>,
     #[serde(skip_serializing)]
@@ -30,7 +36,7 @@ pub(crate) struct JobsEntry {
     pub features: List<TextLine>,
     pub env: EnvTable,
     pub secrets: List<EnvName>,
-    pub setup: List<BashScript>,
+    pub setup: List<Script>,
     pub on_drift: OnDrift,
     pub tools: List<ToolChoice>,
     pub filter: Option<TextLine>,
@@ -44,7 +50,7 @@ pub(crate) struct JobsEntry {
 impl Default for JobsEntry {
     fn default() -> Self {
         Self {
-            suites: List(vec![CiSuite::Smoke.to_string()]),
+            suites: None,
             archs: None,
             toolkits: None,
             containers: None,
@@ -70,9 +76,10 @@ impl Default for JobsEntry {
 impl JobsEntry {
     pub(crate) fn suites(
         &self,
-        commands: &BTreeMap<CommandName, BashScript>,
+        commands: &BTreeMap<CommandName, CommandConfig>,
     ) -> Result<Vec<CiSuite>> {
-        let suites = self.suites.iter().map(|name| CiSuite::find(name, commands));
+        let suites =
+            self.suites.iter().flat_map(|list| &list.0).map(|name| CiSuite::find(name, commands));
         let suites: Vec<_> = suites.collect::<Result<_>>()?;
         self.check_settings(&suites)?;
         Ok(suites)
@@ -104,7 +111,11 @@ impl JobsEntry {
     }
 
     /// The settings as they apply to one of its suites.
-    pub(crate) fn settings_for(&self, suite: &CiSuite) -> Self {
+    pub(crate) fn settings_for(
+        &self,
+        suite: &CiSuite,
+        commands: &BTreeMap<CommandName, CommandConfig>,
+    ) -> Self {
         let mut settings = self.clone();
         if *suite != CiSuite::Sanitize {
             settings.tools = List::default();
@@ -112,8 +123,9 @@ impl JobsEntry {
             settings.tools = List(vec![ToolChoice::Memcheck]);
         }
         if *suite != CiSuite::Test {
-            settings.coverage = None;
-            settings.knock_out = false;
+            let command = commands.iter().find(|(name, _)| &***name == suite.name());
+            settings.coverage = command.and_then(|(_, command)| command.coverage);
+            settings.knock_out = command.is_some_and(|(_, command)| command.knock_out);
         }
         if !suite.runs_cargo_tests() {
             settings.filter = None;

@@ -1,5 +1,6 @@
 //! `[workspace.metadata.gpu.matrix]`: what CI runs, where and when.
 
+mod command;
 mod cpu;
 mod entry;
 mod runner;
@@ -11,20 +12,22 @@ use std::collections::BTreeMap;
 use gpu_core::{
     Error, Result,
     arch::Sm,
-    config::{List, Policy, RemoteConfig, RemoteName, RunPodConfig, read_key},
+    config::{
+        List, POLICY_FILE, Policy, RemoteConfig, RemoteName, RunPodConfig, policy_key, read_key,
+    },
     did_you_mean,
 };
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
+    command::CommandConfig,
     cpu::CpuConfig,
     entry::{Exclusion, JobsEntry},
     runner::{CiRunner, GpuRunners},
     suite::{CiSuite, CommandName},
-    values::{BashScript, Cron, EnvTable, TextLine},
+    values::{Cron, EnvTable, TextLine},
 };
-
-pub(crate) const TABLE: &str = "workspace.metadata.gpu.matrix";
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
@@ -38,11 +41,16 @@ pub(crate) struct MatrixConfig {
     pub lfs: bool,
     pub cpu: CpuConfig,
     pub runners: GpuRunners,
-    pub commands: BTreeMap<CommandName, BashScript>,
+    pub commands: BTreeMap<CommandName, CommandConfig>,
     pub jobs: Vec<JobsEntry>,
     /// The workspace's `hosts`, which are in a table of their own.
     #[serde(skip)]
     hosts: BTreeMap<RemoteName, RemoteConfig>,
+    #[serde(skip)]
+    pub has_cargo: bool,
+    /// Whether the project has `[build]`.
+    #[serde(skip)]
+    pub has_artifacts: bool,
 }
 
 impl Default for MatrixConfig {
@@ -60,6 +68,8 @@ impl Default for MatrixConfig {
             commands: BTreeMap::new(),
             jobs: vec![JobsEntry::default()],
             hosts: BTreeMap::new(),
+            has_cargo: true,
+            has_artifacts: false,
         }
     }
 }
@@ -77,9 +87,22 @@ pub(crate) enum Trigger {
 impl MatrixConfig {
     /// `file` names the manifest in errors.
     pub(crate) fn from_manifest(text: &str, file: &str) -> Result<Self> {
-        let mut config: Self = read_key(text, file, TABLE)?.unwrap_or_default();
-        config.hosts = Policy::from_manifest(text, file)?.hosts;
-        config.check().map_err(|error| error.note(format!("in [{TABLE}] of {file}")))?;
+        let (table, policy) = (policy_key(file, "matrix"), Policy::from_manifest(text, file)?);
+        let mut config: Self = read_key(text, file, &table)?.unwrap_or_default();
+        config.hosts = policy.hosts;
+        (config.has_cargo, config.has_artifacts) =
+            (!file.ends_with(POLICY_FILE), policy.build.is_some());
+        let has_test_command = policy.test.command.is_some();
+        let default_suite =
+            if has_test_command || !config.has_cargo { CiSuite::Test } else { CiSuite::Smoke };
+        for entry in &mut config.jobs {
+            entry.suites.get_or_insert_with(|| List(vec![default_suite.to_string()]));
+        }
+        let in_table = |error: Error| error.note(format!("in [{table}] of {file}"));
+        config.check().map_err(in_table)?;
+        if !config.has_cargo {
+            config.check_without_cargo(has_test_command).map_err(in_table)?;
+        }
         Ok(config)
     }
 
@@ -115,6 +138,42 @@ impl MatrixConfig {
             .gpus()
             .into_iter()
             .try_for_each(|gpu| self.check_remote(&self.runners.get_or_default(gpu)))
+    }
+
+    fn check_without_cargo(&self, has_test_command: bool) -> Result<()> {
+        if !self.has_artifacts {
+            return Err(Error::input(
+                "the project has no [build] table, so a workflow has nothing to build",
+            )
+            .hint("run `cargo gpu init`, or write one with `command` and `artifacts`"));
+        }
+        if !self.cpu.features.is_empty() || self.jobs.iter().any(|entry| !entry.features.is_empty())
+        {
+            return Err(Error::input(
+                "`features` is for cargo, and this project has no Cargo.toml",
+            )
+            .hint("remove it"));
+        }
+        for suite in self.jobs.iter().map(|entry| entry.suites(&self.commands)).flatten_ok() {
+            let (lacks, hint) = match suite.clone()? {
+                CiSuite::Smoke | CiSuite::Mpi => ("smoke cases", "use the suite \"test\""),
+                CiSuite::Test | CiSuite::Sanitize if !has_test_command => {
+                    ("a test command", "write a [test] table, or set `jobs = []` to build only")
+                }
+                _ => continue,
+            };
+            let message = format!("the suite `{}` needs {lacks}, which this project lacks", suite?);
+            return Err(Error::input(message).hint(hint));
+        }
+        Ok(())
+    }
+
+    /// Whether it runs in the checkout as it would without this tool, which it does where there is
+    /// nothing to watch and no artifact to test.
+    pub(crate) fn runs_in_checkout(&self, suite: &CiSuite, runner: &CiRunner) -> bool {
+        matches!(suite, CiSuite::Command { run, .. } if !run.is_watched())
+            && !self.has_artifacts
+            && !runner.is_remote()
     }
 
     fn check_remote(&self, runner: &CiRunner) -> Result<()> {

@@ -6,7 +6,10 @@ use derive_more::Display;
 use gpu_core::{Error, Result, did_you_mean};
 use serde::Serialize;
 
-use super::values::{BashScript, checked_text};
+use super::{
+    command::{CommandConfig, CommandRun},
+    values::checked_text,
+};
 
 /// On a remote the suites run in this order, in which the slowest comes last.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Display)]
@@ -17,7 +20,11 @@ pub(crate) enum CiSuite {
     Mpi,
     Test,
     Sanitize,
-    Command { name: CommandName, script: BashScript },
+    Command {
+        name: CommandName,
+        #[serde(flatten)]
+        run: CommandRun,
+    },
 }
 
 impl CiSuite {
@@ -38,9 +45,12 @@ impl CiSuite {
         }
     }
 
-    pub(super) fn find(typed: &str, commands: &BTreeMap<CommandName, BashScript>) -> Result<Self> {
+    pub(super) fn find(
+        typed: &str,
+        commands: &BTreeMap<CommandName, CommandConfig>,
+    ) -> Result<Self> {
         let commands = commands.clone().into_iter();
-        let commands = commands.map(|(name, script)| Self::Command { name, script });
+        let commands = commands.map(|(name, command)| Self::Command { name, run: command.run });
         let known: Vec<_> = commands.chain(Self::BUILT_IN).collect();
         known.iter().find(|suite| suite.name() == typed).cloned().ok_or_else(|| {
             Error::input(format!("unknown suite `{typed}`"))

@@ -43,30 +43,6 @@ impl TryFrom<String> for TextLine {
 }
 
 checked_text! {
-    /// Commands for bash.
-    BashScript
-}
-
-impl BashScript {
-    pub(crate) fn fixed(text: &str) -> Self {
-        Self(text.to_owned())
-    }
-}
-
-impl TryFrom<String> for BashScript {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        if text.trim().is_empty() || text.contains('\0') {
-            return Err(Error::input(format!("{text:?} is not a script"))
-                .hint("write at least one command, and no NUL"));
-        }
-        // The workflow must not depend on the line endings that git gave the manifest.
-        Ok(Self(text.replace("\r\n", "\n")))
-    }
-}
-
-checked_text! {
     /// A schedule in cron's five fields.
     Cron
 }

@@ -21,6 +21,7 @@ pub(super) struct JobGroup<'a> {
     pub(super) suites: Vec<&'a GpuJob>,
     pub(super) timeout_minutes: u64,
     is_rented: bool,
+    runs_in_checkout: bool,
     env: JobEnv,
 }
 
@@ -43,7 +44,8 @@ pub(super) fn group_jobs<'a>(jobs: &'a [GpuJob], config: &MatrixConfig) -> Vec<J
                 suites,
                 timeout_minutes,
                 is_rented,
-                env: job_env(row),
+                runs_in_checkout: config.runs_in_checkout(&row.suite, &row.runner),
+                env: job_env(row, config),
             });
         }
     }
@@ -97,14 +99,16 @@ fn unused_name(wanted: &str, groups: &[JobGroup<'_>]) -> String {
     name
 }
 
-fn job_env(job: &GpuJob) -> JobEnv {
+fn job_env(job: &GpuJob, config: &MatrixConfig) -> JobEnv {
     let mut env = JobEnv::default();
     // The variables of a remote job are for the remote, and go there as flags.
     if !job.runner.is_remote() {
         env.set_all(&job.settings.env);
     }
-    if let CiSuite::Command { script, .. } = &job.suite {
-        env.set("MATRIX_COMMAND", script);
+    if let CiSuite::Command { run, .. } = &job.suite
+        && config.runs_in_checkout(&job.suite, &job.runner)
+    {
+        env.set("MATRIX_COMMAND", &run.script);
     }
     env
 }

@@ -19,6 +19,8 @@ pub use self::{
 };
 use crate::{bundle::PlannedBundle, check::MARKER, matrix::Matrix};
 
+const CARGO_TEST: &str = "cargo test --locked --workspace";
+
 impl Matrix {
     /// The text of the workflow's file.
     pub fn workflow(&self, repository: &Repository<'_>) -> Result<String> {
@@ -32,6 +34,9 @@ impl Matrix {
             .map(|bundle| context! { archs => arch_list(&bundle.archs), ..Serde(bundle) });
         let values = context! {
             marker => MARKER,
+            has_cargo => config.has_cargo,
+            has_artifacts => config.has_artifacts,
+            cpu_test => config.cpu.test.as_deref().map(String::as_str).or(config.has_cargo.then_some(CARGO_TEST)),
             notes => Serde(self.notes()),
             events => Serde(&config.on),
             branches => Serde(&config.branches),
@@ -72,7 +77,7 @@ impl Matrix {
     fn install_step(&self, repository: &Repository<'_>) -> InstallStep {
         if self.config.cpu.install.is_some() {
             InstallStep::Script
-        } else if repository.has_alias {
+        } else if repository.has_alias && self.config.has_cargo {
             InstallStep::Alias
         } else {
             InstallStep::from_source(repository.tool, &self.config.cpu)

@@ -8,7 +8,7 @@ use std::{path::Path, process::Command, time::Duration};
 use anyhow::Result;
 use gpu_core::{machine::Gpu, smoke_protocol::HarnessOutcome, vars};
 use gpu_process::EndedProcess;
-use gpu_watch::{Dropping, Launches, Naming};
+use gpu_watch::{Dropping, Launches, Naming, WatchLog};
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
@@ -19,6 +19,7 @@ use crate::{
         Mode, PlannedTest, Unit,
         smoke::{DISABLE_JIT, FORCE_JIT},
     },
+    pytest,
     report::Sanitized,
     watch::watcher::CheckedWatcher,
 };
@@ -86,28 +87,55 @@ impl<'a> Executor<'a> {
         } else {
             show_first(&mut command, self.testbed, unit.gpu);
         }
-        let watch_log = match (&self.watcher, unit.mode) {
-            (None, _) | (_, Mode::Plain) => None,
-            (Some(watcher), Mode::Watched(dropping)) => {
-                Some(watcher.watch(&mut command, dropping, Naming::AskTheDriver)?)
-            }
-            (Some(watcher), Mode::Sanitized(_)) => {
-                Some(watcher.watch(&mut command, Dropping::Nothing, Naming::NeverAsk)?)
-            }
-        };
+        let watch_log = self.watch(&mut command, test, unit)?;
+        let context = test.command_context();
+        if let Some(context) = context {
+            command.envs(context.variables.iter().cloned());
+            command
+                .envs(sanitizer_run.iter().map(|run| (pytest::SANITIZER_LOG_VARIABLE, &run.log)));
+        }
 
+        let journal_size = || Some(context?.journal.metadata().ok()?.len());
+        let (mut last_size, mut deadline) = (journal_size(), timeout);
         let mut process = machine.supervisor.run_until(&mut command, || {
-            turn.time_charged() >= timeout
-                || sanitizer_run.as_mut().is_some_and(|run| run.is_log_full())
+            let (size, time) = (journal_size(), turn.time_charged());
+            if std::mem::replace(&mut last_size, size) != size {
+                deadline = time + timeout;
+            }
+            time >= deadline || sanitizer_run.as_mut().is_some_and(|run| run.is_log_full())
         })?;
         let launches = watch_log.map(|log| log.read()).transpose()?;
-        let sanitized = sanitizer_run.map(|run| run.finish(&mut process, launches.as_ref()));
+        let sanitized =
+            sanitizer_run.map(|run| run.finish(&mut process, launches.as_ref(), context));
         Ok(Execution {
             sanitized: sanitized.transpose()?,
             case: read_json(&case_file),
             launches,
             process,
         })
+    }
+
+    fn watch(
+        &self,
+        command: &mut Command,
+        test: &PlannedTest<'_>,
+        unit: &Unit<'_>,
+    ) -> Result<Option<WatchLog>> {
+        let Some(watcher) = &self.watcher else { return Ok(None) };
+        let context = test.command_context();
+        let (dropping, naming) = match unit.mode {
+            Mode::Plain => return Ok(None),
+            Mode::Watched(dropping) => (dropping, Naming::AskTheDriver),
+            // Only its name shows that a kernel is the project's.
+            Mode::Sanitized(_) if context.is_some() => (Dropping::Nothing, Naming::AskTheDriver),
+            Mode::Sanitized(_) => (Dropping::Nothing, Naming::NeverAsk),
+        };
+        let log = watcher.watch(command, dropping, naming)?;
+        if let Some(context) = context {
+            log.look_for(&context.binaries)?;
+            command.env(pytest::SHIM_VARIABLE, log.shim());
+        }
+        Ok(Some(log))
     }
 }
 

@@ -23,7 +23,7 @@ use crate::{
     child::{self, ChildTask},
     judge,
     listener::RunEvent,
-    plan::{PlannedTest, Unit},
+    plan::{CommandContext, PlannedTest, Unit},
     report::Sanitized,
 };
 
@@ -48,7 +48,7 @@ pub(super) struct SanitizerRun<'a> {
     /// The sanitizer starts this program, which starts the test and answers with its ending.
     pub(super) line: Vec<OsString>,
     mailbox: Mailbox,
-    log: PathBuf,
+    pub(super) log: PathBuf,
     open_log: Option<File>,
     meter: LogMonitor,
     stopped: Option<LogLimit>,
@@ -120,6 +120,7 @@ impl SanitizerRun<'_> {
         self,
         process: &mut EndedProcess,
         launches: Option<&Launches>,
+        command: Option<&CommandContext>,
     ) -> Result<Sanitized> {
         let Self { tool, stopped, log, .. } = self;
         process.ending = match stopped {
@@ -131,15 +132,19 @@ impl SanitizerRun<'_> {
             Some(true) => Launched::Yes,
             Some(false) => Launched::No,
         };
-        let parsed = match File::open(&log) {
+        let mut parsed = match File::open(&log) {
             Ok(file) => SanitizerLog::read(BufReader::new(file))?,
             Err(_) => SanitizerLog::read(io::empty())?,
         };
+        if let Some(command) = command {
+            parsed.discard(|finding| judge::blame::is_noise(finding, &command.binary_names));
+        }
         let (ending, output) = (process.ending, &process.output);
         let run = SanitizedRun { tool, ending, launched, stopped, output };
         let build = self.testbed.build;
         let outcome = SanitizerOutcome::judge(run, parsed, &build.suppressions);
-        Ok(Sanitized::new(outcome, process, log.exists().then_some(log), &build.sources))
+        let output = if process.has_succeeded() { String::new() } else { process.excerpt() };
+        Ok(Sanitized::new(outcome, output, log.exists().then_some(log), &build.sources))
     }
 }
 

@@ -31,7 +31,7 @@ pub(crate) fn find_in_command(launches: &Launches) -> Option<Error> {
     if launches.any() { fault(launches) } else { find(launches, &KernelCoverage::default()) }
 }
 
-fn fault(launches: &Launches) -> Option<Error> {
+pub(super) fn fault(launches: &Launches) -> Option<Error> {
     let error = Error::check(format!("a kernel faulted with {}", launches.fault?));
     Some(error.hint("`cargo gpu sanitize` names the line"))
 }
@@ -74,7 +74,8 @@ mod tests {
 
     /// The verdict on a test of a project whose one kernel is `own`.
     fn verdict(launched: &[&str], refused: &[&str]) -> Option<ErrorKind> {
-        let kernel = |name: &&str| KernelLaunch { symbol: Some((*name).into()), image: None };
+        let kernel =
+            |name: &&str| KernelLaunch { symbol: Some((*name).into()), ..Default::default() };
         let launches = Launches {
             kernels: launched.iter().map(kernel).collect(),
             refused: refused.iter().map(|name| (kernel(name), DriverError(1))).collect(),
@@ -97,7 +98,7 @@ mod tests {
             let [refused, launched] =
                 [refused, launched].map(|it| ImageFingerprint::new(it.as_bytes()));
             let launches = Launches {
-                kernels: [KernelLaunch { symbol: None, image: Some(launched) }].into(),
+                kernels: [KernelLaunch { image: Some(launched), ..Default::default() }].into(),
                 refused_images: [(refused, DriverError(209))].into(),
                 ..Launches::default()
             };

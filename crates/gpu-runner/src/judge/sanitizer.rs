@@ -3,6 +3,8 @@
 use gpu_core::ending::Ending;
 use gpu_sanitizer::{Finding, SanitizerOutcome};
 
+use crate::report::{Sanitized, TestResult};
+
 /// How the test itself ended, which the sanitizer's own exit status does not say.
 pub(crate) fn own_ending(answer: Option<Ending>, sanitizers: Ending) -> Ending {
     match (answer, sanitizers) {
@@ -13,8 +15,17 @@ pub(crate) fn own_ending(answer: Option<Ending>, sanitizers: Ending) -> Ending {
     }
 }
 
+/// Takes the outcome of a second run, with line numbers, if it may stand for the first.
+pub(crate) fn adopt_if_repeated(result: &mut TestResult, second: Option<Sanitized>) {
+    if let Some((first, second)) = result.sanitized.as_mut().zip(second)
+        && repeats(&first.outcome, &second.outcome)
+    {
+        *first = second;
+    }
+}
+
 /// Whether a second run may stand for the first. A race, for one, may not come again.
-pub(crate) fn repeats(first: &SanitizerOutcome, second: &SanitizerOutcome) -> bool {
+fn repeats(first: &SanitizerOutcome, second: &SanitizerOutcome) -> bool {
     // With line numbers, an inlined function is a frame of its own inside the kernel's.
     let place = |finding: &Finding| {
         (finding.kind, finding.device_stack.last().map(|frame| frame.function.clone()))

@@ -3,14 +3,35 @@
 use gpu_core::{Error, ErrorKind, count};
 use gpu_sanitizer::{SanitizerTool, SanitizerVerdict};
 
-use crate::{Report, Suite, watch::coverage::KernelCoverage};
+use crate::{Report, RunRequest, Suite, watch::coverage::KernelCoverage};
 
 /// Refuses a request that no run could meet.
 pub(crate) fn check_request(suite: &Suite, kernels: &KernelCoverage) -> Result<(), Error> {
     if matches!(suite, Suite::Test { coverage: Some(_), .. }) && kernels.built() == 0 {
-        let message = "`--coverage` counts the kernels of kernel crates, and this build has none";
+        let message = "`--coverage` counts the project's kernels, and this build has none";
         return Err(Error::input(message)
             .hint("leave it out, or turn on the feature that builds the kernels"));
+    }
+    Ok(())
+}
+
+/// Refuses `--launches` without a command, and a command of which nothing could be asked.
+pub(crate) fn check_command(
+    request: &RunRequest,
+    has_command: bool,
+    kernels: &KernelCoverage,
+) -> Result<(), Error> {
+    if !has_command && !request.launches.is_empty() {
+        return Err(Error::input("`--launches` is for a test command, and this run has none")
+            .hint("pass `--command`, or write a [test] table"));
+    }
+    if has_command
+        && request.watches_launches
+        && request.launches.is_empty()
+        && kernels.built() == 0
+    {
+        return Err(Error::input("the project has no kernel crate and no artifact, so it is not known what the command should launch")
+            .hint("name the kernels with `--launches GLOB`, or write a [build] table"));
     }
     Ok(())
 }

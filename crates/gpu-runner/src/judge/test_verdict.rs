@@ -77,7 +77,7 @@ impl Judge<'_> {
         let find = |launches| faults::find(launches, self.kernels);
         // Each doctest has a process of its own, and one's launch does not excuse another's refusal.
         let error = match test.program.is_doctests() {
-            true => launches.by_process.iter().find_map(find),
+            true => launches.by_process.values().find_map(find),
             false => find(launches),
         };
         Some(faults::suggest_expecting(error?, name))

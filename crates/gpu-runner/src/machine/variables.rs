@@ -42,7 +42,7 @@ impl From<BTreeMap<String, String>> for Variables {
 }
 
 impl Variables {
-    pub(super) fn get(&self, name: &str) -> Option<OsString> {
+    pub(crate) fn get(&self, name: &str) -> Option<OsString> {
         self.0.get(name).cloned().or_else(|| std::env::var_os(name))
     }
 

@@ -4,9 +4,9 @@ const TAKE_A_VALUE: [&str; 4] = ["--test-threads", "--logfile", "--shuffle-seed"
 
 #[derive(Debug, Default)]
 pub(crate) struct LibtestArguments {
-    filters: Vec<String>,
-    skips: Vec<String>,
-    is_exact: bool,
+    pub(crate) filters: Vec<String>,
+    pub(crate) skips: Vec<String>,
+    pub(crate) is_exact: bool,
     /// Those that select no test by its name, such as `--nocapture` and `--ignored`.
     options: Vec<String>,
 }

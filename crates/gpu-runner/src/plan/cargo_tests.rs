@@ -25,6 +25,14 @@ pub(crate) fn gpus(all: &[Gpu]) -> impl Iterator<Item = &Gpu> {
     all.iter().unique_by(|gpu| gpu.arch.0)
 }
 
+/// The ways in which each test runs.
+pub(crate) fn modes(suite: &Suite) -> Vec<Mode<'static>> {
+    match suite {
+        Suite::Sanitize { tools } => tools.iter().copied().map(Mode::Sanitized).collect(),
+        _ => vec![Mode::Watched(Dropping::Nothing)],
+    }
+}
+
 pub(crate) fn batch<'a>(
     suite: &Suite,
     arguments: &LibtestArguments,
@@ -32,10 +40,7 @@ pub(crate) fn batch<'a>(
     gpu: &'a Gpu,
     listed: Listed,
 ) -> Batch<'a> {
-    let modes = match suite {
-        Suite::Sanitize { tools } => tools.iter().copied().map(Mode::Sanitized).collect(),
-        _ => vec![Mode::Watched(Dropping::Nothing)],
-    };
+    let modes = modes(suite);
     let test = |name: &str, kind, arguments| {
         let steps = modes.iter().map(|mode| Step::Run(Unit::new(gpu, *mode))).collect();
         PlannedTest { program, name: name.to_owned(), kind, arguments, steps }

@@ -5,10 +5,12 @@ pub(crate) mod cargo_tests;
 pub(crate) mod listing;
 pub(crate) mod smoke;
 
+use std::{ffi::OsString, path::PathBuf};
+
 use gpu_bundle::TestProgram;
 use gpu_core::{machine::Gpu, vars};
 use gpu_sanitizer::SanitizerTool;
-use gpu_watch::Dropping;
+use gpu_watch::{BinaryFingerprint, Dropping};
 
 use crate::report::{CodeKind, NotRun, Status};
 
@@ -42,6 +44,18 @@ pub(crate) enum TestKind {
     SmokeCase {
         group: Option<String>,
     },
+    /// The user's script.
+    Command(CommandContext),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct CommandContext {
+    pub(crate) variables: Vec<(&'static str, OsString)>,
+    /// It grows with each test, which starts the time limit afresh.
+    pub(crate) journal: PathBuf,
+    /// Of the artifacts' libraries and programs that hold kernels.
+    pub(crate) binaries: Vec<BinaryFingerprint>,
+    pub(crate) binary_names: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -91,6 +105,10 @@ impl<'a> Unit<'a> {
 impl PlannedTest<'_> {
     pub(crate) fn is_smoke_case(&self) -> bool {
         matches!(self.kind, TestKind::SmokeCase { .. })
+    }
+
+    pub(crate) fn command_context(&self) -> Option<&CommandContext> {
+        if let TestKind::Command(context) = &self.kind { Some(context) } else { None }
     }
 
     pub(crate) fn units(&self) -> impl Iterator<Item = &Unit<'_>> {

@@ -55,8 +55,12 @@ fn smoke_run(result: &TestResult) -> Value {
     merge(run, json!(status))
 }
 
-fn cargo_test(TestResult { program, test, gpu, seconds, status, .. }: &TestResult) -> Value {
-    json!({ "program": program, "test": test, "gpu": gpu, "seconds": seconds, "error": status.error() })
+fn cargo_test(result: &TestResult) -> Value {
+    let TestResult { program, test, gpu, seconds, status, .. } = result;
+    json!({
+        "program": program, "test": test, "gpu": gpu, "seconds": seconds,
+        "error": status.error(), "skipped": result.skip_reason(),
+    })
 }
 
 fn test(result: &TestResult) -> Value {

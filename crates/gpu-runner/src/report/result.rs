@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use gpu_bundle::CarriedSources;
 use gpu_core::{Error, machine::Gpu, version::Version};
 use gpu_host::files::near;
-use gpu_process::EndedProcess;
-use gpu_sanitizer::{Location, RenderedFinding, SanitizerOutcome};
+use gpu_sanitizer::{Location, RenderedFinding, SanitizerOutcome, SanitizerTool, SanitizerVerdict};
 use gpu_watch::Launches;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     execute::Execution,
-    judge::knock_out::KnockOut,
+    judge::{command::COMMAND, knock_out::KnockOut},
     plan::{PlannedTest, TestKind},
 };
 
@@ -29,7 +28,7 @@ pub(crate) struct TestResult {
     pub(crate) seconds: f64,
     /// True also for a kernel whose name is not known.
     pub(crate) has_launched: bool,
-    /// The symbols that it launched, other libraries' too.
+    /// The symbols that it launched. For cargo's tests, other libraries' too.
     pub(crate) kernels: Vec<String>,
     /// They count for the coverage if it passed.
     #[serde(skip)]
@@ -104,14 +103,25 @@ impl TestResult {
     ) -> Self {
         Self {
             package: test.program.package.clone(),
-            program: test.program.name(),
-            test: test.name.clone(),
             group: match &test.kind {
                 TestKind::SmokeCase { group } => group.clone(),
                 _ => None,
             },
             gpu: gpu.map(|gpu| gpu.index),
             code,
+            ..Self::named(&test.program.name(), &test.name, status)
+        }
+    }
+
+    /// One of a command's.
+    pub(crate) fn named(program: &str, test: &str, status: Status) -> Self {
+        Self {
+            package: COMMAND.to_owned(),
+            program: program.to_owned(),
+            test: test.to_owned(),
+            group: None,
+            gpu: None,
+            code: None,
             status,
             seconds: 0.0,
             has_launched: false,
@@ -134,6 +144,20 @@ impl TestResult {
         }
     }
 
+    /// The tool that it ran under, if one of its findings lacks a line.
+    pub(crate) fn tool_without_lines(&self) -> Option<SanitizerTool> {
+        let sanitized = self.sanitized.as_ref()?;
+        sanitized.functions_without_lines().next().map(|_| sanitized.outcome.tool)
+    }
+
+    /// Why it was skipped, unless that is only because it gave the sanitizer nothing to check.
+    pub(super) fn skip_reason(&self) -> Option<&str> {
+        use SanitizerVerdict::{NoCuda, NoLaunch};
+        self.status
+            .skip_reason()
+            .filter(|_| !matches!(self.sanitizer_verdict(), Some(NoCuda | NoLaunch)))
+    }
+
     /// The sanitizer's findings, and then why it does not pass. Empty if it does.
     pub(super) fn problems(&self) -> Vec<Problem> {
         let Some(error) = self.status.error() else { return Vec::new() };
@@ -146,6 +170,10 @@ impl TestResult {
 
 impl Status {
     pub(crate) const PASSED: Self = Self::Passed { values: 0 };
+
+    pub(crate) fn skip_reason(&self) -> Option<&str> {
+        if let Self::Skipped { reason } = self { Some(reason) } else { None }
+    }
 
     pub(crate) fn error(&self) -> Option<&Error> {
         match self {
@@ -170,7 +198,7 @@ impl From<&Error> for Problem {
 impl Sanitized {
     pub(crate) fn new(
         outcome: SanitizerOutcome,
-        process: &EndedProcess,
+        output: String,
         log: Option<PathBuf>,
         sources: &CarriedSources,
     ) -> Self {
@@ -181,7 +209,6 @@ impl Sanitized {
         };
         let explained =
             outcome.explain(|path| sources.text(path)).into_iter().map(problem).collect();
-        let output = if process.has_succeeded() { String::new() } else { process.excerpt() };
         Self { outcome, output, log, explained }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use gpu_core::{ErrorKind, count, symbol::abbreviate};
+use gpu_core::{ErrorKind, count, join_first, symbol::abbreviate};
 use gpu_host::files::near;
 use gpu_sanitizer::SanitizerVerdict;
 use itertools::Itertools;
@@ -12,7 +12,10 @@ use crate::Suite;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for tests in self.not_run.chunk_by(|test, next| test.program == next.program) {
+        for tests in self
+            .not_run
+            .chunk_by(|one, next| (&one.program, &one.reason) == (&next.program, &next.reason))
+        {
             let NotRun { program, reason, .. } = &tests[0];
             writeln!(f, "not run: {} of {program}: {reason}", count(tests.len(), "test"))?;
         }
@@ -109,7 +112,8 @@ impl Report {
         // Most tests of most workspaces launch nothing, and would bury those that do.
         let is_shown =
             |it: &&TestResult| it.has_launched || it.status.error().is_some() || !self.is_watched;
-        let (shown, idle): (Vec<_>, Vec<_>) = self.results.iter().partition(is_shown);
+        let ran = self.results.iter().filter(|it| it.skip_reason().is_none());
+        let (shown, idle): (Vec<_>, Vec<_>) = ran.partition(is_shown);
         let mut table = Table::new(["test", ">time", "result", "launched"]);
         for test in &shown {
             let names = match abbreviate(test.kernels.iter().map(String::as_str), 4) {
@@ -126,7 +130,22 @@ impl Report {
         if self.is_watched {
             write!(f, " with a launch, {} passed without", idle.len())?;
         }
-        writeln!(f, ", {failed} failed, {ignored} ignored")
+        write!(f, ", {failed} failed, {ignored} ignored")?;
+        self.write_skipped(f)
+    }
+
+    /// Ends the line of the totals, and gives the reasons.
+    fn write_skipped(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let skipped = self.results.iter().filter_map(|it| Some((it.skip_reason()?, &it.test)));
+        let by_reason = skipped.into_group_map();
+        match by_reason.values().map(Vec::len).sum() {
+            0 => writeln!(f)?,
+            total => writeln!(f, ", {total} skipped")?,
+        }
+        for (reason, tests) in by_reason.into_iter().sorted() {
+            writeln!(f, "  skipped {}: {reason}", join_first(tests.into_iter().unique(), 3))?;
+        }
+        Ok(())
     }
 
     fn write_sanitized_tests(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -146,10 +165,11 @@ impl Report {
             self.results.iter().filter(|test| test.sanitizer_verdict() == Some(verdict)).count()
         });
         let (failed, ignored) = (self.failures().count(), self.ignored);
-        writeln!(
+        write!(
             f,
             "{clean} clean, {failed} failed, {no_cuda} no CUDA, {no_launch} no launch, {ignored} ignored"
-        )
+        )?;
+        self.write_skipped(f)
     }
 
     fn write_remarks(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -20,6 +20,9 @@ pub(super) fn plan<'a>(request: &RunRequest, testbed: &'a Testbed<'_>) -> Result
     let Testbed { build, driver, listener, .. } = testbed;
     let _activity = listener.begin("Listing", "tests", None);
     let mut batches = Vec::new();
+    if request.command.is_some() {
+        return Ok(batches);
+    }
     if request.suite.is_smoke() {
         for program in build.programs.iter().filter(|program| program.is_smoke()) {
             let listing = list_cases(request, testbed, program)?;

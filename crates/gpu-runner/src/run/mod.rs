@@ -1,13 +1,18 @@
 //! Leads a run from its request to its report.
 
+mod command;
 mod listing;
 mod one_test;
 mod smoke_steps;
 
 use anyhow::Result;
+use gpu_core::config::Script;
 use gpu_process::parallel;
 
-use self::one_test::{TestOutcome, TestRunner};
+use self::{
+    command::CommandRunner,
+    one_test::{TestOutcome, TestRunner},
+};
 use crate::{
     Report, RunRequest, Suite, Testbed, judge,
     listener::RunEvent,
@@ -23,6 +28,8 @@ pub fn run(request: &RunRequest, testbed: &Testbed<'_>, report: &mut Report) -> 
     let mpi = wants_mpi.then(|| smoke_steps::find_mpi(testbed)).transpose()?;
     let kernels = KernelCoverage::new(build, driver)?;
     judge::suite::check_request(&request.suite, &kernels)?;
+    let script = script(request, testbed);
+    judge::suite::check_command(request, script.is_some(), &kernels)?;
 
     let mut blockable_gpus = Vec::new();
     if request.suite.is_smoke() {
@@ -33,6 +40,9 @@ pub fn run(request: &RunRequest, testbed: &Testbed<'_>, report: &mut Report) -> 
         let counts_coverage = request.watches_launches && !request.suite.is_sanitize();
         report.coverage = counts_coverage.then(|| kernels.clone());
         run_batches(&runner, &listing::plan(request, testbed)?, report)?;
+        if let Some(script) = script {
+            CommandRunner::new(&runner, script)?.run(report)?;
+        }
     }
 
     report.suppressions = build.suppressions.tally(report.outcomes());
@@ -48,6 +58,11 @@ pub fn run(request: &RunRequest, testbed: &Testbed<'_>, report: &mut Report) -> 
     let Some(mpi) = mpi else { return Ok(()) };
     let exchange = report.mpi.insert(smoke_steps::exchange(request, testbed, &mpi)?);
     exchange.error.clone().map_or(Ok(()), |error| Err(error.into()))
+}
+
+fn script<'a>(request: &'a RunRequest, testbed: &'a Testbed<'_>) -> Option<&'a Script> {
+    let configured = testbed.build.scripts.command.as_ref();
+    request.command.as_ref().or(configured).filter(|_| !request.suite.is_smoke())
 }
 
 fn run_batches(runner: &TestRunner<'_>, batches: &[Batch<'_>], report: &mut Report) -> Result<()> {
@@ -100,22 +115,19 @@ pub fn add_lines(request: &RunRequest, testbed: &Testbed<'_>, report: &mut Repor
     let tests: Vec<&PlannedTest<'_>> =
         batches.iter().flat_map(|batch| batch.tests.iter().chain(&batch.fallback)).collect();
     for result in &mut report.results {
-        let Some(first) =
-            result.sanitized.as_ref().filter(|it| it.functions_without_lines().count() > 0)
-        else {
-            continue;
-        };
+        let Some(tool) = result.tool_without_lines() else { continue };
         let same =
             tests.iter().filter(|it| it.program.name() == result.program && it.name == result.test);
         let mut units = same.flat_map(|test| test.units().map(move |unit| (test, unit)));
-        let mode = Mode::Sanitized(first.outcome.tool);
+        let mode = Mode::Sanitized(tool);
         if let Some((test, unit)) =
             units.find(|(_, it)| Some(it.gpu.index) == result.gpu && it.mode == mode)
-            && let Some(second) = runner.execute(test, unit)?.sanitized
-            && judge::sanitizer::repeats(&first.outcome, &second.outcome)
         {
-            result.sanitized = Some(second);
+            judge::sanitizer::adopt_if_repeated(result, runner.execute(test, unit)?.sanitized);
         }
     }
-    Ok(())
+    match script(request, testbed) {
+        Some(script) => CommandRunner::new(&runner, script)?.add_lines(report),
+        None => Ok(()),
+    }
 }

@@ -24,8 +24,8 @@ use crate::{
 pub(super) struct TestRunner<'a> {
     pub(super) request: &'a RunRequest,
     pub(super) testbed: &'a Testbed<'a>,
-    executor: Executor<'a>,
-    judge: Judge<'a>,
+    pub(super) executor: Executor<'a>,
+    pub(super) judge: Judge<'a>,
     /// The GPUs on which [`smoke::NO_CODE`] is known to stop modules from loading.
     blockable_gpus: Vec<&'a Gpu>,
 }

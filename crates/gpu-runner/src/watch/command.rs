@@ -4,17 +4,18 @@ use std::process::Command;
 
 use anyhow::Result;
 use gpu_core::{
-    Error, count,
+    Error,
     ending::Ending,
     symbol::{KernelGlob, abbreviate},
 };
-use gpu_watch::{Dropping, Launches, Naming};
+use gpu_watch::{Dropping, Naming};
 
-use super::watcher::CheckedWatcher;
+use super::{coverage::KernelCoverage, watcher::CheckedWatcher};
 use crate::{
     judge::{
         faults,
         knock_out::{self, DroppedRun},
+        wanted_kernels::WantedKernels,
     },
     listener::{RunEvent, RunListener},
     machine::{Machine, gpus::require_gpus},
@@ -67,8 +68,14 @@ impl LaunchProof<'_> {
                 .hint(format!("look for a fallback to the CPU, or {}", self.hint_if_unwatchable))
                 .into());
         }
-        let matches = self.globs.iter().map(|glob| matching(glob, &launches));
-        for symbols in matches.collect::<Result<Vec<_>, _>>()? {
+        let no_kernels = KernelCoverage::default();
+        let wanted = WantedKernels::new(&no_kernels, self.globs);
+        if !self.globs.is_empty() {
+            wanted.check(&wanted.among(&launches).symbols(), &launches)?;
+        }
+        for glob in self.globs {
+            let symbols =
+                Vec::from_iter(launches.symbols().into_iter().filter(|it| glob.matches(it)));
             listener.tell(RunEvent::Status {
                 verb: "Launched",
                 text: abbreviate(symbols.iter().copied(), 8),
@@ -99,45 +106,5 @@ impl LaunchProof<'_> {
             });
         }
         Ok(ended.ending)
-    }
-}
-
-/// The launched symbols that the glob matches. It is an error if there is none.
-fn matching<'a>(glob: &KernelGlob, launches: &'a Launches) -> Result<Vec<&'a str>, Error> {
-    let symbols = launches.symbols();
-    let matched: Vec<_> = symbols.iter().copied().filter(|symbol| glob.matches(symbol)).collect();
-    if !matched.is_empty() {
-        return Ok(matched);
-    }
-    let seen = match symbols.len() {
-        0 => "it launched none at all".to_owned(),
-        number => {
-            format!("it launched {}: {}", count(number, "kernel"), abbreviate(symbols, 8))
-        }
-    };
-    Err(Error::check(format!("the command passed, and launched no kernel that matches `{glob}`"))
-        .note(seen)
-        .hint("look for a fallback to the CPU, or a step that resets LD_LIBRARY_PATH"))
-}
-
-#[cfg(test)]
-mod tests {
-    use gpu_watch::KernelLaunch;
-
-    use super::*;
-
-    #[test]
-    fn a_glob_must_match_a_symbol_or_a_name() {
-        let kernels = ["_ZN2ns4axpyIfEEvPT_", "fill"]
-            .map(|symbol| KernelLaunch { symbol: Some(symbol.into()), image: None });
-        let launches = Launches { kernels: kernels.into(), ..Launches::default() };
-        let found = |glob: &str| matching(&glob.parse().unwrap(), &launches).map(|it| it.len());
-        assert_eq!(found("ns::axpy*"), Ok(1));
-        assert_eq!((found("_ZN2ns*"), found("*")), (Ok(1), Ok(2)));
-        assert_eq!(
-            found("absent").unwrap_err().notes,
-            ["it launched 2 kernels: ns::axpy<float>, fill"]
-        );
-        assert!("[".parse::<KernelGlob>().is_err());
     }
 }

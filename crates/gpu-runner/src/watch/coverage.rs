@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use gpu_bundle::{TestBuild, TestModule};
 use gpu_core::{config::Output, count, machine::Driver, symbol::abbreviate};
-use gpu_watch::{BlindSpot, ImageFingerprint, KernelLaunch, Launches};
+use gpu_watch::{BinaryFingerprint, BlindSpot, ImageFingerprint, KernelLaunch, Launches};
 use serde::{Deserialize, Serialize};
 
 use crate::fit;
@@ -32,10 +32,12 @@ pub(crate) struct ModuleCoverage {
     pub(crate) module: String,
     pub(crate) launched: BTreeSet<String>,
     pub(crate) not_launched: BTreeSet<String>,
-    /// Of the image that the module is loaded from. A static library has none, since
-    /// cudart does not always show which image a kernel came from.
+    /// Of the image that the module is loaded from, if that is known.
     #[serde(skip)]
     fingerprint: Option<ImageFingerprint>,
+    /// If there are any, a command's process has to have loaded one of them.
+    #[serde(skip)]
+    holders: Vec<BinaryFingerprint>,
 }
 
 impl KernelCoverage {
@@ -50,13 +52,14 @@ impl KernelCoverage {
             }
         }
         let unlaunched = |(module, not_launched): (&TestModule, _)| {
-            let bytes = (module.output != Output::Static).then(|| fs_err::read(&module.file));
+            let holders = module.holders.iter().map(|it| BinaryFingerprint(it.fingerprint.clone()));
             Ok(ModuleCoverage {
                 package: module.package.clone(),
                 module: module.name.clone(),
                 launched: BTreeSet::new(),
                 not_launched,
-                fingerprint: bytes.transpose()?.map(|bytes| ImageFingerprint::new(&bytes)),
+                fingerprint: image_fingerprint(module)?,
+                holders: holders.collect(),
             })
         };
         let mut modules: Vec<_> = modules.into_values().map(unlaunched).collect::<Result<_>>()?;
@@ -75,6 +78,12 @@ impl KernelCoverage {
         }
     }
 
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = &str> {
+        let all =
+            self.modules.iter().flat_map(|module| module.launched.union(&module.not_launched));
+        all.map(String::as_str)
+    }
+
     /// Whether it is one of the project's kernels.
     pub(crate) fn has(&self, kernel: &KernelLaunch) -> bool {
         !self.possible_modules(kernel).is_empty()
@@ -87,15 +96,21 @@ impl KernelCoverage {
     }
 
     /// The indices of the modules that the kernel may be from.
-    fn possible_modules(&self, KernelLaunch { symbol, image }: &KernelLaunch) -> Vec<usize> {
-        let Some(symbol) = symbol else { return Vec::new() };
+    fn possible_modules(&self, kernel: &KernelLaunch) -> Vec<usize> {
+        let KernelLaunch { symbol: Some(symbol), image, binaries } = kernel else {
+            return Vec::new();
+        };
         let is_ours = image.is_some() && self.modules.iter().any(|it| it.fingerprint == *image);
         let holds_it = |module: &ModuleCoverage| {
             // Only where one side has no fingerprint does the name decide alone.
             let is_same_image = image.is_none()
                 || module.fingerprint == *image
                 || (module.fingerprint.is_none() && !is_ours);
+            let is_loaded = binaries.as_ref().is_none_or(|loaded| {
+                module.holders.is_empty() || module.holders.iter().any(|it| loaded.contains(it))
+            });
             is_same_image
+                && is_loaded
                 && (module.launched.contains(symbol) || module.not_launched.contains(symbol))
         };
         (0..self.modules.len()).filter(|index| holds_it(&self.modules[*index])).collect()
@@ -113,6 +128,20 @@ impl KernelCoverage {
     pub(crate) fn percent(&self) -> Option<usize> {
         (100 * self.launched()).checked_div(self.built())
     }
+}
+
+/// `None` where the module's file is not just what the driver gets: an object, a cubin that was
+/// packed afterwards, or PTX that was cut out of a library.
+fn image_fingerprint(module: &TestModule) -> Result<Option<ImageFingerprint>> {
+    let is_exact = match module.output {
+        Output::Fatbin => true,
+        Output::Ptx => module.holders.is_empty(),
+        Output::Static => {
+            !module.holders.is_empty() && module.file.extension() == Some("fatbin".as_ref())
+        }
+    };
+    let bytes = is_exact.then(|| fs_err::read(&module.file)).transpose()?;
+    Ok(bytes.map(|bytes| ImageFingerprint::new(&bytes)))
 }
 
 impl fmt::Display for KernelCoverage {
@@ -162,9 +191,14 @@ mod tests {
             launched: BTreeSet::new(),
             not_launched: BTreeSet::from(["k".into(), "other".into()]),
             fingerprint: (name != "static").then(|| fingerprint(name)),
+            holders: Vec::new(),
         });
         let mut coverage = KernelCoverage { modules: modules.into(), has_graph: false };
-        let launch = KernelLaunch { symbol: Some("k".into()), image: image.map(fingerprint) };
+        let launch = KernelLaunch {
+            symbol: Some("k".into()),
+            image: image.map(fingerprint),
+            binaries: None,
+        };
         coverage.add(&Launches { kernels: BTreeSet::from([launch]), ..Launches::default() });
         assert_eq!(coverage.percent(), Some(100 * coverage.launched() / 6));
         let launched = coverage.modules.into_iter().filter(|module| module.launched.contains("k"));
@@ -176,6 +210,17 @@ mod tests {
         assert_eq!(counted_for(Some("b")), ["b"]);
         assert_eq!(counted_for(Some("some other copy")), ["static"]);
         assert_eq!(counted_for(None), ["a", "b", "static"]);
+    }
+
+    #[test]
+    fn a_commands_process_has_to_have_loaded_the_library_that_holds_the_kernel() {
+        let binaries = |text: &str| vec![BinaryFingerprint(text.into())];
+        let mut own = KernelCoverage::with_kernels(&[], &["k"]);
+        own.modules[0].holders = binaries("new");
+        let has =
+            |binaries| own.has(&KernelLaunch { symbol: Some("k".into()), image: None, binaries });
+        assert!(has(Some(binaries("new"))) && has(None));
+        assert!(!has(Some(binaries("other"))) && !has(Some(Vec::new())));
     }
 
     #[test]

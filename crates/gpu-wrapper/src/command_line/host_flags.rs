@@ -39,7 +39,7 @@ pub(super) fn unquoted(name: &str, words: &[String], value: &str) -> Option<Stri
     let inner = shlex::split(value)?;
     let is_for_host = matches!(name, "-Xcompiler" | "--compiler-options");
     let is_safe = |word: &String| {
-        !word.contains(' ') && !(is_for_host && word.split(',').any(has_side_effects))
+        !(word.contains(' ') || is_for_host && word.split(',').any(has_side_effects))
     };
     inner.iter().all(is_safe).then(|| inner.join(" "))
 }
