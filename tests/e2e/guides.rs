@@ -11,7 +11,7 @@ use std::{
 use gpu_host::files;
 
 use crate::support::{
-    COMMAND, Project, copy_folder, doubles, repository, runpod::MockRunPod, write,
+    COMMAND, Project, copy_folder, doubles, repository, runpod::MockRunPod, tools, write,
 };
 
 const FIRST_GUIDE: &str = "first-kernel.md";
@@ -28,6 +28,8 @@ const LATER_GUIDES: [&str; 7] = [
 const MOVING_GUIDE: &str = "moving-over.md";
 
 const EXISTING_BUILD_GUIDE: &str = "existing-build.md";
+
+const PYTORCH_GUIDE: &str = "pytorch.md";
 
 const GPU_MARKER: &str = "<!-- needs a GPU -->";
 const RUNPOD_MARKER: &str = "<!-- needs RunPod -->";
@@ -150,7 +152,7 @@ impl GuideReader {
 
     fn write(&self, name: &str, mut text: String) {
         let path = self.folder.join(name);
-        if name == "Cargo.toml" {
+        if ["Cargo.toml", "gpu.toml"].contains(&name) {
             text = merge_tables(&fs::read_to_string(&path).unwrap(), &text);
         }
         write(&path, text);
@@ -169,6 +171,7 @@ impl GuideReader {
             .args(["-c", &format!("exec 2>&1; {negation} {line}")])
             .in_folder(&self.folder)
             .with_builders()
+            .first_on_path(&self.project.beside("venv/bin"))
             .first_on_path(&self.project.beside("bin"))
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .env("CARGO_PROFILE_DEV_INCREMENTAL", "false");
@@ -216,10 +219,23 @@ fn the_guide_to_an_existing_build_works_as_written() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: cargo xtask public"]
+fn slow_public_the_pytorch_guide_works_as_written_and_from_the_cache() {
+    let mut reader = GuideReader::new();
+    files::link(&reader.project.beside("venv"), &tools::folder("GPU_TEST_PYTORCH")).unwrap();
+    reader.follow(PYTORCH_GUIDE);
+    reader.run("cargo gpu test; [[ $? == 3 ]]", &[], StepNeed::Nothing);
+    let second = "cp -R . ../second && cd ../second && rm -r build dist && cargo gpu build";
+    let output = reader.run(second, &[], StepNeed::Nothing);
+    assert!(output.contains("Verified 1 kernel") && !output.contains("Compiling"), "{output}");
+}
+
+#[test]
 fn no_guide_is_left_out() {
     for path in files::children(&repository().join("docs/guides"), "") {
         let name = path.file_name().unwrap().to_str().unwrap();
-        let is_followed = [FIRST_GUIDE, MOVING_GUIDE, EXISTING_BUILD_GUIDE].contains(&name);
+        let is_followed =
+            [FIRST_GUIDE, MOVING_GUIDE, EXISTING_BUILD_GUIDE, PYTORCH_GUIDE].contains(&name);
         assert!(is_followed || LATER_GUIDES.contains(&name), "no test follows {name}");
     }
 }

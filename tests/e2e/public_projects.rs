@@ -44,7 +44,7 @@ fn as_workspace(name: &str, version: &str) -> Project {
 
 #[test]
 #[ignore = "takes minutes: cargo xtask public"]
-fn slow_candle_kernels_builds_with_cudaforge() {
+fn slow_public_candle_kernels_builds_with_cudaforge() {
     assert!(build_here_and_from_the_cache(&as_workspace("candle-kernels", "0.11.1")) > 705);
 }
 

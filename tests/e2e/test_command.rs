@@ -234,13 +234,13 @@ fn it_runs_over_ssh_and_on_a_rented_pod_with_its_script_as_text() {
     let extension = Extension::new();
     let project = &extension.project;
     project.edit("gpu.toml", "[build]", &format!("hosts.h100.runpod = '{H100}'\n[build]"));
-    let gpu = |line: &str| project.gpu(line).with_builders().line("--env PATH");
+    let gpu = |line: &str| project.gpu("test --env PATH").line(line).with_builders();
     let sshd = Sshd::start(&project.beside("sshd"), &extension.on_remote());
     let script = format!("[[ $'a\\'b' == \"a'b\" && $(echo '`x`') == '`x`' ]]\r\n{PYTEST} tests");
-    sshd.reach(gpu("test --knock-out --command").arg(script)).ok().says(PASSES);
+    sshd.reach(gpu("--knock-out --command").arg(script)).ok().says(PASSES);
 
     let runpod = MockRunPod::start(&project.beside("runpod"), &extension.on_remote());
-    runpod.reach(gpu("test --remote h100")).ok().says(PASSES);
+    runpod.reach(gpu("--remote h100")).ok().says(PASSES);
     assert_eq!((runpod.account().requests.len(), runpod.pod_ids().len()), (1, 0));
 }
 
@@ -303,7 +303,7 @@ fn a_wheel_that_would_not_load_for_its_users_fails_the_build() {
 #[ignore = "needs a toolkit"]
 fn in_a_workspace_it_is_one_more_test_program_which_cargos_selectors_leave_out() {
     let project = Project::planted();
-    project.other_tables("[workspace.metadata.gpu.test]\ncommand = 'exit 7'");
+    project.edit("Cargo.toml", "archs =", "test.command = 'exit 7'\narchs =");
     let test = |line: &str| project.gpu("test").line(line).on_planted("80").env("PLANTED", "sound");
     test("").fails(1, "command main: it exited with status 7").says("1 passed with a launch");
     test("--test smoke").ok();

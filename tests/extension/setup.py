@@ -15,7 +15,16 @@ class BuildWithKernel(build_py):
         if shutil.which("nvcc"):
             library = Path(self.build_lib, "scaling", "libscale.so")
             subprocess.check_call(["nvcc", "-fatbin", "csrc/scale.cu", "-o", "build/scale.fatbin"])
-            compile_c = ["cc", "-shared", "-fPIC", "csrc/launch.c", "-lcuda", "-o", library]
+            compile_c = [
+                "cc",
+                "-shared",
+                "-fPIC",
+                "-fstack-protector-all",
+                "csrc/launch.c",
+                "-lcuda",
+                "-o",
+                library,
+            ]
             subprocess.check_call(compile_c)
 
 

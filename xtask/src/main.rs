@@ -21,7 +21,7 @@ enum Chore {
     Lint,
     /// Build and test candle-core, and a kernel of flash attention, which takes minutes
     Candle,
-    /// Build public projects with their own builders, which takes minutes
+    /// Build candle-kernels with its own builder, and a PyTorch extension, which takes minutes
     Public,
     /// Time this tool beside its peers, which takes over an hour
     Bench(bench::BenchArgs),
@@ -61,11 +61,9 @@ fn main() -> Result<()> {
         Chore::Public => {
             tools::toolkits(&sh)?;
             sh.set_var("GPU_TEST_TOOLS", tools::programs()?);
-            Ok(cmd!(
-                sh,
-                "cargo test --workspace --test e2e public_projects:: -- --ignored --nocapture"
-            )
-            .run()?)
+            sh.set_var("GPU_TEST_PYTORCH", tools::pytorch(&sh)?);
+            Ok(cmd!(sh, "cargo test --workspace --test e2e slow_public_ -- --ignored --nocapture")
+                .run()?)
         }
         Chore::Candle => {
             tools::toolkits(&sh)?;

@@ -41,6 +41,14 @@ pub(crate) fn programs() -> Result<PathBuf> {
     )
 }
 
+/// A virtual environment with what the PyTorch guide installs.
+pub(crate) fn pytorch(sh: &Shell) -> Result<PathBuf> {
+    let (python, folder) = (programs()?.join("bin/python3"), target_folder(sh)?.join("pytorch"));
+    cmd!(sh, "{python} -m venv {folder}").run()?;
+    cmd!(sh, "{folder}/bin/pip install --quiet torch==2.8.0 ninja pytest setuptools").run()?;
+    Ok(folder)
+}
+
 /// Has them first on `PATH`, until the result is dropped.
 pub(crate) fn with_programs(sh: &Shell) -> Result<xshell::PushEnv<'_>> {
     let path = sh.var_os("PATH").unwrap_or_default();
