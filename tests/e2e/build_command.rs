@@ -264,3 +264,56 @@ fn an_artifact_may_hold_the_modules_of_a_kernel_crate() {
     project.write("src/main.rs", "fn main() {}").gpu("build").fails(1, "shipped holds no kernel");
     project.gpu("build -p fixture").ok();
 }
+
+/// It watches no header.
+const MAKEFILE: &str = "CU = nvcc -c -Xcompiler -fPIC -Iinclude\n\
+    libk.so: store.o host.o; nvcc -shared $^ -o $@\n\
+    libk.a: store.o; ar rc $@ $^\n\
+    %.o: src/%.cu; $(CU) $< -o $@\n\
+    other.o:: ; $(CU) src/store.cu -o $@\n";
+
+fn with_make(command: &str, artifact: &str) -> Project {
+    let project = with_command(command, artifact);
+    project.write("Makefile", MAKEFILE).write("include/tile.h", "#define TILE 128");
+    project.write("src/host.cu", "#include <tile.h>\nextern \"C\" int tile() { return TILE; }");
+    project
+}
+
+#[test]
+#[ignore = "needs a toolkit and make"]
+fn host_code_that_nvcc_compiled_stays_current_and_a_leftover_is_no_obstacle() {
+    let project = with_make("make libk.so", "libk.so");
+    let library = || std::fs::read(project.root.join("libk.so")).unwrap();
+    gpu(&project, "build").ok();
+    let before = library();
+    project.write("include/tile.h", "#define TILE 256");
+    gpu(&project, "build").ok().says("include/tile.h changed");
+    assert!(library() != before);
+
+    project.edit("Makefile", " host.o", "").write("include/tile.h", "#define TILE 512");
+    gpu(&project, "build").ok();
+    gpu(&project, "build").ok().never_says("Stale");
+}
+
+#[test]
+#[ignore = "needs a toolkit and make"]
+fn an_object_with_the_same_kernels_does_not_vouch_for_a_stale_one() {
+    let project = with_make("make other.o libk.a", "libk.a");
+    let source = [project.read("src/store.cu"), project.read("src/host.cu")].join("\n");
+    project.write("src/store.cu", source);
+    gpu(&project, "build").ok();
+    project.write("include/tile.h", "#define TILE 256");
+    gpu(&project, "build").ok().says("libk.a: include/tile.h changed");
+}
+
+#[test]
+#[ignore = "needs a toolkit and make"]
+fn an_error_is_hidden_neither_by_the_second_try_nor_by_another_variant() {
+    let project = with_make("make libk.a || true", "libk.a");
+    gpu(&project, "build").ok();
+    project.write("include/value.h", "#define VALUE oops");
+    gpu(&project, "build").fails(4, "could not compile src/store.cu");
+
+    let project = with_make("nvcc -c src/store.cu -o first.o || make libk.a", "libk.a");
+    gpu(&project, "build").fails(4, "could not compile src/store.cu");
+}

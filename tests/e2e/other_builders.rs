@@ -65,6 +65,16 @@ fn a_cc_crate_gets_the_targets_and_stays_current_although_cargo_watches_nothing(
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_source_that_had_no_kernel_stays_current_too() {
+    let project = with_cc();
+    project.edit("build.rs", ".compile(", ".file(\"src/extra.cu\").compile(");
+    project.write("src/extra.cu", "#include \"on.h\"\n#if ON\n__global__ void extra() {}\n#endif");
+    project.write("src/on.h", "#define ON 0").gpu("build").ok().says("Verified 1 kernel");
+    project.write("src/on.h", "#define ON 1").gpu("build").ok().says("Verified 2 kernels");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn an_error_that_the_script_goes_past_fails_every_build_until_it_is_mended() {
     let project = with_cc();
     project.edit("build.rs", ".compile(\"kernels\")", ".try_compile(\"kernels\").ok()");

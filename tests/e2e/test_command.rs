@@ -147,6 +147,39 @@ fn xdist_the_users_junit_and_several_calls_all_work() {
 
 #[test]
 #[ignore = "needs a toolkit and pytest"]
+fn a_shared_fixtures_launch_is_not_put_down_to_the_first_test_that_uses_it() {
+    let extension = Extension::with_bundle();
+    let with_check = |check: &str, flags: &str| {
+        let file = format!(
+            "import pytest, scaling\n@pytest.fixture(scope='module')\n\
+             def doubled(): return scaling.scale([1], 2)\n\
+             def test_length(doubled, tmp_path): assert len(doubled) == 1\n\
+             def test_values(doubled): assert {check}"
+        );
+        let script = format!("echo \"{file}\" > test_a.py\n{PYTEST} {flags} test_a.py");
+        extension.script("--knock-out", &script)
+    };
+    for flags in ["", "-n 2"] {
+        with_check("doubled == [2]", flags).ok().says("1 passed with a launch, 2 passed without");
+    }
+    with_check("doubled", "").fails(1, "test_a.py::doubled (fixture): it still passes");
+}
+
+#[test]
+#[ignore = "needs a toolkit and pytest"]
+fn neither_a_warm_up_nor_an_earlier_versions_wheel_stands_in() {
+    let extension = Extension::with_bundle();
+    let warm_up = "PYTHONPATH=site python3 -c 'import scaling; scaling.scale([1], 2)'";
+    for script in [warm_up.to_owned(), format!("{warm_up}\n{PYTEST} tests")] {
+        extension.script("mistyped", &script).fails(1, "no test was selected");
+    }
+    extension.project.edit("setup.py", "version=\"", "version=\"7.");
+    extension.gpu("test").ok().says("is left from another version").says(PASSES);
+    assert_eq!(files::children(&extension.project.root.join("dist"), "").len(), 2);
+}
+
+#[test]
+#[ignore = "needs a toolkit and pytest"]
 fn each_mistake_has_its_own_message_and_none_is_a_pass() {
     let extension = Extension::with_bundle();
     let test = |body: &str| {
@@ -241,7 +274,8 @@ fn it_runs_over_ssh_and_on_a_rented_pod_with_its_script_as_text() {
 
     let runpod = MockRunPod::start(&project.beside("runpod"), &extension.on_remote());
     runpod.reach(gpu("--remote h100")).ok().says(PASSES);
-    assert_eq!((runpod.account().requests.len(), runpod.pod_ids().len()), (1, 0));
+    assert_eq!(runpod.account().requests.len(), 1);
+    assert_eq!(runpod.pod_ids().len(), 0);
 }
 
 #[test]

@@ -113,6 +113,8 @@ pub(crate) fn pytest_test(name: &str, outcome: Outcome) -> PytestTest {
         text: String::new(),
         seconds: 0.0,
         log: 0..0,
+        fixture: None,
+        fixtures: Vec::new(),
     }
 }
 

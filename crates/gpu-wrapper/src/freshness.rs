@@ -33,22 +33,24 @@ impl<'a> FreshnessCheck<'a> {
         {
             return Some(difference.to_owned());
         }
+        self.changed_input(record).or_else(|| match self.verified_at {
+            _ if record.time >= self.started => None,
+            None => Some("its result is not in the cache".to_owned()),
+            Some(verified_at) => self.shadowing_header(record, verified_at),
+        })
+    }
+
+    /// Says which of the files that the call read has changed, if any has.
+    pub fn changed_input(&mut self, record: &Record) -> Option<String> {
         let is_new = record.time >= self.started;
-        for input in &record.inputs.files {
-            let Subject::File(path) = &input.subject else { continue };
+        record.inputs.files.iter().find_map(|input| {
+            let Subject::File(path) = &input.subject else { return None };
             let path = Path::new(path);
             // pip compiles in folders that it deletes when it is done.
             let was_temporary = is_new && input.digest.is_some() && !path.exists();
-            if !was_temporary && self.observer.first_changed(std::slice::from_ref(input)).is_some()
-            {
-                return Some(format!("{} changed", near(path).display()));
-            }
-        }
-        match self.verified_at {
-            _ if is_new => None,
-            None => Some("its result is not in the cache".to_owned()),
-            Some(verified_at) => self.shadowing_header(record, verified_at),
-        }
+            (!was_temporary && self.observer.first_changed(std::slice::from_ref(input)).is_some())
+                .then(|| format!("{} changed", near(path).display()))
+        })
     }
 
     /// A build writes headers of its own, so only a new one counts that could be found in place of

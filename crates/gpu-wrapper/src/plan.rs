@@ -28,7 +28,7 @@ pub(crate) struct Plan<'a> {
 }
 
 /// The locked compiler stands in for any gcc of this machine, as builders name one by habit.
-/// A cross compiler or clang was chosen for a reason, and stays.
+/// A cross compiler, clang or a script such as `mpicxx` was chosen for a reason, and stays.
 pub(crate) fn choose_host_compiler(
     settings: &Settings,
     named: Option<&str>,
@@ -38,9 +38,17 @@ pub(crate) fn choose_host_compiler(
         return Some(ours.clone());
     };
     match HostCompiler::named(named) {
-        Some(theirs) if ours.locked.is_none() || !theirs.is_native_gcc() => Some(theirs),
+        Some(theirs) if ours.locked.is_none() || !has_gccs_name(&theirs.path) => Some(theirs),
+        Some(theirs) if !theirs.is_native_gcc() => Some(theirs),
         _ => ours.locked.is_some().then(|| ours.clone()),
     }
+}
+
+/// A script around gcc answers as gcc does, and adds flags that would be lost.
+fn has_gccs_name(program: &Path) -> bool {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    let last_word = name.split('-').rfind(|part| !part.starts_with(|c: char| c.is_ascii_digit()));
+    matches!(last_word, Some("gcc" | "g++" | "cc" | "c++"))
 }
 
 impl Plan<'_> {
@@ -124,6 +132,12 @@ impl Plan<'_> {
         };
         if source.contains(['"', '\\', ',']) {
             return Err("the path of its source has a character that nvcc reads".to_owned());
+        }
+        let has_depfile = line.has(Role::Dependencies) || line.has(Role::UserDependencies);
+        let is_target_the_output =
+            !line.has(Role::OutputFolder) && (line.mode == Mode::Object || line.has(Role::Output));
+        if has_depfile && !line.has(Role::DepfileTarget) && !is_target_the_output {
+            return Err("its depfile would name another file than its output".to_owned());
         }
         let mut images = match &line.archs {
             NamedArchs::None => Vec::new(),
@@ -209,11 +223,23 @@ mod tests {
             "-c a.cu b.cu",
             "-c a.cu b.cpp",
             "-c a.cu -arch=all",
+            "-ptx a.cu -MMD",
+            "-c a.cu -MD -odir out",
             "-c a.cu -Xcompiler -march=native",
             "-cubin a.cu -arch=compute_80",
             "-ptx a.cu -arch=sm_80 -gencode=arch=compute_90,code=sm_90",
         ] {
             assert!(with_plan(line, |plan| plan.staged_call()).is_err(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_script_around_gcc_is_not_taken_for_gcc() {
+        for name in ["/usr/bin/c++", "g++-12", "x86_64-linux-gnu-gcc-14"] {
+            assert!(has_gccs_name(name.as_ref()), "{name}");
+        }
+        for name in ["/gcc/mpicxx", "mpic++", "nvcc_wrapper", "g++-with-flags"] {
+            assert!(!has_gccs_name(name.as_ref()), "{name}");
         }
     }
 

@@ -374,6 +374,6 @@ fn json_has_the_request_the_contents_and_the_verdicts() {
     assert_eq!(
         serde_json::to_value(report(&bytes, &[80], Some("580"))).unwrap(),
         json!({ "for": ["sm_80"], "driver": "13.0", "native": false, "allow_partial": [],
-                "files": [file] })
+                "glibc": null, "files": [file] })
     );
 }

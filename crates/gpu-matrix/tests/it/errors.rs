@@ -116,7 +116,7 @@ fn every_mistake_with_a_host() {
         "runners.90 = { host = 'h100', ssh = 'a', labels = 'b' }",
         "cpu.runner.host = 'h100'",
         "runners.90.host = 'h100'\njobs = [{ secrets = 'RUNPOD_API_KEY' }]",
-        "runners.90.host = 'h100'\ncommands.a = 'true'\njobs = [{ suites = ['mpi', 'a'] }]",
+        "runners.90.host = 'h100'\njobs = [{ suites = ['mpi'] }]",
         "runners.90.host = 'h100'\njobs = [{ setup = 'true' }]",
     ];
     let shown =

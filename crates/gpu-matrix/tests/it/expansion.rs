@@ -105,8 +105,8 @@ fn what_would_happen_on_the_runner_instead_of_the_ssh_host_is_left_out() {
     smoke sm_80 cuda-12.9
     smoke sm_90 cuda-12.9
     command sm_80 cuda-12.9
+    command sm_90 cuda-12.9
     mpi sm_80 cuda-12.9
-    note: `bench` on sm_90 is left out: a command cannot run over ssh
     note: `mpi` on sm_90 is left out: `setup` cannot run over ssh
     ");
 }

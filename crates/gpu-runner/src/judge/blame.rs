@@ -53,10 +53,13 @@ pub(crate) fn is_noise(finding: &Finding, own_files: &[String]) -> bool {
         FindingKind::ApiError => {
             finding.api.as_deref().is_some_and(|api| WATCHERS_QUESTIONS.contains(&api))
         }
-        // Python frees little when it ends. A tensor is PyTorch's to free, whoever asked for it.
+        // Python frees little when it ends. A tensor or a cuBLAS handle is PyTorch's to free,
+        // whoever asked for it.
         FindingKind::Leak => {
             let is_own = own_files.iter().any(|name| finding.libraries.contains(name));
-            has("libc10_cuda") || !is_own && (has("python") || has("libpython") || has("libtorch"))
+            has("libc10_cuda")
+                || has("libtorch_cuda")
+                || !is_own && (has("python") || has("libpython") || has("libtorch"))
         }
         _ => false,
     }
@@ -112,8 +115,8 @@ mod tests {
             )
         };
         assert!(is_reported("k.so python3.12") && is_reported("a-program"));
-        assert!(
-            !is_reported("libc10_cuda.so k.so python3") && !is_reported("cupy.so libpython3.so")
-        );
+        for others in ["libc10_cuda.so k.so", "libtorch_cuda.so k.so", "cupy.so libpython3.so"] {
+            assert!(!is_reported(others), "{others}");
+        }
     }
 }

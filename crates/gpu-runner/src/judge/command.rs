@@ -33,6 +33,8 @@ pub(crate) struct CommandJudge<'a> {
     pub(crate) sources: &'a CarriedSources,
     /// Whether a filter may have left out every test.
     pub(crate) has_filter: bool,
+    /// Whether the filters select [`MAIN`].
+    pub(crate) selects_main: bool,
     pub(crate) gpu: usize,
 }
 
@@ -84,6 +86,9 @@ impl CommandJudge<'_> {
         let (mut results, mut not_run, mut for_main) = (Vec::new(), Vec::new(), Vec::new());
         for test in &run.journal.tests {
             let own = findings.remove(test.key.as_str()).unwrap_or_default();
+            if test.fixture.is_some() && own.is_empty() && self.is_idle(&run.launches(&test.key)) {
+                continue;
+            }
             if let Some(culprit) = spoiled.get(test.key.as_str()) {
                 let reason = format!("the fault of {} spoiled their process", culprit.name);
                 not_run.push(NotRun { program: PYTEST.into(), test: test.name.clone(), reason });
@@ -114,6 +119,10 @@ impl CommandJudge<'_> {
             first.outcome.suppressed = whole.flat_map(|it| it.outcome.suppressed.clone()).collect();
         }
         (results, not_run)
+    }
+
+    fn is_idle(&self, launches: &Launches) -> bool {
+        !self.wanted.among(launches).any() && faults::find(launches, self.judge.kernels).is_none()
     }
 
     /// `victims` is how many tests ran in its process after its fault.
@@ -211,8 +220,11 @@ impl CommandJudge<'_> {
             result.sanitized = Some(self.sanitized(outcome, run));
         }
 
-        let is_filtered_out = is_pytest && tests.is_empty() && self.has_filter;
-        if result.status.error().is_none() && !has_failed_test && !is_filtered_out {
+        let is_filtered_out = if is_pytest { self.has_filter } else { !self.selects_main };
+        if result.status.error().is_none() && is_filtered_out && tests.is_empty() {
+            return None;
+        }
+        if result.status.error().is_none() && !has_failed_test {
             let all = Vec::from_iter(tests.iter().chain([&result]));
             if let Err(error) = self.check_something_ran(run, &all) {
                 result.status = error.into();
@@ -224,11 +236,8 @@ impl CommandJudge<'_> {
     /// `results` ends with that of [`MAIN`], and has no failure.
     fn check_something_ran(&self, run: &CommandRun, results: &[&TestResult]) -> Result<(), Error> {
         let Journal { processes, tests, skipped_files, .. } = &run.journal;
-        let has_no_pass = tests.iter().all(|test| test.outcome != Outcome::Passed);
-        if !processes.is_empty()
-            && has_no_pass
-            && !results.iter().any(|it| it.program == COMMAND && it.has_launched)
-        {
+        let tests = Vec::from_iter(tests.iter().filter(|test| test.fixture.is_none()));
+        if !processes.is_empty() && tests.iter().all(|test| test.outcome != Outcome::Passed) {
             let mut reasons = results.iter().filter_map(|result| result.status.skip_reason());
             let message = match tests.len() + skipped_files.len() {
                 0 => "pytest ran no test",
@@ -330,6 +339,7 @@ mod tests {
             wanted: WantedKernels::new(kernels, &[]),
             sources: &CarriedSources::default(),
             has_filter: false,
+            selects_main: true,
             gpu: 0,
         };
         let (results, _) = judge.judge(&CommandRun { execution, journal });
@@ -350,10 +360,10 @@ mod tests {
 
     #[test]
     fn a_run_that_only_skips_fails() {
-        assert_eq!(
-            failures(0, &[(Outcome::Skipped, "own")], None),
-            ["main: pytest skipped every test"]
-        );
+        for warm_up in [None, Some(2)] {
+            let failures = failures(0, &[(Outcome::Skipped, "own")], warm_up);
+            assert_eq!(failures, ["main: pytest skipped every test"]);
+        }
         assert_eq!(failures(0, &[], None), ["main: pytest ran no test"]);
     }
 

@@ -9,6 +9,7 @@ import ctypes
 import json
 import os
 import re
+import zlib
 from typing import TYPE_CHECKING, Any, Callable
 
 import pytest
@@ -21,8 +22,11 @@ SHIM_VARIABLE = "CARGO_GPU_INTERNAL_SHIM"
 SANITIZER_LOG_VARIABLE = "CARGO_GPU_INTERNAL_SANITIZER_LOG"
 TEST_VARIABLE = "CARGO_GPU_INTERNAL_WATCH_TEST"
 
-# What CUDA says when memory is allocated while a graph is being captured.
-CAPTURE_ERROR = re.compile("when stream is capturing|error during capture|cudaErrorStreamCapture")
+# What CUDA says when memory is allocated while a graph is being captured, and what PyTorch's random
+# numbers say ever after.
+CAPTURE_ERROR = re.compile(
+    "when stream is capturing|error during capture|cudaErrorStreamCapture|outside graph capture"
+)
 LONGEST_TEXT = 32 << 10
 
 
@@ -45,6 +49,7 @@ class Reporter:
         self.sanitizer_log = os.environ.get(SANITIZER_LOG_VARIABLE)
         self.tell_shim: Callable[[bytes], None] | None = None
         self.count = 0
+        self.test_name = ""
         # Of the test that this process is running. Under xdist, the controller runs none.
         self.reports: list[pytest.TestReport] | None = None
         self.is_unchecked = False
@@ -86,7 +91,9 @@ class Reporter:
         self.count += 1
         key, name = f"{os.getpid()}.{self.count}", clean(item.nodeid)
         self.enter_test(key)
-        self.write("started", key=key, process=os.getpid(), name=name, at=self.log_offset())
+        fixtures, start = list(getattr(item, "fixturenames", [])), self.log_offset()
+        self.write("started", key=key, process=os.getpid(), name=name, fixtures=fixtures, at=start)
+        self.test_name = name
         self.reports, self.is_unchecked = [], False
         result = yield
         self.enter_test("")
@@ -97,6 +104,23 @@ class Reporter:
             seconds = sum(report.duration for report in reports)
             end = self.log_offset()
             self.write("ended", key=key, outcome=outcome, text=clean(text), seconds=seconds, at=end)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any]
+    ) -> Generator[None, Any, None]:
+        if fixturedef.scope == "function":
+            yield
+            return
+        fixture = {"name": fixturedef.argname, "place": clean(fixturedef.baseid)}
+        # It is the same in every process.
+        key = f"0.{zlib.crc32(json.dumps(fixture).encode())}"
+        outer, start = os.environ.get(TEST_VARIABLE, ""), self.log_offset()
+        self.enter_test(key)
+        yield
+        self.enter_test(outer)
+        log, test = {"start": start, "end": self.log_offset()}, self.test_name
+        self.write("fixture", key=key, process=os.getpid(), fixture=fixture, test=test, log=log)
 
     def outcome(self, reports: list[pytest.TestReport]) -> tuple[str, str]:
         for report in reports:

@@ -35,6 +35,31 @@ pub(crate) struct PytestTest {
     pub(crate) seconds: f64,
     /// The bytes that the sanitizer's log gained while it ran.
     pub(crate) log: Range<u64>,
+    /// Set if this is no test, but a fixture that several share. What it launches is then not put
+    /// down to the test that happened to come first.
+    pub(crate) fixture: Option<SharedFixture>,
+    /// The names of those that it uses.
+    pub(crate) fixtures: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct SharedFixture {
+    name: String,
+    /// How the node ids of the tests that can see it start.
+    place: String,
+}
+
+impl PytestTest {
+    /// Whether `other` is this very test, or one that uses this fixture.
+    pub(crate) fn is_tested_by(&self, other: &Self) -> bool {
+        match &self.fixture {
+            None => self.key == other.key,
+            Some(_) if other.fixture.is_some() => false,
+            // A test can also ask for a fixture while it runs.
+            Some(_) if self.node_id == other.node_id => true,
+            Some(it) => other.node_id.starts_with(&it.place) && other.fixtures.contains(&it.name),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -53,7 +78,8 @@ pub(crate) enum Outcome {
 #[serde(rename_all = "kebab-case", tag = "event")]
 enum Event {
     Session { process: u32, junit: Option<PathBuf> },
-    Started { key: String, process: u32, name: String, at: u64 },
+    Started { key: String, process: u32, name: String, fixtures: Vec<String>, at: u64 },
+    Fixture { key: String, process: u32, fixture: SharedFixture, test: String, log: Range<u64> },
     Ended { key: String, outcome: Outcome, text: String, seconds: f64, at: u64 },
     SkippedFile { name: String, text: String },
 }
@@ -68,7 +94,23 @@ impl Journal {
                     journal.junit_files.extend(junit);
                 }
                 Event::SkippedFile { name, text } => _ = journal.skipped_files.insert(name, text),
-                Event::Started { key, process, name: node_id, at } => {
+                // Each module, class or process may set it up again.
+                Event::Fixture { key, .. } if journal.tests.iter().any(|it| it.key == key) => {}
+                Event::Fixture { key, process, fixture, test, log } => {
+                    journal.tests.push(PytestTest {
+                        key,
+                        process,
+                        node_id: test,
+                        name: format!("{}::{} (fixture)", fixture.place, fixture.name),
+                        outcome: Outcome::Passed,
+                        text: String::new(),
+                        seconds: 0.0,
+                        log,
+                        fixture: Some(fixture),
+                        fixtures: Vec::new(),
+                    });
+                }
+                Event::Started { key, process, name: node_id, fixtures, at } => {
                     let name =
                         match runs.entry(node_id.clone()).and_modify(|n| *n += 1).or_insert(1) {
                             1 => node_id.clone(),
@@ -85,6 +127,8 @@ impl Journal {
                         text,
                         seconds,
                         log,
+                        fixture: None,
+                        fixtures,
                     });
                 }
                 Event::Ended { key, outcome, text, seconds, at } => {
@@ -110,7 +154,8 @@ pub(crate) fn unreadable(why: String) -> Error {
 mod tests {
     use super::*;
 
-    const STARTED: &str = r#"{"event":"started","key":"1.1","process":1,"name":"a","at":5}"#;
+    const STARTED: &str =
+        r#"{"event":"started","key":"1.1","process":1,"name":"a","fixtures":[],"at":5}"#;
     const ENDED: &str =
         r#"{"event":"ended","key":"1.1","outcome":"passed","text":"","seconds":1,"at":9}"#;
 

@@ -4,7 +4,7 @@ use gpu_core::join;
 use gpu_sanitizer::{Allocation, FindingKind, SanitizerOutcome};
 use insta::assert_snapshot;
 
-use crate::{bad_write, fixture, passed, prefixed, summary};
+use crate::{bad_write, fixture, passed, prefixed, summary, without_offsets};
 
 fn rendered(log: &str) -> String {
     join(passed(log).findings.iter().map(|finding| finding.render(None)), "\n\n")
@@ -166,7 +166,7 @@ fn an_api_error_names_its_call_and_libraries() {
 fn an_outcome_survives_json() {
     let outcome = passed(fixture!("out-of-bounds"));
     let json = serde_json::to_string_pretty(&outcome).unwrap();
-    assert_eq!(serde_json::from_str::<SanitizerOutcome>(&json).unwrap(), outcome);
+    assert_eq!(serde_json::from_str::<SanitizerOutcome>(&json).unwrap(), without_offsets(outcome));
     assert_snapshot!(json, @r#"
     {
       "tool": "memcheck",

@@ -79,3 +79,9 @@ fn bad_write(line: usize, thread: usize) -> String {
 fn summary(errors: usize) -> String {
     prefixed(&format!("ERROR SUMMARY: {errors} errors"))
 }
+
+/// They mean something only beside the log.
+fn without_offsets(mut outcome: SanitizerOutcome) -> SanitizerOutcome {
+    outcome.findings.iter_mut().for_each(|finding| finding.log_offsets.clear());
+    outcome
+}

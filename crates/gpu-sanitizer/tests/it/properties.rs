@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io::BufReader};
 use gpu_sanitizer::{SanitizerLog, SanitizerTool, SanitizerVerdict};
 use proptest::{collection::vec, prelude::*, sample::Index, sample::select, test_runner::RngSeed};
 
-use crate::{PASSED, bad_write, fixture, judge, passed, summary, suppress};
+use crate::{PASSED, bad_write, fixture, judge, passed, summary, suppress, without_offsets};
 
 const WITH_FINDINGS: &[&str] = &[
     fixture!("out-of-bounds"),
@@ -84,7 +84,7 @@ proptest! {
     ) {
         let lines = log.lines().map(|line| [line.as_bytes(), b"\r\n", &output, b"\n"].concat());
         let noisy = lines.collect::<Vec<_>>().concat();
-        prop_assert_eq!(passed(&noisy), passed(log));
+        prop_assert_eq!(without_offsets(passed(&noisy)), without_offsets(passed(log)));
         let trickled = SanitizerLog::read(BufReader::with_capacity(capacity, log.as_bytes())).unwrap();
         prop_assert_eq!(trickled, SanitizerLog::read(log.as_bytes()).unwrap());
     }

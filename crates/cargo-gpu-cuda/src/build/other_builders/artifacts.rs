@@ -6,6 +6,7 @@ use anyhow::Result;
 use gpu_core::{Error, join_first};
 use gpu_host::files::{self, near};
 use gpu_wrapper::{device_code, record::Record};
+use itertools::Itertools;
 
 use super::{
     Examiner, coverage,
@@ -34,21 +35,30 @@ pub(crate) fn examine_artifacts(
     let records = Vec::from_iter(ledger.sections().flat_map(|section| section.records()));
     let section = ledger.section(None);
     let (mut all, mut is_stale) = (Vec::new(), false);
-    for file in matching_files(root, globs, &records)? {
+    let mut matching = matching_files(root, globs, &records)?;
+    let modified = |file: &Path| file.metadata().and_then(|it| it.modified()).ok();
+    for file in earlier_wheels(&matching, modified) {
+        let text = format!("{}, which is left from another version", near(&file).display());
+        examiner.prepared.ui.status("Skipping", text);
+        matching.retain(|other| *other != file);
+    }
+    for file in matching {
         let findings =
             examiner.examine(std::slice::from_ref(&file), &records, &section, kernel_crates)?;
         if let Some(code) = findings.unknown.first() {
             return Err(unknown_code_error(code).into());
         }
-        if let Some(first) = findings.stale.first() {
-            if is_last_try {
-                return Err(first.error().into());
-            }
+        if let Some(first) = findings.stale.first().filter(|_| is_last_try) {
+            return Err(first.error().into());
+        }
+        let doubts = findings.maybe_stale.iter().filter(|it| !is_last_try && it.looks_current());
+        let stale = Vec::from_iter(findings.stale.iter().chain(doubts));
+        if let Some(first) = stale.first() {
             examiner
                 .prepared
                 .ui
                 .status("Stale", format!("{}: {}", near(&file).display(), first.why));
-            findings.stale.iter().for_each(|stale| stale.touch_sources());
+            stale.iter().for_each(|stale| examiner.touch_sources(stale));
             is_stale = true;
         }
         all.push((file, findings));
@@ -103,6 +113,21 @@ fn matching_files(root: &Path, globs: &[String], records: &[Record]) -> Result<V
     Ok(files::distinct(all))
 }
 
+/// pip leaves the wheels of earlier versions where they are. The version that was written last is
+/// this build's.
+fn earlier_wheels<T: Ord>(files: &[PathBuf], modified: impl Fn(&Path) -> T) -> Vec<PathBuf> {
+    let wheels = Vec::from_iter(files.iter().filter_map(|file| {
+        let name = file.file_name()?.to_str()?.strip_suffix(".whl")?;
+        let (package, version) = name.split('-').next_tuple()?;
+        Some((file, (file.parent(), package), version))
+    }));
+    let earlier = wheels.iter().filter(|(_, package, version)| {
+        let same_package = wheels.iter().filter(|(_, other, _)| other == package);
+        same_package.max_by_key(|(file, ..)| modified(file)).is_some_and(|last| last.2 != *version)
+    });
+    earlier.map(|(file, ..)| file.to_path_buf()).collect()
+}
+
 fn files_matching(root: &Path, glob: &str) -> Vec<PathBuf> {
     let pattern = Path::new(&glob::Pattern::escape(&root.to_string_lossy())).join(glob);
     let paths = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten();
@@ -148,4 +173,24 @@ fn files_with_kernels(root: &Path, records: &[Record]) -> Option<String> {
     let names =
         join_first(holding.map(|file| file.strip_prefix(root).unwrap_or(file).display()), 5);
     (!names.is_empty()).then(|| format!("these files hold the project's kernels: {names}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wheel_is_left_out_if_another_version_was_written_after_it() {
+        let in_order_of_time = [
+            "dist/k-9-cp312-none-any.whl",
+            "dist/other-1-cp312-none-any.whl",
+            "cu13/k-2+cu13-cp312-none-any.whl",
+            "dist/k-2-cp312-none-any.whl",
+            "dist/k-2-cp313-none-any.whl",
+            "dist/k-3.so",
+        ];
+        let files = in_order_of_time.map(PathBuf::from);
+        let earlier = earlier_wheels(&files, |file| files.iter().position(|it| it == file));
+        assert_eq!(earlier, files[..1]);
+    }
 }

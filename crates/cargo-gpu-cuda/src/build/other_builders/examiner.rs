@@ -1,7 +1,7 @@
 //! Looks up the device code of some files in the ledger.
 
 use std::{
-    cell::OnceCell,
+    cell::{OnceCell, RefCell},
     collections::BTreeSet,
     path::{Path, PathBuf},
     time::SystemTime,
@@ -17,9 +17,10 @@ use gpu_wrapper::{
     record::Record,
 };
 use itertools::Itertools;
+use memchr::memmem;
 
 use super::CodeStore;
-use crate::build::{prepared::Prepared, verified::CheckedPackage, wrapping::Wrapping};
+use crate::build::{executables, prepared::Prepared, verified::CheckedPackage, wrapping::Wrapping};
 
 pub(crate) struct Examiner<'a> {
     pub(super) prepared: &'a Prepared<'a>,
@@ -29,12 +30,16 @@ pub(crate) struct Examiner<'a> {
     pub(super) store: CodeStore,
     /// Of NVIDIA's static libraries, which are large, and so are read only if need be.
     nvidias_code: OnceCell<BTreeSet<Fingerprint>>,
+    touched: RefCell<BTreeSet<PathBuf>>,
 }
 
 #[derive(Default)]
 pub(super) struct Findings<'r> {
     pub(super) current: Vec<CurrentCode<'r>>,
     pub(super) stale: Vec<StaleCode<'r>>,
+    /// Stale objects that may have been linked in. Their device code does not show it, since they
+    /// have none, or the same as a current one.
+    pub(super) maybe_stale: Vec<StaleCode<'r>>,
     /// What no recorded call has made.
     pub(super) unknown: Vec<DeviceCode>,
     /// Whether some of the code is a kernel crate's, which has been verified as that.
@@ -67,7 +72,23 @@ impl<'a> Examiner<'a> {
         started: SystemTime,
     ) -> Self {
         let store = CodeStore::open(wrapping.settings.ledger());
-        Self { prepared, wrapping, started, store, nvidias_code: OnceCell::new() }
+        let (nvidias_code, touched) = Default::default();
+        Self { prepared, wrapping, started, store, nvidias_code, touched }
+    }
+
+    /// Every builder compiles a source again that is newer than its output.
+    pub(super) fn touch_sources(&self, stale: &StaleCode<'_>) {
+        for source in &stale.record.sources {
+            // What stays stale is reported after the next try.
+            let _ = files::set_modified(source, SystemTime::now());
+            self.touched.borrow_mut().insert(source.clone());
+        }
+    }
+
+    /// Whether the builder did not write it during this build.
+    pub(super) fn was_there_before(&self, source: &Path) -> bool {
+        self.touched.borrow().contains(source)
+            || source.metadata().is_ok_and(|file| files::change_time(&file) < self.started)
     }
 
     /// `section` has the time when these records were last verified.
@@ -112,6 +133,7 @@ impl<'a> Examiner<'a> {
                 findings.current.push(CurrentCode { code, record, parts: parts.to_vec() });
             }
         }
+        findings.add_stale_host_code(files, records, &mut freshness);
         let linked = findings.current.iter().flat_map(|found| found.record.linked_code.clone());
         let linked = BTreeSet::from_iter(linked);
         findings.current.retain(|found| !linked.contains(&found.code.fingerprint));
@@ -127,6 +149,43 @@ impl<'a> Examiner<'a> {
         };
         globs.flat_map(|glob| glob::Pattern::new(glob)).any(|glob| glob.matches(&code.binary))
             || self.nvidias_code.get_or_init(read_nvidias).contains(fingerprint)
+    }
+}
+
+impl<'r> Findings<'r> {
+    fn add_stale_host_code(
+        &mut self,
+        files: &[PathBuf],
+        records: &'r [Record],
+        freshness: &mut FreshnessCheck<'_>,
+    ) {
+        let objects = records.iter().filter(|record| {
+            let is_host_code = !record.command_line().mode.is_device_code_only();
+            record.failure.is_none() && !record.sources.is_empty() && is_host_code
+        });
+        let objects = objects.filter(|record| record.output.is_file());
+        let objects = Vec::from_iter(objects.map(|it| (it, freshness.changed_input(it))));
+        let current = objects.iter().filter(|(_, why)| why.is_none()).map(|(record, _)| record);
+        for (record, why) in &objects {
+            let is_shipped =
+                |found: &CurrentCode<'_>| record.code.contains(&found.code.fingerprint);
+            let could_ship = record.code.is_empty() || self.current.iter().any(is_shipped);
+            let Some(why) = why.clone().filter(|_| could_ship) else { continue };
+            let bytes = std::fs::read(&record.output).unwrap_or_default();
+            let mut twins = current.clone().filter(|other| other.sources == record.sources);
+            if twins.any(|twin| std::fs::read(&twin.output).is_ok_and(|other| other == bytes)) {
+                continue;
+            }
+            // An archive holds its members as they are.
+            let holds_it = |file: &&PathBuf| {
+                executables::map(file).is_ok_and(|all| memmem::find(&all, &bytes).is_some())
+            };
+            let (list, place) = match files.iter().find(holds_it) {
+                Some(file) => (&mut self.stale, file),
+                None => (&mut self.maybe_stale, &record.output),
+            };
+            list.push(StaleCode { place: place.display().to_string(), record, why });
+        }
     }
 }
 
@@ -159,12 +218,12 @@ impl StaleCode<'_> {
             .hint("the builder takes them for current even now: delete its build folder, and check that nothing is writing to the sources")
     }
 
-    /// Every builder compiles a source again that is newer than its output.
-    pub(super) fn touch_sources(&self) {
-        for source in &self.record.sources {
-            // What stays stale is reported after the next try.
-            let _ = files::set_modified(source, SystemTime::now());
-        }
+    /// Whether a builder that goes by times takes it for current. If not, and the builder has just
+    /// run, it has no use for this output any more.
+    pub(super) fn looks_current(&self) -> bool {
+        let modified = |file: &PathBuf| file.metadata().and_then(|it| it.modified()).ok();
+        let made = modified(&self.record.output);
+        self.record.sources.iter().all(|source| modified(source).is_some_and(|it| Some(it) <= made))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gpu_core::Error;
-use gpu_host::files::{self, near};
+use gpu_host::files::near;
 use gpu_wrapper::record::Record;
 
 use super::Examiner;
@@ -19,29 +19,31 @@ pub(crate) fn failed_call(examiner: &Examiner<'_>) -> Option<Error> {
         .map(error)
 }
 
-/// A builder also tries out sources that it writes itself, and may try one of the project's again
-/// with other flags.
+/// A builder also tries out sources that it writes itself, and flags on one of the project's. A later
+/// call for the same output replaces a failure's record.
 pub(super) fn own_failures<'r>(
     examiner: &Examiner<'_>,
     records: &'r [Record],
     root: &Path,
 ) -> impl Iterator<Item = &'r Record> {
     let is_own = move |record: &Record, source: &Path| {
-        let was_there =
-            source.metadata().is_ok_and(|file| files::change_time(&file) < examiner.started);
+        let was_there = examiner.was_there_before(source);
         let is_generated = source
             .ancestors()
             .any(|folder| folder.join("CACHEDIR.TAG").exists() && folder.starts_with(root));
         source.starts_with(root) && !is_generated && (was_there || record.time < examiner.started)
     };
-    let was_mended = |failed: &Record| {
+    let was_a_trial = |failed: &Record| {
         let is_later_success = |other: &Record| other.failure.is_none() && other.time > failed.time;
-        records.iter().any(|other| other.sources == failed.sources && is_later_success(other))
+        failed.output == Path::new("/dev/null")
+            && records
+                .iter()
+                .any(|other| other.sources == failed.sources && is_later_success(other))
     };
     records.iter().filter(move |record| {
         record.failure.is_some()
             && record.sources.iter().any(|source| is_own(record, source))
-            && !was_mended(record)
+            && !was_a_trial(record)
     })
 }
 

@@ -14,7 +14,7 @@ use memchr::memmem;
 
 use super::{
     Examiner, coverage,
-    examiner::{Findings, unknown_code_error},
+    examiner::{Findings, StaleCode, unknown_code_error},
     failures,
     modules::{self, Owner},
 };
@@ -190,23 +190,32 @@ impl<'a> ScriptExaminer<'a> {
         let files = [linked_libraries(script, project), bare_files.clone()].concat();
         let own_crate = kernel_crates.iter().position(|package| package.name == *name);
         let own_crate = own_crate.map_or(&[][..], |index| &kernel_crates[index..=index]);
-        let Findings { current, stale, unknown, .. } =
+        let Findings { current, stale, maybe_stale, unknown, .. } =
             self.examiner.examine(&files, records, section, own_crate)?;
+        let run_again = |stale: &[StaleCode<'_>], why: &str| {
+            let outside =
+                stale.iter().filter(|it| !it.record.output.starts_with(&script.message.out_dir));
+            outside.for_each(|stale| self.examiner.touch_sources(stale));
+            Ok(Verdict::RunAgain(why.to_owned()))
+        };
         if let Some(first) = stale.first() {
             if self.retried.contains(*name) {
                 return Err(first.error().into());
             }
-            let outside =
-                stale.iter().filter(|it| !it.record.output.starts_with(&script.message.out_dir));
-            outside.for_each(|stale| stale.touch_sources());
-            return Ok(Verdict::RunAgain(first.why.clone()));
+            return run_again(&stale, &first.why);
         }
 
         let unknown_error = unknown.first().map(unknown_code_error);
         let unused =
             Vec::from_iter(bare_files.iter().filter(|file| !is_embedded(file, script, outputs)));
         let doubts = unknown.iter().map(|code| code.fingerprint.digest.to_string());
-        let doubts = Vec::from_iter(doubts.chain(unused.iter().map(|file| stamped(file))));
+        let outputs = unused.iter().copied().chain(maybe_stale.iter().map(|it| &it.record.output));
+        let doubts = Vec::from_iter(doubts.chain(outputs.map(|file| stamped(file))));
+        if let Some(first) = maybe_stale.first()
+            && !self.is_settled(script, &doubts.concat())?
+        {
+            return run_again(&maybe_stale, &first.why);
+        }
         match unknown_error {
             Some(error) if *is_local && script.is_fresh => return Err(error.into()),
             Some(Error { message, .. })

@@ -13,7 +13,7 @@ use crate::{
         knock_out::{self, DroppedRun},
     },
     plan::{Mode, Unit},
-    pytest::Outcome,
+    pytest::Outcome::{Failed, Unfinished},
     report::{Status, TestResult},
 };
 
@@ -79,8 +79,10 @@ impl CommandRunner<'_> {
             if is_last {
                 return Ok(all);
             }
-            let tests = first.journal.tests.iter().filter(|test| left.contains(test.name.as_str()));
-            only = Some(tests.map(|test| test.node_id.as_str()).collect());
+            let tests = &first.journal.tests;
+            let missing = tests.iter().filter(|test| left.contains(test.name.as_str()));
+            let needed = missing.flat_map(|it| tests.iter().filter(|test| it.is_tested_by(test)));
+            only = Some(needed.map(|test| test.node_id.as_str()).collect());
         }
     }
 }
@@ -90,12 +92,18 @@ fn outcomes(run: &CommandRun) -> Outcomes {
     let dropped_run =
         |key, has_passed| DroppedRun { has_passed, has_dropped: run.launches(key).has_dropped };
     let tests = run.journal.tests.iter().filter(|test| !spoiled.contains_key(test.key.as_str()));
-    let mut outcomes = Outcomes::from_iter(tests.map(|test| {
-        let has_passed = !matches!(test.outcome, Outcome::Failed | Outcome::Unfinished);
-        (test.name.clone(), dropped_run(&test.key, has_passed))
-    }));
+    let is_cut_short = run.journal.tests.iter().any(|test| test.outcome == Unfinished);
+    let mut outcomes = Outcomes::new();
+    for test in tests {
+        let mut judges = run.journal.tests.iter().filter(|other| test.is_tested_by(other));
+        let has_passed = judges.all(|it| !matches!(it.outcome, Failed | Unfinished));
+        // The test that would have failed without this fixture's kernels may not have run.
+        if test.fixture.is_none() || !has_passed || !is_cut_short {
+            outcomes.insert(test.name.clone(), dropped_run(&test.key, has_passed));
+        }
+    }
     // The script's status says nothing of its other programs if a test took pytest down.
-    if run.journal.tests.iter().all(|test| test.outcome != Outcome::Unfinished) {
+    if !is_cut_short {
         outcomes.insert(MAIN.into(), dropped_run("", run.execution.process.has_succeeded()));
     }
     outcomes

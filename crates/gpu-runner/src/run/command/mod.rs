@@ -127,6 +127,7 @@ impl<'a> CommandRunner<'a> {
             wanted: WantedKernels::new(judge.kernels, &request.launches),
             sources: &testbed.build.sources,
             has_filter: !self.arguments.filters.is_empty() || !self.arguments.skips.is_empty(),
+            selects_main: self.arguments.selects(MAIN),
             gpu: gpu.index,
         };
         judge.judge(run)
