@@ -83,6 +83,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 2
       - name: Cache the toolkit, the host compiler and the pinned libraries
         uses: actions/cache@v5
         with:
@@ -128,6 +129,12 @@ jobs:
           CARGO_GPU_LINEINFO: '1'
         run: |
           cargo xtask test
+      - name: Show the kernels that changed
+        if: github.event_name == 'pull_request' && matrix.bundle == 'cuda-12.9'
+        continue-on-error: true
+        run: |
+          cargo gpu kernels --baseline 'HEAD^' --locked \
+            --toolkit "$MATRIX_TOOLKIT" --arch "$MATRIX_ARCHS"
 
   gpu-smoke:
     name: smoke (sm_${{ matrix.arch }}, CUDA ${{ matrix.toolkit }})

@@ -62,6 +62,6 @@ fn wrong_usage_is_exit_2_and_json_if_asked() {
     project.gpu("biuld").exits(2).says("build");
     let document = project.gpu("gpu build --json --frobnicate").exits(2).json();
     assert_eq!(document["error"]["kind"], "input");
-    project.gpu("build").in_folder(&project.beside("")).fails(2, "could not find `Cargo.toml`");
+    project.gpu("build").in_folder(&project.beside("")).fails(2, "this folder is in no project");
     project.policy("arch = [80]").gpu("build").fails(2, "did you mean `archs`?");
 }

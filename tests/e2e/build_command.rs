@@ -312,7 +312,9 @@ fn an_error_is_hidden_neither_by_the_second_try_nor_by_another_variant() {
     let project = with_make("make libk.a || true", "libk.a");
     gpu(&project, "build").ok();
     project.write("include/value.h", "#define VALUE oops");
-    gpu(&project, "build").fails(4, "could not compile src/store.cu");
+    let on_github = gpu(&project, "build").env("GITHUB_ACTIONS", "true");
+    let outcome = on_github.env("GITHUB_WORKSPACE", &project.root).exits(4);
+    outcome.says("could not compile src/store.cu").says("::error file=src/store.cu,line=2,");
 
     let project = with_make("nvcc -c src/store.cu -o first.o || make libk.a", "libk.a");
     gpu(&project, "build").fails(4, "could not compile src/store.cu");

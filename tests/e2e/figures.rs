@@ -76,8 +76,9 @@ fn the_figures_are_those_of_ptxas_for_every_output() {
     assert!(expected["_Z5heavyILi48EEvPfi"][1] > 0 && expected["tile"][3] == 40000);
 
     for config in ["", "output = 'ptx'", "output = 'static'", "flags = '--compress-mode=size'"] {
-        project.config(config).gpu("build").ok().says("`heavy_48` spills");
-        let run = project.gpu("kernels --json").ok().never_says(".cu to ");
+        let said = project.config(config).gpu("build").ok().stderr;
+        assert_eq!(said.contains("`heavy_48` spills"), !config.contains("ptx"), "{said}");
+        let run = project.gpu("kernels --json").ok().never_says(".cu to compute");
         let report = &run.json()["report"];
         assert_eq!(our_figures(report, "work", "sm_80"), expected, "{config}");
         let [heavy, tile] = [&report["kernels"][0], &report["kernels"][1]];
@@ -129,6 +130,56 @@ fn one_kernels_code_is_shown_and_a_baseline_leaves_only_the_changes() {
         fs::read_to_string(summary).unwrap().contains("| tile | work | sm\\_80 | shared 40000")
     );
     project.gpu("kernels --baseline gpu.lock").fails(2, "is not a report of kernels");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn against_a_revision_only_the_kernel_whose_code_changed_is_reported() {
+    let project = Project::new();
+    let kernel = |name| format!("__global__ void {name}(float* a) {{ a[0] = a[1] + a[2]; }}\n");
+    project.write("src/pair.cu", kernel("first") + &kernel("second")).write(".gitignore", "target");
+    project.gpu("build").ok();
+    for line in ["init", "add --all", "-c user.name=a -c user.email=a@example.com commit -m a"] {
+        project.run("git").line(line).ok();
+    }
+    project.edit("src/pair.cu", "__global__ void first", "// A comment.\n__global__ void first");
+    project
+        .gpu("kernels --baseline HEAD -v")
+        .ok()
+        .says("no kernel has changed")
+        .never_says(" to sm_80");
+
+    project.edit(
+        "src/pair.cu",
+        "second(float* a) { a[0] = a[1] +",
+        "second(float* a) { a[0] = a[1] *",
+    );
+    let outcome = project.gpu("kernels --baseline HEAD --sass").ok().says("1 change since");
+    let outcome = outcome.says("other code, with the same figures").says("// second for sm_80");
+    let changed = outcome.stdout.lines().filter(|line| line.starts_with(['+', '-']));
+    assert_eq!(Vec::from_iter(changed.map(|line| &line[..5])), ["-FADD", "+FMUL"]);
+    assert_eq!(project.run("git").line("status --short").ok().stdout, " M src/pair.cu\n");
+    project.gpu("kernels --baseline mian").fails(2, "neither a file nor a git revision");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn on_github_warnings_errors_and_a_missed_budget_are_annotations() {
+    let project = Project::new();
+    let build = || {
+        let build = project.gpu("build").env("GITHUB_ACTIONS", "true");
+        build.env("GITHUB_WORKSPACE", project.root.parent().unwrap())
+    };
+    let at = |level: &str, place: &str| {
+        format!("\n::{level} file={}/{place},", project.root.file_name().unwrap().display())
+    };
+    project.edit("src/store.cu", "{ *out", "{ int idle; *out");
+    build().ok().says(&at("warning", "src/store.cu,line=2"));
+    project.write("src/few.cu", "__global__ void __launch_bounds__(32) few() {}");
+    project.config("budgets.few = [{ occupancy = 75, archs = 80 }, { spills = 0 }]");
+    build().fails(1, "occupancy is 50%").says(&at("error", "Cargo.toml,line=1"));
+    project.write("include/value.h", "\n\n#include <absent.h>");
+    build().exits(4).says(&at("error", "include/value.h,line=3"));
 }
 
 #[test]

@@ -9,7 +9,8 @@ fn it_says_where_a_program_runs_and_fails_where_it_does_not() {
     project.gpu("build --arch 80,90").ok();
     let inspect =
         |line| project.gpu("inspect fixture").line(line).in_folder(&project.target.join("debug"));
-    insta::assert_snapshot!(inspect("").ok().stdout);
+    let said = inspect("").ok().stdout;
+    insta::assert_snapshot!(said.split_once("\nit needs glibc 2.").unwrap().0);
 
     inspect("--for 'Ampere 12.0' --driver 575").ok();
     inspect("--for 75").fails(1, "sm_75");

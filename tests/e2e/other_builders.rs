@@ -68,7 +68,8 @@ fn a_cc_crate_gets_the_targets_and_stays_current_although_cargo_watches_nothing(
 fn a_source_that_had_no_kernel_stays_current_too() {
     let project = with_cc();
     project.edit("build.rs", ".compile(", ".file(\"src/extra.cu\").compile(");
-    project.write("src/extra.cu", "#include \"on.h\"\n#if ON\n__global__ void extra() {}\n#endif");
+    let extra = "__global__ void extra() {}\nvoid launch_extra() { extra<<<1, 1>>>(); }";
+    project.write("src/extra.cu", format!("#include \"on.h\"\n#if ON\n{extra}\n#endif"));
     project.write("src/on.h", "#define ON 0").gpu("build").ok().says("Verified 1 kernel");
     project.write("src/on.h", "#define ON 1").gpu("build").ok().says("Verified 2 kernels");
 }

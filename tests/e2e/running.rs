@@ -118,3 +118,19 @@ fn a_dependencys_script_gets_the_locked_toolkit_in_place_of_another() {
     project.write("sys/build.rs", script).write("sys/src/lib.rs", "");
     project.gpu("build").env("CUDA_HOME", &tools::toolkits()[1]).ok();
 }
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn host_code_links_the_compilers_and_the_systems_libraries() {
+    let project = Project::new();
+    let threads = "#include <omp.h>\nextern \"C\" int threads() { int n = 0;\n\
+        #pragma omp parallel num_threads(3)\nif (omp_get_thread_num() == 0) n = omp_get_num_threads();\n\
+        return n; }";
+    let main = "unsafe extern \"C\" { safe fn threads() -> i32; }\n\
+        fn main() { println!(\"{} threads\", threads()); }";
+    project.write("src/store.cu", [&project.read("src/store.cu"), threads].join("\n"));
+    let config = "output = 'static'\nflags = ['-Xcompiler', '-fopenmp']\nlink = ['gomp', 'm']";
+    project.write("src/main.rs", main).config(config).gpu("build").ok();
+    project.cargo("run").ok().says("3 threads");
+    project.config(&config.replace("gomp", "gmop")).gpu("build").fails(2, "nor this machine has");
+}

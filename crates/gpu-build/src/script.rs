@@ -26,6 +26,7 @@ use gpu_host::{
 use gpu_nvcc::{
     Cores, NvccCall, QUICK_FLAG, Session, Toolchain,
     flags::{Effect, Flags},
+    images,
 };
 use itertools::Itertools;
 
@@ -223,7 +224,8 @@ fn build(
         warnings.push(format!("{QUICK_WARNING}{unjudged}"));
     } else {
         advice.extend(budgets.unbudgeted_spills(&modules));
-        if let Err(error) = budgets.check(&modules) {
+        let launch_bounds = |module: &_| images::launch_bounds(module, &setup.environment);
+        if let Err(error) = budgets.check(&modules, &launch_bounds) {
             // So the next build fails again, although cargo keeps this one as a success.
             cargo::watch_variables([vars::OVER_BUDGET]);
             // A fetched crate's author may never have seen this toolkit, and its user cannot mend it.

@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Error, Result,
+    arch::Arch,
     built::BuiltModule,
-    config::{Budget, Excess, Kernels, Policy},
-    count, did_you_mean,
+    config::{Budget, BudgetList, Excess, Kernels, Policy},
+    count, did_you_mean, occupancy,
     resources::KernelResources,
     symbol::{KernelGlob, SymbolName, source_names},
 };
 
 const MOST_LISTED: usize = 20;
+
+/// The most threads in a block, by arch and symbol, for the kernels of a module that have a bound.
+pub type LaunchBounds = BTreeMap<(Arch, String), u32>;
 
 struct BudgetRule<'a> {
     glob: KernelGlob,
@@ -27,8 +31,23 @@ impl BudgetRule<'_> {
         self.group.is_none() || self.group == module.group.as_ref()
     }
 
-    fn applies_to(&self, module: &BuiltModule, symbol: &str) -> bool {
-        self.covers(module) && self.glob.matches(symbol)
+    fn applies_to(&self, module: &BuiltModule, symbol: &str, arch: Arch) -> bool {
+        self.covers(module) && self.budget.is_for(arch) && self.glob.matches(symbol)
+    }
+
+    fn low_occupancy(&self, kernel: &KernelResources, bounds: &LaunchBounds) -> Option<String> {
+        let (least, arch) = (self.budget.least_occupancy()?, kernel.arch);
+        let bound = bounds.get(&(arch, kernel.symbol.clone())).copied();
+        let found = match occupancy::best(arch.sm, kernel.registers, kernel.shared, bound) {
+            Some(best) if best.percent >= least => return None,
+            Some(best) => format!("{}%", best.percent),
+            None => "not known for this GPU".to_owned(),
+        };
+        let name = SymbolName::parse(&kernel.symbol).instance();
+        Some(format!(
+            "`{name}` misses its budget on {arch}: occupancy is {found}, and `{}` asks for {least}%",
+            self.glob
+        ))
     }
 }
 
@@ -43,15 +62,16 @@ impl<'a> Budgets<'a> {
     }
 
     fn new(
-        by_group: impl IntoIterator<Item = (Option<&'a String>, &'a BTreeMap<String, Budget>)>,
+        by_group: impl IntoIterator<Item = (Option<&'a String>, &'a BTreeMap<String, BudgetList>)>,
     ) -> Result<Self> {
         let mut rules = Vec::new();
         for (group, budgets) in by_group {
-            for (text, budget) in budgets {
+            let all = budgets.iter().flat_map(|(text, all)| all.iter().map(move |it| (text, it)));
+            for (text, budget) in all {
                 let glob = text.parse().map_err(|error: Error| error.note("in `budgets`"))?;
-                if *budget == Budget::default() {
+                if !budget.could_fail() {
                     return Err(Error::input(format!("the budget `{text}` has no limit"))
-                        .hint("add one, such as `spills = 0`"));
+                        .hint("add one, such as `spills = 0`, for at least one arch"));
                 }
                 rules.push(BudgetRule { glob, group, budget });
             }
@@ -63,15 +83,27 @@ impl<'a> Budgets<'a> {
         self.0.is_empty()
     }
 
-    pub fn check(&self, modules: &[BuiltModule]) -> Result<()> {
+    /// `launch_bounds` is called only for a module with a budget for occupancy.
+    pub fn check(
+        &self,
+        modules: &[BuiltModule],
+        launch_bounds: &dyn Fn(&BuiltModule) -> Result<LaunchBounds>,
+    ) -> Result<()> {
+        self.0.iter().try_for_each(|rule| check_can_judge(rule, modules))?;
         let mut excesses = BTreeSet::new();
-        for rule in &self.0 {
-            check_can_judge(rule, modules)?;
-            for (module, kernel) in kernels(modules) {
-                if rule.applies_to(module, &kernel.symbol) {
-                    let over = rule.budget.excesses(kernel);
-                    excesses.extend(over.iter().map(|excess| describe(kernel, excess, rule)));
-                }
+        for module in modules {
+            let pairs = self.0.iter().flat_map(|rule| {
+                let own = module.resources.iter();
+                own.filter(|it| rule.applies_to(module, &it.symbol, it.arch))
+                    .map(move |it| (rule, it))
+            });
+            let needs_bounds =
+                pairs.clone().any(|(rule, _)| rule.budget.least_occupancy().is_some());
+            let bounds = if needs_bounds { launch_bounds(module)? } else { LaunchBounds::new() };
+            for (rule, kernel) in pairs {
+                let over = rule.budget.excesses(kernel);
+                excesses.extend(over.iter().map(|excess| describe(kernel, excess, rule)));
+                excesses.extend(rule.low_occupancy(kernel, &bounds));
             }
         }
         let mut lines = excesses.into_iter();
@@ -79,16 +111,17 @@ impl<'a> Budgets<'a> {
         let error = Error::check(first).notes(lines.by_ref().take(MOST_LISTED));
         Err(error
             .notes((lines.len() > 0).then(|| format!("and {} more", lines.len())))
-            .hint("make the kernel use less, or raise its limit in `budgets`"))
+            .hint("make the kernel use less, or relax its limit in `budgets`"))
     }
 
     /// A line about the kernels that spill, unless a budget says how much they may.
     pub fn unbudgeted_spills(&self, modules: &[BuiltModule]) -> Option<String> {
-        let has_limit = |module, symbol| {
-            self.0.iter().any(|rule| rule.budget.limits_spills() && rule.applies_to(module, symbol))
+        let has_limit = |module, kernel: &KernelResources| {
+            let mut rules = self.0.iter().filter(|rule| rule.budget.limits_spills());
+            rules.any(|rule| rule.applies_to(module, &kernel.symbol, kernel.arch))
         };
         let spilling = kernels(modules)
-            .filter(|(module, kernel)| kernel.spills > 0 && !has_limit(module, &kernel.symbol));
+            .filter(|(module, kernel)| kernel.spills > 0 && !has_limit(module, kernel));
         let spilling = Vec::from_iter(spilling.map(|(_, kernel)| kernel));
         let worst = spilling.iter().max_by_key(|kernel| kernel.spills)?;
         let others = match BTreeSet::from_iter(spilling.iter().map(|kernel| &kernel.symbol)).len() {
@@ -111,12 +144,16 @@ fn kernels(modules: &[BuiltModule]) -> impl Iterator<Item = (&BuiltModule, &Kern
 /// A budget that matches nothing, or a kernel without figures, would pass whatever was built.
 fn check_can_judge(rule: &BudgetRule<'_>, modules: &[BuiltModule]) -> Result<()> {
     let covered = Vec::from_iter(modules.iter().filter(|module| rule.covers(module)));
-    let mut has_match = covered.is_empty();
+    let mut images = covered.iter().flat_map(|module| &module.held).map(|held| held.image);
+    let is_for_other_builds =
+        rule.budget.has_archs() && !images.any(|image| rule.budget.is_for(image.arch));
+    let mut has_match = covered.is_empty() || is_for_other_builds;
     for module in &covered {
         let reported = module.resources.iter().map(|kernel| (kernel.arch.sm, &kernel.symbol));
         let reported = BTreeSet::from_iter(reported);
         for held in &module.held {
-            for symbol in held.kernels.iter().filter(|symbol| rule.applies_to(module, symbol)) {
+            let arch = held.image.arch;
+            for symbol in held.kernels.iter().filter(|it| rule.applies_to(module, it, arch)) {
                 has_match = true;
                 if !reported.contains(&(held.image.arch.sm, symbol)) {
                     let message = format!(
@@ -153,7 +190,7 @@ fn describe(kernel: &KernelResources, excess: &Excess, rule: &BudgetRule<'_>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{arch::Arch, built::tests::module};
+    use crate::built::tests::module;
 
     const FILL: &str = "_ZN2ns4fillIfEEvPT_";
 
@@ -181,7 +218,8 @@ mod tests {
     }
 
     fn check(table: &str, modules: &[BuiltModule]) -> Result<(), String> {
-        let judged = Budgets::for_crate(&config(table)).and_then(|budgets| budgets.check(modules));
+        let bounds = |_: &_| Ok([((Arch::plain(90), "copy".to_owned()), 32)].into());
+        let judged = Budgets::for_crate(&config(table)).and_then(|it| it.check(modules, &bounds));
         judged.map_err(|error| error.message)
     }
 
@@ -201,11 +239,32 @@ mod tests {
         for (table, modules, message) in [
             ("budgets.'cpy*'.spills = 0", built(), "matches no kernel"),
             ("budgets.copy = {}", built(), "has no limit"),
+            ("budgets.copy.archs = 80", built(), "has no limit"),
+            ("budgets.copy = { spills = 0, archs = [] }", built(), "has no limit"),
+            ("budgets.cpy = { spills = 0, archs = 80 }", built(), "matches no kernel"),
             ("budgets.'[a'.spills = 0", built(), "is not a glob"),
             ("budgets.fill.spills = 0", without_figures, "gave no figures"),
         ] {
             assert!(check(table, &modules).unwrap_err().contains(message), "{table}");
         }
+    }
+
+    #[test]
+    fn a_budget_with_archs_is_for_those_alone() {
+        let list = "budgets.fill = [{ spills = 0, archs = 80 }, { spills = '2K', archs = ['90'] }]";
+        assert_eq!(check(list, &built()), Ok(()));
+        assert!(check(&list.replace("2K", "1K"), &built()).unwrap_err().contains("on sm_90"));
+        assert_eq!(check("budgets.newer = { spills = 0, archs = 100 }", &built()), Ok(()));
+    }
+
+    #[test]
+    fn occupancy_is_a_floor_and_heeds_the_launch_bound() {
+        assert_eq!(check("budgets.fill.occupancy = 100", &built()), Ok(()));
+        assert_eq!(check("budgets.copy.occupancy = '50%'", &built()), Ok(()));
+        assert_eq!(
+            check("budgets.copy.occupancy = 51", &built()).unwrap_err(),
+            "`copy` misses its budget on sm_90: occupancy is 50%, and `copy` asks for 51%"
+        );
     }
 
     #[test]

@@ -26,6 +26,7 @@ pub mod line_info;
 pub mod lock;
 pub mod machine;
 pub mod missing;
+pub mod occupancy;
 pub mod old_driver;
 pub mod plain;
 pub mod resources;

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::lockfile;
 
-const MANIFEST: &str = "Cargo.toml";
+pub const MANIFEST: &str = "Cargo.toml";
 /// An unpacked bundle has this beside its lock, and is no project.
 pub const BUNDLE_MANIFEST: &str = "bundle.json";
 

@@ -9,8 +9,10 @@
 
 pub mod binutils;
 mod call;
+pub mod cubin;
 pub mod declarations;
 pub mod flags;
+pub mod images;
 mod programs;
 mod schedule;
 mod toolchain;

@@ -35,6 +35,8 @@ pub struct Record {
     pub unlocked_compiler: Option<String>,
     /// What nvcc said, if it failed.
     pub failure: Option<String>,
+    /// What it said otherwise.
+    pub warnings: Vec<String>,
     /// What the call compiled or device-linked.
     pub code: Vec<Fingerprint>,
     /// The relocatable code that it device-linked.
@@ -80,6 +82,7 @@ impl Record {
             names_archs: !plan.takes_targets(),
             unlocked_compiler: is_off_lock.then(|| plan.host_compiler.to_string()),
             failure: None,
+            warnings: Vec::new(),
             code: Vec::new(),
             linked_code: Vec::new(),
             inputs: RecordedInputs::default(),

@@ -76,7 +76,11 @@ fn try_serve(wrapped: &Path, given: &[OsString]) -> io::Result<u8> {
     // A compiler that was interrupted says nothing of its source.
     if let Some(code) = status.code() {
         let failure = (code != 0).then_some(said.as_str());
-        keep(plan, &pass_through::records(plan, wrapped, started, failure));
+        let mut records = pass_through::records(plan, wrapped, started, failure);
+        if let Some(first) = records.first_mut().filter(|_| code == 0) {
+            first.warnings.push(said);
+        }
+        keep(plan, &records);
     }
     Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()) as u8)
 }

@@ -66,6 +66,7 @@ pub(crate) fn run(plan: &Plan<'_>, call: &NvccCall, started: SystemTime) -> Resu
     Ok(Record {
         code: device_code::fingerprints(&output),
         inputs: RecordedInputs::new(plan, compiled.inputs),
+        warnings: made.diagnostics,
         resources: made.resources,
         results: compiled.results,
         ..Record::new(plan, plan.sources(), &output, started)

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use gpu_core::Error;
 use itertools::Itertools;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, derive_more::Display)]
@@ -28,6 +29,21 @@ pub(super) fn find_all<'a>(
 ) -> Vec<Diagnostic> {
     let all = texts.into_iter().flat_map(|text| text.lines()).filter_map(parse);
     all.map(|found| Diagnostic { file: root.join(&found.file), ..found }).unique().collect()
+}
+
+/// A budget or a missing kernel has no line of its own, so `message` is put at the top of `fallback`.
+pub(super) fn find_in_error(
+    error: &Error,
+    root: &Path,
+    fallback: &Path,
+    message: String,
+) -> Vec<Diagnostic> {
+    let mut all = find_all(&error.notes, root);
+    if all.iter().all(|found| found.level != Level::Error) {
+        let file = fallback.to_owned();
+        all.push(Diagnostic { file, line: 1, column: 1, level: Level::Error, message });
+    }
+    all
 }
 
 /// NVIDIA's front end writes `a.cu(3): warning #177-D: text`, and gcc `a.cu:3:7: error: text`.

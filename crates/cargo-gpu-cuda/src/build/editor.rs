@@ -8,7 +8,8 @@ use gpu_host::files::near;
 use serde_json::{Value, json};
 
 use super::{
-    diagnostic::{self, Diagnostic, Level},
+    annotations,
+    diagnostic::{self, Diagnostic},
     verified::CheckedPackage,
 };
 use crate::{
@@ -26,6 +27,7 @@ pub(super) fn show_warnings(
     for found in crates.iter().filter(|found| found.is_local) {
         let warnings = diagnostic::find_all(&found.built.warnings, &found.root);
         show(ui, workspace, format, &found.root, &warnings);
+        annotations::show(ui, &warnings);
     }
 }
 
@@ -36,20 +38,11 @@ pub(super) fn show_failure(
     failure: &ScriptFailure,
 ) {
     let ScriptFailure { root, error } = failure;
-    let mut all = diagnostic::find_all(&error.notes, root);
-    // A budget or a missing kernel has no line of its own, and an editor still has to show it.
-    if all.iter().all(|found| found.level != Level::Error) {
-        let message =
-            if format == MessageFormat::Json { error.to_string() } else { error.message.clone() };
-        all.push(Diagnostic {
-            file: root.join("Cargo.toml"),
-            line: 1,
-            column: 1,
-            level: Level::Error,
-            message,
-        });
-    }
-    show(ui, workspace, format, root, &all);
+    let manifest = root.join("Cargo.toml");
+    let message =
+        if format == MessageFormat::Json { error.to_string() } else { error.message.clone() };
+    show(ui, workspace, format, root, &diagnostic::find_in_error(error, root, &manifest, message));
+    annotations::show_error(ui, error, root, &manifest);
 }
 
 fn show(ui: &Ui, workspace: &Workspace, format: MessageFormat, root: &Path, all: &[Diagnostic]) {

@@ -12,13 +12,15 @@ use gpu_core::{
     config::Output,
     image::{Code, Image},
 };
+use gpu_host::project::{MANIFEST, POLICY_FILE};
 use gpu_nvcc::{
-    BarePtx, CallOrigin, CallOutput, Cores, NvccCall, Session, Toolchain, flags::Flags,
+    BarePtx, CallOrigin, CallOutput, Cores, NvccCall, Session, Toolchain,
+    flags::Flags,
+    images::{self, ImageFiles},
 };
 use gpu_wrapper::settings::Settings;
 
-use super::{other_builders::CodeStore, prepared::Prepared, verified::VerifiedBuild};
-use crate::kernels::images::ImageFiles;
+use super::{annotations, other_builders::CodeStore, prepared::Prepared, verified::VerifiedBuild};
 
 /// Gives every module of the build the figures of its bare PTX.
 pub(crate) fn complete(prepared: &Prepared<'_>, built: &mut VerifiedBuild) -> Result<()> {
@@ -52,7 +54,13 @@ pub(crate) fn check_budgets(prepared: &Prepared<'_>, built: &mut VerifiedBuild) 
         return Ok(());
     }
     complete(prepared, built)?;
-    Ok(budgets.check(&Vec::from_iter(built.modules().cloned()))?)
+    let launch_bounds = |module: &_| images::launch_bounds(module, &prepared.setup.environment);
+    let checked = budgets.check(&Vec::from_iter(built.modules().cloned()), &launch_bounds);
+    let project = prepared.project;
+    let file = if project.root.join(MANIFEST).exists() { MANIFEST } else { POLICY_FILE };
+    Ok(checked.inspect_err(|error| {
+        annotations::show_error(prepared.ui, error, &project.root, &project.root.join(file));
+    })?)
 }
 
 /// Fails if a driver could not compile it.

@@ -1,5 +1,6 @@
 //! A checked build: lock, install, run cargo or another builder, and make sure of what it left behind.
 
+mod annotations;
 mod build_command;
 pub(crate) mod builder;
 mod cargo_env;

@@ -1,10 +1,10 @@
 //! Builds a project by whichever means it has: cargo, the command of `[build]`, or both.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpu_core::{Error, config::BuildCommand};
-use gpu_host::project::{POLICY_FILE, Project};
+use gpu_host::project::{MANIFEST, POLICY_FILE, Project};
 
 use super::{build_command, builder::Builder, prepared::Prepared, verified::VerifiedBuild};
 use crate::{
@@ -60,6 +60,26 @@ impl BuildableProject {
             _ => found.check_cargo_flags(is_for_cargo)?,
         }
         Ok(found)
+    }
+
+    /// The file or folder from which [`Self::open_copy`] finds the same project, and in a
+    /// workspace the same package.
+    pub(crate) fn entry_point(&self) -> Result<PathBuf> {
+        let project = self.project();
+        let current = std::env::current_dir()?;
+        let nearest = current.ancestors().map(|it| it.join(MANIFEST)).find(|it| it.is_file());
+        let manifest = project.flags.manifest_path.clone().or(nearest);
+        Ok(manifest.filter(|_| self.workspace().is_some()).unwrap_or(project.root.clone()))
+    }
+
+    /// Opens another checkout, in which `entry_point` stands for this one's.
+    pub(crate) fn open_copy(&self, entry_point: &Path, is_for_cargo: bool) -> Result<Self> {
+        let mut flags = self.project().flags.clone();
+        if self.workspace().is_some() {
+            flags.manifest_path = Some(entry_point.to_owned());
+            return Self::open(&flags, is_for_cargo);
+        }
+        Ok(Self::WithoutCargo(Box::new(LoadedProject::without_cargo(entry_point, &flags)?)))
     }
 
     pub(crate) fn check_cargo_flags(&self, is_for_cargo: bool) -> Result<(), Error> {

@@ -1,6 +1,9 @@
 //! `cargo gpu kernels`.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use gpu_core::{
@@ -13,7 +16,8 @@ use gpu_core::{
     symbol::{KernelGlob, readable},
     vars,
 };
-use gpu_host::setup::Overrides;
+use gpu_host::{environment::Environment, setup::Overrides};
+use gpu_process::TemporaryFolder;
 use gpu_runner::report::github;
 use serde::Serialize;
 
@@ -28,7 +32,9 @@ use crate::{
     flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
     kernels::{
         baseline::{self, Baseline, KernelChange},
+        code_diff,
         listing::{self, CodeListing},
+        revision::Revision,
         rows::{self, KernelRow},
         table,
     },
@@ -41,25 +47,26 @@ const MOST_KERNELS: usize = 20;
 
 /// Show each kernel's registers, spills, memory and occupancy, or its code
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  cargo gpu kernels 'attention*' --baseline main.json")]
-#[command(group = clap::ArgGroup::new("code").multiple(true).requires("glob").conflicts_with("baseline"))]
+#[command(after_help = "Example:\n  cargo gpu kernels 'attention*' --baseline main")]
+#[command(group = clap::ArgGroup::new("code").multiple(true).requires("which"))]
+#[command(group = clap::ArgGroup::new("which").multiple(true).args(["glob", "baseline"]))]
 pub(crate) struct KernelsArgs {
     /// Show only the kernels whose names match this glob
     glob: Option<KernelGlob>,
     /// Show every kernel, and not only the 20 with the most spills, stack or registers
     #[arg(long)]
     all: bool,
-    /// Show the SASS (machine code) of the one kernel that GLOB matches
+    /// Show the SASS (machine code) of the one kernel that GLOB matches, or with --baseline REV, how it changed
     #[arg(long, group = "code")]
     sass: bool,
     /// Show the PTX of the one kernel that GLOB matches
-    #[arg(long, group = "code")]
+    #[arg(long, group = "code", conflicts_with = "baseline")]
     ptx: bool,
     /// With --sass or --ptx, recompile with line numbers and show the source beside the code
-    #[arg(long, requires = "code")]
+    #[arg(long, requires = "code", conflicts_with = "baseline")]
     lines: bool,
-    /// Show only what has changed since this saved output of `cargo gpu kernels --json`
-    #[arg(long, value_name = "FILE")]
+    /// Show only what has changed since this git revision, or this saved output of `cargo gpu kernels --json`
+    #[arg(long, value_name = "REV|FILE")]
     baseline: Option<PathBuf>,
     #[command(flatten)]
     toolkit: ToolkitFlags,
@@ -78,27 +85,22 @@ struct KernelsReport<'a> {
     code: Vec<CodeListing>,
 }
 
+/// The build of the baseline's revision.
+struct EarlierBuild {
+    built: VerifiedBuild,
+    environment: Environment,
+    _checkout: TemporaryFolder,
+}
+
 pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
-    let mut baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
-    if let Some((baseline, glob)) = baseline.as_mut().zip(args.glob.as_ref()) {
-        baseline.kernels.retain(|row| glob.matches(&row.resources.symbol));
-    }
     let project = BuildableProject::open(&args.workspace, args.build.selects_packages())?;
-    let (builder, built) = build(args, &project, LineInfo::Nowhere, ui)?;
+    let baseline = args.baseline.as_deref().map(|name| load_baseline(name, args, &project, ui));
+    let (baseline, earlier) = baseline.transpose()?.unzip();
+    let (builder, built) = build(args, &project, LineInfo::Nowhere, None, ui)?;
     built.announce(ui)?;
     let setup = &builder.setup;
 
-    let mut rows = Vec::new();
-    for found in &built.packages {
-        for module in &found.built.modules {
-            rows.extend(rows::for_module(
-                &found.name,
-                module,
-                args.glob.as_ref(),
-                &setup.environment,
-            )?);
-        }
-    }
+    let mut rows = all_rows(args, &built, &setup.environment)?;
     built.guard.check_unchanged()?;
     let lacks_figures =
         |module: &&BuiltModule| module.resources.is_empty() && !module.kernels().is_empty();
@@ -130,6 +132,9 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
         let changes = report.changes.insert(baseline::compare(&baseline.kernels, &rows));
         ui.result(baseline::as_text(changes));
         github::add_to_summary(&baseline::as_markdown(changes))?;
+        if let Some(earlier) = earlier.flatten().filter(|_| args.sass) {
+            report.code = show_diffs(changes, &earlier, &built, &setup.environment, ui)?;
+        }
     } else if args.sass || args.ptx {
         let row = only_kernel(&rows)?;
         ui.result(table::render(&rows, 1));
@@ -141,21 +146,114 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
     Ok(())
 }
 
+fn all_rows(
+    args: &KernelsArgs,
+    built: &VerifiedBuild,
+    environment: &Environment,
+) -> Result<Vec<KernelRow>> {
+    let mut rows = Vec::new();
+    for found in &built.packages {
+        for module in &found.built.modules {
+            rows.extend(rows::for_module(&found.name, module, args.glob.as_ref(), environment)?);
+        }
+    }
+    Ok(rows)
+}
+
+fn load_baseline(
+    name: &Path,
+    args: &KernelsArgs,
+    project: &BuildableProject,
+    ui: &Ui,
+) -> Result<(Baseline, Option<EarlierBuild>)> {
+    if name.exists() && !name.is_dir() {
+        if args.sass {
+            let error = Error::input("a saved baseline has no SASS to compare with");
+            return Err(error.hint("give `--baseline` a git revision").into());
+        }
+        let mut baseline = Baseline::read(name)?;
+        let glob = args.glob.as_ref();
+        baseline.kernels.retain(|row| glob.is_none_or(|it| it.matches(&row.resources.symbol)));
+        return Ok((baseline, None));
+    }
+    let name = name.to_string_lossy();
+    let revision = Revision::find(&name, &project.project().root).ok_or_else(|| {
+        Error::input(format!("the baseline `{name}` is neither a file nor a git revision"))
+            .hint("fetch that revision, or save a file with `cargo gpu kernels --json > FILE`")
+    })?;
+    ui.status("Building", format!("the baseline, {name}"));
+    build_revision(&revision, args, project, ui).map_err(|error| match error.downcast::<Error>() {
+        Ok(error) => error.note(format!("that is in the baseline, {name}")).into(),
+        Err(error) => error,
+    })
+}
+
+fn build_revision(
+    revision: &Revision,
+    args: &KernelsArgs,
+    project: &BuildableProject,
+    ui: &Ui,
+) -> Result<(Baseline, Option<EarlierBuild>)> {
+    let checkout = ui.cancel.temporary_folder()?;
+    let entry_point = revision.export(checkout.path(), &project.entry_point()?)?;
+    let copy = project.open_copy(&entry_point, args.build.selects_packages())?;
+    // It keeps the Rust dependencies for the next time.
+    let target_folder = project.output_folder(&args.build).join("gpu-baseline");
+    let (builder, built) = build(args, &copy, LineInfo::Nowhere, Some(target_folder), ui)?;
+    let setup = &builder.setup;
+    let (nvcc, environment) = (setup.toolkit.facts.nvcc.clone(), setup.environment.clone());
+    let kernels = all_rows(args, &built, &environment)?;
+    let earlier = EarlierBuild { built, environment, _checkout: checkout };
+    Ok((Baseline { nvcc, quick: setup.is_quick, kernels }, Some(earlier)))
+}
+
+fn show_diffs(
+    changes: &[KernelChange<'_>],
+    earlier: &EarlierBuild,
+    built: &VerifiedBuild,
+    environment: &Environment,
+    ui: &Ui,
+) -> Result<Vec<CodeListing>> {
+    let sass = |row: &KernelRow, built, environment| {
+        let (module, symbol) = (find_module(row, built)?, &row.resources.symbol);
+        let mut listings = listing::read(module, symbol, Code::Sass, environment)?.into_iter();
+        let arch = row.resources.arch.to_string();
+        listings.find(|listing| listing.image == arch).context("the kernel's SASS is gone")
+    };
+    let mut diffs = Vec::new();
+    for (before, after) in changes.iter().filter_map(|change| change.before.zip(change.after)) {
+        if before.has_other_code_than(after) {
+            let old = sass(before, &earlier.built, &earlier.environment)?;
+            let CodeListing { image, text, .. } = sass(after, built, environment)?;
+            let text = code_diff::sass_diff(&old.text, &text);
+            let shown =
+                if text.is_empty() { "only its constants or branches differ" } else { &text };
+            ui.result(format!("\n// {} for {image}\n{}", after.name, shown.trim_end()));
+            diffs.push(CodeListing { image, has_source_lines: false, text });
+        }
+    }
+    Ok(diffs)
+}
+
+/// `target_folder` replaces cargo's.
 fn build<'a>(
     args: &KernelsArgs,
     buildable: &'a BuildableProject,
     line_info: LineInfo,
+    target_folder: Option<PathBuf>,
     ui: &'a Ui,
 ) -> Result<(ProjectBuilder<'a>, VerifiedBuild)> {
     let overrides = Overrides { line_info, ..args.toolkit.overrides_with(&args.build) };
     let project = buildable.project();
     let prepared = Prepared::new(ui, project, overrides, Strictness::for_project(project))?;
     let mut builder = buildable.builder(prepared, args.build.selects_packages())?;
+    let mut flags = args.build.clone();
     if let Some(cargo) = &mut builder.cargo {
+        flags.target_dir = target_folder.or(flags.target_dir);
         // The figures are needed most when a kernel is over its budget.
         cargo.env.insert(vars::OVER_BUDGET.to_owned(), "1".to_owned());
     }
-    let mut built = builder.run("build", &args.build, &CommandLine::default())?;
+    let mut built = builder.run("build", &flags, &CommandLine::default())?;
     figures::complete(&builder, &mut built)?;
     Ok((builder, built))
 }
@@ -172,7 +270,7 @@ fn show_code(
         let line_info = LineInfo::Sources([find_module(row, &built)?.source.clone()].into());
         // The second build needs the target folder.
         drop(built);
-        built = build(args, project, line_info, ui)?.1;
+        built = build(args, project, line_info, None, ui)?.1;
     }
     let mut listings = Vec::new();
     for (code, _) in [(Code::Ptx, args.ptx), (Code::Sass, args.sass)]

@@ -1,4 +1,4 @@
-//! What has changed since an earlier `cargo gpu kernels --json`.
+//! What has changed since a baseline: a git revision, or an earlier `cargo gpu kernels --json`.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -30,9 +30,6 @@ impl Baseline {
             report: Baseline,
         }
         let hint = "make it with `cargo gpu kernels --json > FILE`, from a build that succeeds";
-        if !path.exists() {
-            return Err(Error::input(format!("there is no baseline {}", path.display())).hint(hint));
-        }
         let document: Document =
             serde_json::from_str(&lockfile::read_text(path)?).map_err(|error| {
                 Error::input(format!("{} is not a report of kernels: {error}", path.display()))
@@ -45,8 +42,8 @@ impl Baseline {
 /// One kernel on one arch. At least one side is there.
 #[derive(Debug, Serialize)]
 pub(crate) struct KernelChange<'a> {
-    before: Option<&'a KernelRow>,
-    after: Option<&'a KernelRow>,
+    pub(crate) before: Option<&'a KernelRow>,
+    pub(crate) after: Option<&'a KernelRow>,
 }
 
 /// In the order of `now`, and then what is gone.
@@ -67,7 +64,7 @@ pub(crate) fn compare<'a>(before: &'a [KernelRow], now: &'a [KernelRow]) -> Vec<
     let mut changes = Vec::new();
     for (row, before) in now.iter().zip(by_symbol) {
         let before = before.or_else(|| take(row, None));
-        if before.is_none_or(|before| before.figures() != row.figures()) {
+        if before.is_none_or(|it| it.figures() != row.figures() || it.has_other_code_than(row)) {
             changes.push(KernelChange { before, after: Some(row) });
         }
     }
@@ -82,6 +79,9 @@ impl KernelChange<'_> {
     fn cells(&self) -> Option<[String; 4]> {
         let row = self.after.or(self.before)?;
         let change = match (self.before, self.after) {
+            (Some(before), Some(after)) if before.figures() == after.figures() => {
+                "other code, with the same figures".to_owned()
+            }
             (Some(before), Some(after)) => izip!(FIGURES, before.figures(), after.figures())
                 .filter(|(_, before, after)| before != after)
                 .map(|(figure, before, after)| format!("{figure} {before} -> {after}"))
@@ -99,7 +99,7 @@ impl KernelChange<'_> {
 
 fn headline(changes: &[KernelChange<'_>]) -> String {
     match changes.len() {
-        0 => "no figure has changed since the baseline".to_owned(),
+        0 => "no kernel has changed since the baseline".to_owned(),
         changed => format!("{} since the baseline", count(changed, "change")),
     }
 }
@@ -154,7 +154,19 @@ mod tests {
         3 changes since the baseline
         ");
         assert!(as_markdown(&compare(&before, &now)).contains(r"| new\<a\|b\> | a |"));
-        assert_eq!(as_text(&compare(&now, &now)), "no figure has changed since the baseline");
+        assert_eq!(as_text(&compare(&now, &now)), "no kernel has changed since the baseline");
+    }
+
+    #[test]
+    fn other_code_is_a_change_unless_the_baseline_has_no_hash() {
+        let with_code = |code: Option<&str>| {
+            [KernelRow {
+                code_hash: code.map(gpu_core::digest::Digest::new),
+                ..row("k", 80, 32, 0)
+            }]
+        };
+        let changes = |before| compare(&with_code(before), &with_code(Some("a * b"))).len();
+        assert_eq!([Some("a + b"), Some("a * b"), None].map(changes), [1, 0, 0]);
     }
 
     #[test]

@@ -10,9 +10,9 @@ use gpu_core::{
     symbol::readable,
 };
 use gpu_host::environment::Environment;
-use object::{Object, ObjectSection};
+use gpu_nvcc::images::ImageFiles;
 
-use super::{images::ImageFiles, listing};
+use super::listing;
 
 /// The names of the kernels that only one module has, or whose code differs for some arch.
 pub(crate) fn differing_kernels(
@@ -28,7 +28,7 @@ pub(crate) fn differing_kernels(
 fn digests(
     module: &BuiltModule,
     environment: &Environment,
-) -> Result<BTreeMap<(String, Image), Digest>> {
+) -> Result<BTreeMap<(String, Image), Option<Digest>>> {
     let mut digests = BTreeMap::new();
     for held in &module.held {
         if held.image.code == Code::Ptx && !module.bare_ptx_archs().contains(&held.image.arch) {
@@ -36,17 +36,13 @@ fn digests(
         }
         let files = ImageFiles::extract(module, held.image.code, environment)?;
         let bytes = fs_err::read(files.file(held.image)?)?;
+        let is_sass = held.image.code == Code::Sass;
+        let sections = is_sass.then(|| files.sections(held.image.arch)).transpose()?;
         for symbol in &held.kernels {
-            let digest = match held.image.code {
-                Code::Ptx => {
-                    Digest::new(listing::ptx_code(&String::from_utf8_lossy(&bytes), symbol))
-                }
-                Code::Sass => {
-                    let cubin = object::File::parse(&bytes[..])?;
-                    let section = cubin.section_by_name(&format!(".text.{symbol}"));
-                    Digest::new(
-                        section.map(|section| section.data()).transpose()?.unwrap_or_default(),
-                    )
+            let digest = match &sections {
+                Some(sections) => sections.get(symbol).and_then(|it| it.code_hash.clone()),
+                None => {
+                    Some(Digest::new(listing::ptx_code(&String::from_utf8_lossy(&bytes), symbol)))
                 }
             };
             digests.insert((readable(symbol), held.image), digest);

@@ -8,9 +8,8 @@ use gpu_core::{
     image::{Code, Image},
 };
 use gpu_host::{cmd, command::Cmd, environment::Environment, files::near};
+use gpu_nvcc::images::{ImageFiles, with_toolkit_hint};
 use serde::Serialize;
-
-use super::images::{ImageFiles, with_toolkit_hint};
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -2,9 +2,8 @@
 
 pub(crate) mod baseline;
 pub(crate) mod code;
-mod cubin;
-pub(crate) mod images;
+pub(crate) mod code_diff;
 pub(crate) mod listing;
-mod occupancy;
+pub(crate) mod revision;
 pub(crate) mod rows;
 pub(crate) mod table;

@@ -3,17 +3,13 @@
 use std::cmp::Reverse;
 
 use gpu_core::{
-    Error, Result,
-    built::BuiltModule,
-    image::{Code, Image},
-    resources::KernelResources,
+    Result, built::BuiltModule, digest::Digest, image::Code, occupancy, resources::KernelResources,
     symbol,
 };
 use gpu_host::environment::Environment;
+use gpu_nvcc::images::ImageFiles;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-
-use super::{cubin, images::ImageFiles, occupancy};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,6 +21,8 @@ pub(crate) struct KernelRow {
     pub(crate) resources: KernelResources,
     /// The bytes of its SASS.
     pub(crate) code: u64,
+    /// Of its SASS. A report of an older release has none.
+    pub(crate) code_hash: Option<Digest>,
     /// In percent. `None` for a GPU whose limits are not on record.
     pub(crate) occupancy: Option<u32>,
     /// The smallest block that reaches that occupancy.
@@ -44,6 +42,10 @@ impl KernelRow {
             [registers, spills, stack, shared, constant].map(|figure| figure.to_string());
         let occupancy = self.occupancy.map_or("-".to_owned(), |percent| format!("{percent}%"));
         [registers, spills, stack, shared, constant, self.code.to_string(), occupancy]
+    }
+
+    pub(crate) fn has_other_code_than(&self, other: &Self) -> bool {
+        self.code_hash.as_ref().zip(other.code_hash.as_ref()).is_some_and(|(own, it)| own != it)
     }
 
     /// Equal for the rows of one kernel.
@@ -74,16 +76,9 @@ pub(crate) fn for_module(
     let mut rows = Vec::new();
     for kernels in wanted.chunk_by(|one, next| one.arch == next.arch) {
         let arch = kernels[0].arch;
-        let sections =
-            cubin::read(&fs_err::read(files.file(Image::sass(arch))?)?).map_err(|error| {
-                Error::check(format!(
-                    "the {arch} code of `{}` cannot be read: {error}",
-                    module.name
-                ))
-                .hint("look for a flag, or a wrapper around nvcc, that changes the output")
-            })?;
+        let sections = files.sections(arch)?;
         for &kernel in kernels {
-            let own = sections.get(&kernel.symbol).copied().unwrap_or_default();
+            let own = sections.get(&kernel.symbol).cloned().unwrap_or_default();
             let best = occupancy::best(arch.sm, kernel.registers, kernel.shared, own.most_threads);
             rows.push(KernelRow {
                 package: package.to_owned(),
@@ -91,6 +86,7 @@ pub(crate) fn for_module(
                 name: symbol::readable(&kernel.symbol),
                 resources: kernel.clone(),
                 code: own.code_bytes,
+                code_hash: own.code_hash,
                 occupancy: best.map(|best| best.percent),
                 block_threads: best.map(|best| best.block_threads),
                 launch_bound: own.most_threads,
@@ -125,6 +121,7 @@ pub(super) mod tests {
                 ..KernelResources::new(name, Arch::plain(sm))
             },
             code: 128,
+            code_hash: None,
             occupancy: Some(3200 / registers),
             block_threads: None,
             launch_bound: None,

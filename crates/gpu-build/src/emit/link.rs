@@ -1,6 +1,6 @@
 //! Tells cargo what to link, and where the linker and the loader find the environment's libraries.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpu_core::{
     Error, Result,
@@ -10,17 +10,32 @@ use gpu_core::{
 };
 use gpu_host::{files, setup::Setup};
 
-use super::archive::Archive;
+use super::{
+    archive::Archive,
+    host_library::{self, HostLibrary},
+};
 use crate::{
     cargo::{self, CargoPackage},
     plan::modules::BuildPlan,
 };
 
-/// An item of `link`, as the environment has it.
+/// An item of `link`, as the environment or this machine has it.
 pub(crate) struct FoundLibrary {
     /// For `rustc-link-lib`.
     instruction: String,
+    /// The files of the locked compiler that the linker and the loader have to be shown.
+    files: Vec<PathBuf>,
     pub(crate) warning: Option<String>,
+}
+
+impl FoundLibrary {
+    fn shared(name: &str) -> Self {
+        Self { instruction: format!("dylib={name}"), files: Vec::new(), warning: None }
+    }
+
+    fn archive(name: &str) -> Self {
+        Self { instruction: format!("static:-bundle={name}"), ..Self::shared(name) }
+    }
 }
 
 /// Looks for each item of `link`, so that a missing one fails before anything is compiled.
@@ -34,10 +49,10 @@ fn find_library(name: &str, setup: &Setup) -> Result<FoundLibrary> {
     folders.extend(setup.toolkit.is_among_system_files().then(|| setup.toolkit.lib.clone()));
     let is_in = |folder: &Path, ending| folder.join(format!("lib{name}.{ending}")).exists();
     let is_real = |ending| folders.iter().any(|folder| is_in(folder, ending));
-    let (shared, file) = (format!("dylib={name}"), format!("lib{name}.so"));
+    let file = format!("lib{name}.so");
 
     if is_real("so") {
-        return Ok(FoundLibrary { instruction: shared, warning: None });
+        return Ok(FoundLibrary::shared(name));
     }
     if is_in(&environment.stubs(), "so") {
         // The driver's own libraries are never pinned.
@@ -50,26 +65,31 @@ fn find_library(name: &str, setup: &Setup) -> Result<FoundLibrary> {
                 owner.how_to_pin()
             )
         });
-        return Ok(FoundLibrary { instruction: shared, warning });
+        return Ok(FoundLibrary { warning, ..FoundLibrary::shared(name) });
     }
     if is_real("a") {
-        return Ok(FoundLibrary { instruction: format!("static:-bundle={name}"), warning: None });
+        return Ok(FoundLibrary::archive(name));
+    }
+    if let Some(HostLibrary { is_shared, files }) = host_library::find(name, &setup.host_compiler) {
+        let found =
+            if is_shared { FoundLibrary::shared(name) } else { FoundLibrary::archive(name) };
+        return Ok(FoundLibrary { files, ..found });
     }
 
     let all =
         environment.link_folders().into_iter().flat_map(|folder| files::children(&folder, "lib"));
-    let stem = |file: std::path::PathBuf| {
-        Some(file.file_name()?.to_str()?[3..].strip_suffix(".so")?.to_owned())
-    };
+    let stem =
+        |file: PathBuf| Some(file.file_name()?.to_str()?[3..].strip_suffix(".so")?.to_owned());
     let known: Vec<_> = all.filter_map(stem).collect();
     let is_miscased = known.iter().any(|other| other.eq_ignore_ascii_case(name));
     let hint = missing::how_to_build_with(&file, setup.locked.as_ref())
         .filter(|_| !is_miscased)
         .unwrap_or_else(|| did_you_mean(name, known.iter().map(String::as_str)));
-    Err(Error::input(format!(
-        "`link` names `{name}`, but neither the toolkit nor a pinned library has {file}"
-    ))
-    .hint(hint))
+    let places = match host_library::is_cudas_own(name) {
+        true => "neither the toolkit nor a pinned library",
+        false => "neither the toolkit, a pinned library nor this machine",
+    };
+    Err(Error::input(format!("`link` names `{name}`, but {places} has {file}")).hint(hint))
 }
 
 pub(crate) fn instruct_cargo(
@@ -89,6 +109,17 @@ pub(crate) fn instruct_cargo(
     files::link(&for_loader, &setup.environment.lib())?;
     search(&for_loader);
     setup.environment.link_folders().iter().skip(1).for_each(|folder| search(folder));
+
+    // The compiler's own folder also has a C++ library, which must not replace this machine's.
+    let of_compiler = package.out_dir_as_given.join("compiler-libraries");
+    files::remove(&of_compiler)?;
+    for file in libraries.iter().flat_map(|library| &library.files) {
+        fs_err::create_dir_all(&of_compiler)?;
+        files::link(&of_compiler.join(file.file_name().unwrap_or_default()), file)?;
+    }
+    if of_compiler.exists() {
+        search(&of_compiler);
+    }
 
     if let Some(archive) = archive {
         search(&package.out_dir);

@@ -4,4 +4,5 @@ pub(crate) mod archive;
 pub(crate) mod artifacts;
 pub(crate) mod bindings;
 pub(crate) mod cfgs;
+mod host_library;
 pub(crate) mod link;

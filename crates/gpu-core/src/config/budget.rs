@@ -1,9 +1,10 @@
 //! `budgets`: the most that kernels may use.
 
-use serde::Deserialize;
+use derive_more::Deref;
+use serde::{Deserialize, Deserializer, de};
 
-use super::values::ByteSize;
-use crate::{Error, Result, resources::KernelResources};
+use super::values::{ByteSize, List, Shorthand};
+use crate::{Error, Result, arch::Arch, resources::KernelResources};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { spills = 0 }")]
@@ -13,6 +14,40 @@ pub struct Budget {
     stack: Option<ByteLimit>,
     shared: Option<ByteLimit>,
     constant: Option<ByteLimit>,
+    occupancy: Option<Percent>,
+    /// With `None`, it is for every arch.
+    archs: Option<List<Arch>>,
+}
+
+/// What `budgets` has for one glob: a table, or a list of them.
+#[derive(Debug, Clone, PartialEq, Eq, Deref)]
+pub struct BudgetList(Vec<Budget>);
+
+impl<'de> Deserialize<'de> for BudgetList {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match Shorthand::read(input, "a table such as { spills = 0 }, or a list of them")? {
+            Shorthand::List(all) if all.is_empty() => Err(de::Error::custom("the list is empty")),
+            Shorthand::List(all) => Ok(Self(all)),
+            Shorthand::One(budget) | Shorthand::Table(budget) => Ok(Self(vec![budget])),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Percent(u32);
+
+deserialize_via!(String => Percent);
+
+impl TryFrom<String> for Percent {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        match text.trim().trim_end_matches('%').parse() {
+            Ok(percent @ 1..=100) => Ok(Self(percent)),
+            _ => Err(Error::input(format!("`{text}` is not a percentage"))
+                .hint("write a whole number from 1 to 100, such as 50")),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +90,26 @@ pub struct Excess {
 }
 
 impl Budget {
+    pub fn could_fail(&self) -> bool {
+        let has_limit = Self { archs: None, ..self.clone() } != Self::default();
+        has_limit && self.archs.as_ref().is_none_or(|archs| !archs.is_empty())
+    }
+
+    /// `90` stands for `90a` too.
+    pub fn is_for(&self, arch: Arch) -> bool {
+        let is_named = |named: &Arch| *named == arch || named.is_plain() && named.sm == arch.sm;
+        self.archs.as_ref().is_none_or(|archs| archs.iter().any(is_named))
+    }
+
+    pub fn has_archs(&self) -> bool {
+        self.archs.is_some()
+    }
+
+    /// In percent.
+    pub fn least_occupancy(&self) -> Option<u32> {
+        self.occupancy.map(|percent| percent.0)
+    }
+
     pub fn limits_spills(&self) -> bool {
         self.spills.is_some()
     }
@@ -111,6 +166,8 @@ mod tests {
             ("stack = -1", "is not a size"),
             ("shared = 1.5", "is not a size"),
             ("spills = true", "invalid type"),
+            ("occupancy = 0.5", "is not a percentage"),
+            ("occupancy = 101", "is not a percentage"),
             ("regs = 1", "unknown key"),
         ] {
             assert!(read(table).unwrap_err().message.contains(words), "{table}");

@@ -6,7 +6,7 @@ use derive_more::Display;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    budget::Budget,
+    budget::BudgetList,
     read::read_key,
     values::{ByteSize, Define, List},
 };
@@ -111,7 +111,7 @@ pub struct Kernels {
     /// What one compiler process may need, for deciding how many run at once.
     pub job_memory: Option<ByteSize>,
     /// By a glob of kernel names.
-    pub budgets: BTreeMap<String, Budget>,
+    pub budgets: BTreeMap<String, BudgetList>,
     /// The Rust file to keep the launchers in.
     pub launchers: Option<LaunchersFile>,
     pub groups: BTreeMap<String, Group>,
@@ -142,7 +142,7 @@ pub struct Group {
     #[serde(default)]
     pub features: List<String>,
     #[serde(default)]
-    pub budgets: BTreeMap<String, Budget>,
+    pub budgets: BTreeMap<String, BudgetList>,
 }
 
 impl Group {

@@ -9,7 +9,7 @@ mod requirement;
 mod scripts;
 mod values;
 
-pub use budget::{Budget, Excess};
+pub use budget::{Budget, BudgetList, Excess};
 pub use hosts::{RemoteConfig, RemoteName, RunPodConfig};
 pub use kernels::{Group, Kernels, LaunchersFile, LinkedLibrary, Output};
 pub use policy::{POLICY_FILE, Platform, Policy, policy_key};

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Budget, BuildCommand, TestScripts,
+    BudgetList, BuildCommand, TestScripts,
     hosts::{RemoteConfig, RemoteName},
     read::read_key,
     requirement::{CompilerRequirement, LibraryName, LibraryRequirement},
@@ -73,7 +73,7 @@ pub struct Policy {
     /// Globs for the names of binaries that may hold device code which was compiled elsewhere.
     pub third_party: List<String>,
     /// For every kernel of the project, by glob.
-    pub budgets: BTreeMap<String, Budget>,
+    pub budgets: BTreeMap<String, BudgetList>,
     /// The machines that `--remote` can name.
     pub hosts: BTreeMap<RemoteName, RemoteConfig>,
     /// Only `sanitize` reads these.

@@ -99,6 +99,7 @@ fn a_project_with_no_gpu_builds_with_its_features_and_makes_no_bundle() {
     insta::assert_snapshot!(calls.split_once("cargo-gpu-cuda\n").unwrap().1, @r"
     gpu build --locked --workspace --toolkit 12.9 --arch 80,90 --features cuda
     test --locked --workspace
+    gpu kernels --baseline HEAD^ --locked --workspace --toolkit 12.9 --arch 80,90 --features cuda
     ");
 }
 

@@ -55,11 +55,13 @@ impl Nvcc<'_> {
     pub(crate) fn check(&self, call: &NvccCall, arch: Arch, ptx: &[u8]) -> Result<String> {
         let folder = self.scratch.child()?;
         let mut command = self.on_ptx(call, arch, ptx, &folder)?;
-        // ptxas takes only one level, and `-G` sets it too.
+        // ptxas takes only one level, and a fast compile sets it too.
         let sets_level = |flag: &String| {
             flag.contains("ptxas") && (flag.contains("-O") || flag.contains("opt-level"))
         };
-        if !call.flags.nvcc.iter().any(sets_level) {
+        let is_quick =
+            self.is_quick || ["Ofc", "Ofast-compile"].iter().any(|it| call.flags.has(it));
+        if !is_quick && !call.flags.nvcc.iter().any(sets_level) {
             command.arg("-Xptxas=-O0");
         }
         Ok(self.make(command, call, &folder)?.diagnostics)

@@ -57,19 +57,31 @@ pub fn markdown_cell(text: &str) -> String {
     text.lines().next().unwrap_or_default().chars().take(200).map(escape).collect()
 }
 
-fn annotations(check: &Check, root: &Path) -> Vec<String> {
-    let CheckStatus::Failed(problems) = &check.status else { return Vec::new() };
+/// A workflow command. `level` is `error` or `warning`, and `root` is the repository's.
+pub fn annotation(
+    level: &str,
+    place: Option<(&Path, u32)>,
+    root: &Path,
+    title: &str,
+    text: &str,
+) -> String {
     let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
-    let annotation = |Problem { text, location }: &Problem| {
-        let place = location.as_ref().map(|Location { file, line }| {
-            let file = Path::new(file).strip_prefix(root).unwrap_or(file.as_ref());
-            format!("file={},line={line},", property(&file.to_string_lossy()))
-        });
-        let title = property(&format!("{} {}", check.suite, check.name));
-        format!("::error {}title={title}::{}", place.unwrap_or_default(), data(text))
+    let place = place.map(|(file, line)| {
+        let file = file.strip_prefix(root).unwrap_or(file);
+        format!("file={},line={line},", property(&file.to_string_lossy()))
+    });
+    format!("::{level} {}title={}::{}", place.unwrap_or_default(), property(title), data(text))
+}
+
+fn annotations(check: &Check, root: &Path) -> Vec<String> {
+    let CheckStatus::Failed(problems) = &check.status else { return Vec::new() };
+    let title = format!("{} {}", check.suite, check.name);
+    let line = |Problem { text, location }: &Problem| {
+        let place = location.as_ref().map(|Location { file, line }| (Path::new(file), *line));
+        annotation("error", place, root, &title, text)
     };
-    problems.iter().map(annotation).collect()
+    problems.iter().map(line).collect()
 }
 
 fn summary_row(Check { suite, name, seconds, status }: Check) -> String {

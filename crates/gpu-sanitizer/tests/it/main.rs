@@ -82,6 +82,7 @@ fn summary(errors: usize) -> String {
 
 /// They mean something only beside the log.
 fn without_offsets(mut outcome: SanitizerOutcome) -> SanitizerOutcome {
-    outcome.findings.iter_mut().for_each(|finding| finding.log_offsets.clear());
+    let all = outcome.findings.iter_mut().chain(&mut outcome.suppressed);
+    all.for_each(|finding| finding.log_offsets.clear());
     outcome
 }

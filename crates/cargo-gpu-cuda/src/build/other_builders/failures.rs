@@ -7,6 +7,7 @@ use gpu_host::files::near;
 use gpu_wrapper::record::Record;
 
 use super::Examiner;
+use crate::build::annotations;
 
 /// The first of this build, anywhere in the project.
 pub(crate) fn failed_call(examiner: &Examiner<'_>) -> Option<Error> {
@@ -16,7 +17,7 @@ pub(crate) fn failed_call(examiner: &Examiner<'_>) -> Option<Error> {
     failures
         .filter(|record| record.time >= examiner.started)
         .min_by_key(|record| record.time)
-        .map(error)
+        .map(|record| report(examiner, record))
 }
 
 /// A builder also tries out sources that it writes itself, and flags on one of the project's. A later
@@ -45,6 +46,13 @@ pub(super) fn own_failures<'r>(
             && record.sources.iter().any(|source| is_own(record, source))
             && !was_a_trial(record)
     })
+}
+
+/// The error for a failure that ends the build.
+pub(super) fn report(examiner: &Examiner<'_>, record: &Record) -> Error {
+    let (error, source) = (error(record), record.sources.first().unwrap_or(&record.output));
+    annotations::show_error(examiner.prepared.ui, &error, &record.folder, source);
+    error
 }
 
 pub(super) fn error(record: &Record) -> Error {

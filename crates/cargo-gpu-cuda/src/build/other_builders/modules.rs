@@ -20,7 +20,7 @@ use gpu_wrapper::{
 use itertools::Itertools;
 
 use super::{CodeStore, Examiner, coverage, examiner::CurrentCode};
-use crate::build::{figures, verified::CheckedPackage};
+use crate::build::{annotations, diagnostic, figures, verified::CheckedPackage};
 
 /// The package or artifact that some code belongs to.
 pub(super) struct Owner<'a> {
@@ -49,6 +49,9 @@ pub(super) fn describe(
     name_uniquely(&mut modules);
     let records =
         || found.iter().flat_map(|found| [found.record].into_iter().chain(found.parts.clone()));
+    let warnings = records().flat_map(|it| diagnostic::find_all(&it.warnings, &it.folder));
+    let warnings = Vec::from_iter(warnings.filter(|_| owner.is_local).unique());
+    annotations::show(examiner.prepared.ui, &warnings);
     let own_files = records().flat_map(|record| record.inputs.paths());
     let own_files = own_files.filter(|file| file.starts_with(owner.root)).unique();
     let compilers = records().filter_map(|record| record.unlocked_compiler.as_ref()).unique();

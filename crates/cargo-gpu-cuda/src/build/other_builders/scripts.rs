@@ -178,7 +178,7 @@ impl<'a> ScriptExaminer<'a> {
                 _ if !is_local => warnings
                     .push(format!("{name}: {}, and its build script went on", error.message)),
                 true => {
-                    return Err(error
+                    return Err(failures::report(self.examiner, failed)
                         .note(format!("the build script of `{name}` went on without it"))
                         .into());
                 }

@@ -1,6 +1,6 @@
 //! How much of a multiprocessor a kernel's registers and shared memory let it fill.
 
-use gpu_core::arch::Sm;
+use crate::arch::Sm;
 
 const WARP_THREADS: u32 = 32;
 const MOST_BLOCK_THREADS: u32 = 1024;
@@ -35,15 +35,15 @@ fn capacity(gpu: Sm) -> Option<Capacity> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Occupancy {
+pub struct Occupancy {
     /// Of the warps that a multiprocessor can hold, rounded down.
-    pub(super) percent: u32,
+    pub percent: u32,
     /// The smallest block that reaches it.
-    pub(super) block_threads: u32,
+    pub block_threads: u32,
 }
 
 /// The best over all block sizes, up to the kernel's launch bound. `None` for a GPU not on record.
-pub(super) fn best(gpu: Sm, registers: u32, shared: u32, bound: Option<u32>) -> Option<Occupancy> {
+pub fn best(gpu: Sm, registers: u32, shared: u32, bound: Option<u32>) -> Option<Occupancy> {
     let capacity = capacity(gpu)?;
     let warp_registers = (registers.max(1) * WARP_THREADS).next_multiple_of(REGISTER_UNIT);
     let warps = capacity.warps.min(SCHEDULER_REGISTERS / warp_registers * SCHEDULERS);

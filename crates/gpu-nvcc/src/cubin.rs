@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpu_core::digest::Digest;
 use object::{Object, ObjectSection};
 
 /// The attributes that `__launch_bounds__` and a required block size become.
@@ -10,19 +11,29 @@ const BLOCK_SIZE_ATTRIBUTES: [u8; 2] = [0x05, 0x10];
 /// The format of an attribute whose second half-word is the length of what follows.
 const WITH_PAYLOAD: u8 = 4;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct KernelSections {
-    pub(super) code_bytes: u64,
-    pub(super) most_threads: Option<u32>,
+#[derive(Debug, Clone, Default)]
+pub struct KernelSections {
+    pub code_bytes: u64,
+    pub most_threads: Option<u32>,
+    /// Of its instructions, and of the constants that the compiler took out of them.
+    pub code_hash: Option<Digest>,
 }
 
 /// By symbol.
-pub(super) fn read(cubin: &[u8]) -> object::Result<BTreeMap<String, KernelSections>> {
+pub fn read(cubin: &[u8]) -> object::Result<BTreeMap<String, KernelSections>> {
     let mut kernels = BTreeMap::<_, KernelSections>::new();
-    for section in object::File::parse(cubin)?.sections() {
+    let file = object::File::parse(cubin)?;
+    let literals = file.sections().filter_map(|section| {
+        Some((section.name().ok()?.strip_prefix(".nv.constant2.")?, section.data().ok()?))
+    });
+    let literals = BTreeMap::from_iter(literals);
+    for section in file.sections() {
         let name = section.name()?;
         if let Some(symbol) = name.strip_prefix(".text.") {
-            kernels.entry(symbol.to_owned()).or_default().code_bytes = section.size();
+            let kernel = kernels.entry(symbol.to_owned()).or_default();
+            let literals = literals.get(symbol).copied().unwrap_or_default();
+            kernel.code_bytes = section.size();
+            kernel.code_hash = Some(Digest::new([section.data()?, literals].concat()));
         } else if let Some(symbol) = name.strip_prefix(".nv.info.") {
             kernels.entry(symbol.to_owned()).or_default().most_threads =
                 most_threads(section.data()?);

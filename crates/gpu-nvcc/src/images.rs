@@ -1,9 +1,14 @@
 //! Takes a module's cubins and PTX out of its artifact, with cuobjdump.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use gpu_core::{
     Error, Result,
+    arch::Arch,
+    budgets::LaunchBounds,
     built::BuiltModule,
     config::Output,
     image::{Code, Image},
@@ -11,17 +16,15 @@ use gpu_core::{
 use gpu_host::{cmd, command::Cmd, environment::Environment, files};
 use tempfile::TempDir;
 
-pub(crate) struct ImageFiles<'a> {
+use crate::cubin::{self, KernelSections};
+
+pub struct ImageFiles<'a> {
     module: &'a BuiltModule,
     folder: TempDir,
 }
 
 impl<'a> ImageFiles<'a> {
-    pub(crate) fn extract(
-        module: &'a BuiltModule,
-        code: Code,
-        environment: &Environment,
-    ) -> Result<Self> {
+    pub fn extract(module: &'a BuiltModule, code: Code, environment: &Environment) -> Result<Self> {
         let folder = files::private_folder_in(&std::env::temp_dir())?;
         if module.output != Output::Ptx {
             let option = if code == Code::Sass { "-xelf" } else { "-xptx" };
@@ -32,7 +35,16 @@ impl<'a> ImageFiles<'a> {
         Ok(Self { module, folder })
     }
 
-    pub(crate) fn file(&self, image: Image) -> Result<PathBuf> {
+    /// What the cubin for this arch has of each kernel, by symbol.
+    pub fn sections(&self, arch: Arch) -> Result<BTreeMap<String, KernelSections>> {
+        cubin::read(&fs_err::read(self.file(Image::sass(arch))?)?).map_err(|error| {
+            let name = &self.module.name;
+            Error::check(format!("the {arch} code of `{name}` cannot be read: {error}"))
+                .hint("look for a flag, or a wrapper around nvcc, that changes the output")
+        })
+    }
+
+    pub fn file(&self, image: Image) -> Result<PathBuf> {
         match (image.code, self.module.trial_cubins.get(&image.arch)) {
             (Code::Sass, Some(cubin)) => return Ok(cubin.clone()),
             (Code::Ptx, _) if self.module.output == Output::Ptx => {
@@ -55,7 +67,19 @@ impl<'a> ImageFiles<'a> {
     }
 }
 
+pub fn launch_bounds(module: &BuiltModule, environment: &Environment) -> Result<LaunchBounds> {
+    let files = ImageFiles::extract(module, Code::Sass, environment)?;
+    let mut bounds = LaunchBounds::new();
+    for kernels in module.resources.chunk_by(|one, next| one.arch == next.arch) {
+        let arch = kernels[0].arch;
+        for (symbol, kernel) in files.sections(arch)? {
+            bounds.extend(kernel.most_threads.map(|threads| ((arch, symbol), threads)));
+        }
+    }
+    Ok(bounds)
+}
+
 /// For a failure of one of the toolkit's programs.
-pub(crate) fn with_toolkit_hint(error: Error) -> Error {
+pub fn with_toolkit_hint(error: Error) -> Error {
     error.hint("install that part of the toolkit, or run `cargo gpu sync`")
 }
