@@ -365,7 +365,7 @@ fn json_has_the_request_the_contents_and_the_verdicts() {
         "has_kernels": true, "relocatable": false, "entries": entries,
     });
     let file = json!({
-        "name": "file", "format": "fatbin",
+        "name": "file", "format": "fatbin", "binaries": [],
         "parts": [{ "name": "file", "format": "fatbin", "zipped": false, "containers": [container] }],
         "gpus": [{ "gpu": "sm_80", "generation": "Ampere", "cards": "A100, A30",
                    "verdict": "jit", "driver": "12.9", "lacking": 0, "extra": 0,
