@@ -78,6 +78,11 @@ fn a_run_over_ssh_keeps_its_variables_reports_and_exit_code_and_leaves_nothing()
             remote("smoke -v --env PLANTED=hang --env TOKEN").env("TOKEN", &secret).start();
         wait_until("the case runs", || child.metadata().is_ok_and(|it| it.len() > 0));
         let case = fs::read_to_string(&child).unwrap();
+        // A process has no environment while it is being replaced by another program.
+        wait_until("its child has started", || {
+            process_file(case.trim(), "cmdline").starts_with("sleep")
+                && !process_file(case.trim(), "environ").is_empty()
+        });
         assert!(process_file(case.trim(), "environ").contains(&format!("TOKEN={secret}")));
         assert!(!command_lines_above(case.trim()).contains(&secret));
         Run::new("grep").args(["-rqF", &secret]).arg(project.beside("sshd/tmp")).exits(1);

@@ -39,8 +39,11 @@ pub(crate) fn run_job(job: &Value, temp: &Path, machine: &dyn Fn() -> Run) -> Op
     };
     // That step would install packages on this machine.
     let is_run = |step: &&Value| step["run"].is_string() && step["name"] != "Prepare the image";
+    let is_for_a_push = |step: &&Value| {
+        !step["if"].as_str().is_some_and(|it| it.starts_with("github.event_name == 'pull_request'"))
+    };
     let mut failed = None;
-    for step in job["steps"].as_array().unwrap().iter().filter(is_run) {
+    for step in job["steps"].as_array().unwrap().iter().filter(is_run).filter(is_for_a_push) {
         if (failed.is_none() || step["if"] == "always()") && fails(step) {
             failed.get_or_insert(step["name"].as_str().unwrap().to_owned());
         }
