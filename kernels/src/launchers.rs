@@ -63,6 +63,35 @@ impl<T> MutPointer<T> for *mut T {
     }
 }
 
+/// Passes a value of your own type where a launcher takes a generated one of the same size.
+///
+/// The caller answers for the two layouts being the same.
+pub unsafe fn own_value<Own, T>(value: Own) -> T {
+    const { assert!(size_of::<Own>() == size_of::<T>(), "the two types differ in size") };
+    // SAFETY: the sizes are equal, and the caller answers for the rest.
+    unsafe { std::mem::transmute_copy(&std::mem::ManuallyDrop::new(value)) }
+}
+
+/// Passes a buffer of your own type where a launcher takes one of another. Nothing is checked.
+pub fn own_buffer<Own, B>(buffer: B) -> OwnBuffer<Own, B> {
+    OwnBuffer(buffer, std::marker::PhantomData)
+}
+
+/// What [`own_buffer`] gives.
+pub struct OwnBuffer<Own, B>(B, std::marker::PhantomData<Own>);
+
+impl<T, Own, B: ConstPointer<Own>> ConstPointer<T> for OwnBuffer<Own, B> {
+    fn on<'a>(self, stream: &'a CudaStream) -> DeviceAddress<'a> where Self: 'a {
+        self.0.on(stream)
+    }
+}
+
+impl<T, Own, B: MutPointer<Own>> MutPointer<T> for OwnBuffer<Own, B> {
+    fn on<'a>(self, stream: &'a CudaStream) -> DeviceAddress<'a> where Self: 'a {
+        self.0.on(stream)
+    }
+}
+
 /// A module that was not built has no code.
 fn load(context: &Arc<CudaContext>, code: Option<Ptx>) -> Result<Arc<CudaModule>, DriverError> {
     context.load_module(code.ok_or(DriverError(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU))?)

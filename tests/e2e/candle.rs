@@ -106,6 +106,47 @@ fn slow_candle_core_builds_links_and_starts_with_only_rust_and_a_linker() {
     println!("{} tests passed, and {} need a GPU", passed.len(), failed.len());
 }
 
+/// The build compares the declarations by hand with the functions, from which it also generates its own.
+#[test]
+#[ignore = "takes minutes: cargo xtask candle"]
+fn slow_the_declarations_of_candle_kernels_agree_with_its_static_library() {
+    let project = ported();
+    project.edit(
+        "Cargo.toml",
+        "output = \"ptx\"",
+        "output = 'ptx'\nlaunchers = 'src/launchers.rs'",
+    );
+    for name in ["binary", "cast", "conv", "indexing", "quantized", "reduce", "sort", "unary"] {
+        project.write(&format!("src/{name}.cu"), "");
+    }
+    let said = project.gpu("build").ok().never_says("is not checked").stderr;
+    println!("{said}");
+    let (by_hand, generated) = (project.read("src/ffi.rs"), project.read("src/launchers.rs"));
+    for declaration in by_hand.split("pub fn ").skip(1) {
+        let name = declaration.split('(').next().unwrap();
+        let is_behind_a_feature = name == "candle_launch_moe_align";
+        assert_eq!(generated.contains(&format!("pub fn {name}(")), !is_behind_a_feature, "{name}");
+    }
+    project.write("src/lib.rs", "pub mod launchers;").cargo("clippy --lib -- -D warnings").ok();
+}
+
+#[test]
+#[ignore = "takes minutes: cargo xtask candle"]
+fn slow_the_declarations_of_flash_attention_agree_with_its_static_library() {
+    let (project, fetched) = (Project::new(), tools::fetch_crate("candle-flash-attn", "0.11.1"));
+    copy_folder(&fetched.join("kernels"), &project.root.join("kernels"));
+    let config = include_str!("../fixtures/candle/flash-attn.toml");
+    let config = config.replace("flash_fwd_hdim32_fp16_sm80", "flash_api");
+    project
+        .config(&format!("{config}launchers = 'src/launchers.rs'\ngroups.store.sources = 'src'"));
+    project.policy("toolkit = 12.9\narchs = 80\nlibraries = { cutlass = \"3.8\" }");
+    project
+        .write("src/ffi.rs", fs::read(fetched.join("src/ffi.rs")).unwrap())
+        .write("src/main.rs", "fn main() {}");
+    println!("{}", project.gpu("build").ok().never_says("is not checked").stderr);
+    assert!(project.read("src/launchers.rs").contains("pub fn run_mha("));
+}
+
 #[test]
 #[ignore = "takes minutes: cargo xtask candle"]
 fn slow_a_kernel_of_flash_attention_builds_with_cutlass_from_the_lock() {

@@ -67,6 +67,44 @@ pub(crate) fn our_figures(report: &Value, module: &str, arch: &str) -> BTreeMap<
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_kernel_whose_stack_grows_at_run_time_cannot_meet_a_budget_for_its_stack() {
+    let project = Project::new();
+    let source = "__device__ __noinline__ int f(int n) { return n < 2 ? 1 : f(n - 1) * f(n - 2) + n; }\n\
+        __device__ __noinline__ int g(int n) { volatile int a[8]; a[n & 7] = n; return a[3]; }\n\
+        extern \"C\" __global__ void deep(int* out) { *out = f(*out); }\n\
+        extern \"C\" __global__ void grows(int* out) { volatile int* a = (int*)alloca(*out); a[out[1]] = 1; *out = a[out[2]]; }\n\
+        extern \"C\" __global__ void flat(int* out) { *out = g(*out); }";
+    project.write("src/store.cu", source);
+    for how in ["", "flags = '-G'", "rdc = true"] {
+        project.config(&format!("{how}\nbudgets.'*'.stack = '1K'"));
+        let outcome = project.gpu("build").fails(1, "`deep` recurses or calls `alloca` on sm_80");
+        outcome.says("`grows` recurses or calls `alloca`").never_says("`flat`");
+    }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn a_baseline_shows_a_change_that_lies_outside_every_kernels_code() {
+    let project = Project::new();
+    let source = "__constant__ int table[2] = {1, 2};\n\
+        __device__ int counts[2] = {3, 4};\n\
+        __device__ __noinline__ int f(int n) { return n * 5 + 7; }\n\
+        extern \"C\" __global__ void store(int* out) { *out = f(table[*out] + counts[*out]); }";
+    project.config("rdc = true").write("src/store.cu", source);
+    project.write("before.json", project.gpu("kernels --json").ok().stdout);
+    for (old, new, expected) in [
+        ("{1, 2}", "{2, 1}", "variables or device functions differ"),
+        ("{3, 4}", "{3, 5}", "variables or device functions differ"),
+        ("+ 7", "+ 8", "variables or device functions differ"),
+        ("+ 7", "+ 7 /* a comment */", "no kernel has changed"),
+    ] {
+        project.write("src/store.cu", source.replace(old, new));
+        project.gpu("kernels --baseline before.json").ok().says(expected);
+    }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn the_figures_are_those_of_ptxas_for_every_output() {
     let project = Project::new();
     project.write("src/work.cu", KERNELS).write("src/main.rs", "fn main() {}");

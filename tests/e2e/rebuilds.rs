@@ -262,6 +262,22 @@ fn a_launcher_gets_one_ordinary_call_and_headers_are_still_tracked() {
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_launcher_hides_no_alloca_from_a_budget_for_the_stack() {
+    let project = Project::new();
+    let launcher = script(&project.beside("launcher"), "exec \"$@\"");
+    let source = "extern \"C\" __global__ void grows(int* out) {\n\
+        volatile int* a = (int*)alloca(*out); a[out[1]] = 1; *out = a[out[2]]; }";
+    project.write("src/store.cu", source);
+    let build = |config: &str| project.config(config).gpu("build").env(vars::LAUNCHER, &launcher);
+    for how in ["", "rdc = true"] {
+        build(how).ok();
+        build(&format!("{how}\nbudgets.'*'.stack = '1K'"))
+            .fails(1, "`grows` recurses or calls `alloca`");
+    }
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn a_launcher_that_fails_is_told_apart_from_a_source_that_does() {
     let project = Project::new();
     let launcher = script(&project.beside("launcher"), "echo lost a file >&2; exit 254");

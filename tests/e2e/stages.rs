@@ -175,6 +175,8 @@ fn a_static_library_is_made_again_with_another_version_of_binutils() {
     assert_eq!(programs_run(), "");
     for name in names {
         install(name, 2);
-        assert_eq!(programs_run(), "objcopy\nnm\nar\nar\n", "{name}");
+        // objcopy also strips the object that nvcc makes, so only it has that made again.
+        let stripping = if name == "objcopy" { "objcopy\n" } else { "" };
+        assert_eq!(programs_run(), format!("{stripping}objcopy\nnm\nar\nar\n"), "{name}");
     }
 }

@@ -305,7 +305,7 @@ impl<'a> Provisioner<'a> {
 
 /// An editor may build without kernels, but no command takes such a build for a success.
 pub(crate) fn refuse_kernels_off() -> Result<(), Error> {
-    if env::are_kernels_off()? {
+    if env::is_switched_off(vars::KERNELS)? {
         return Err(Error::input(format!("cargo gpu does not build with {}=off", vars::KERNELS))
             .hint("unset it here, and set it only for your editor's `cargo check`"));
     }

@@ -7,6 +7,7 @@ use std::{
 
 use gpu_core::{Error, Result, build_event::BuildEvent};
 use gpu_host::env;
+use itertools::Itertools;
 
 /// The package whose build script this is.
 #[derive(Debug)]
@@ -15,7 +16,8 @@ pub(crate) struct CargoPackage {
     /// Has no links in it, like the paths that compilers report.
     pub(crate) root: PathBuf,
     pub(crate) out_dir: PathBuf,
-    /// `out_dir` as cargo spells it, which may be through a link.
+    /// These two as cargo spells them, which may be through a link.
+    pub(crate) root_as_given: PathBuf,
     pub(crate) out_dir_as_given: PathBuf,
 }
 
@@ -30,8 +32,20 @@ impl CargoPackage {
             name: variable("CARGO_PKG_NAME")?.to_string_lossy().into_owned(),
             root: fs_err::canonicalize(variable("CARGO_MANIFEST_DIR")?)?,
             out_dir: fs_err::canonicalize(variable("OUT_DIR")?)?,
+            root_as_given: variable("CARGO_MANIFEST_DIR")?,
             out_dir_as_given: variable("OUT_DIR")?,
         })
+    }
+
+    /// Whether it is what `cargo package` made of a crate.
+    pub(crate) fn is_packaged(&self) -> bool {
+        self.root.join("Cargo.toml.orig").exists()
+    }
+
+    /// Cargo takes each path dependency under a workspace's root for a member.
+    pub(crate) fn is_member_of(&self, workspace: &Path) -> bool {
+        let is_inside = workspace.canonicalize().is_ok_and(|root| self.root.starts_with(root));
+        is_inside && !self.is_fetched() && !self.is_packaged()
     }
 
     /// Whether cargo fetched it, so that whoever builds it cannot change it.
@@ -62,9 +76,13 @@ pub(crate) fn is_release() -> bool {
     env::text("PROFILE").as_deref() == Some("release")
 }
 
-pub(crate) fn has_feature(name: &str) -> bool {
+pub(crate) fn features() -> Vec<String> {
     let enabled = env::text("CARGO_CFG_FEATURE").unwrap_or_default();
-    enabled.split(',').any(|feature| feature == name.trim())
+    enabled.split(',').filter(|name| !name.is_empty()).map(str::to_owned).sorted().collect()
+}
+
+pub(crate) fn has_feature(name: &str) -> bool {
+    features().iter().any(|feature| feature == name.trim())
 }
 
 /// Fails the build.
@@ -92,7 +110,14 @@ mod tests {
             let folder = Scratch::new(&std::env::temp_dir()).unwrap();
             files::write_atomically(&folder.file(marked), b"").unwrap();
             let (root, out_dir, out_dir_as_given) = (folder.file(root), "".into(), "".into());
-            CargoPackage { name: String::new(), root, out_dir, out_dir_as_given }.is_fetched()
+            CargoPackage {
+                name: String::new(),
+                root,
+                root_as_given: "".into(),
+                out_dir,
+                out_dir_as_given,
+            }
+            .is_fetched()
         };
         assert!(is_fetched("registry/src/index/a-1", "registry/src/index/a-1/.cargo-ok"));
         assert!(is_fetched("git/checkouts/repo/rev/a", "git/checkouts/repo/rev/.cargo-ok"));

@@ -10,18 +10,20 @@
 //! its stem in upper case: `&[u8]` for a fatbin, and `&str` for PTX. A static library is linked in.
 //! `cfg(gpu_kernels)` is set when kernels were compiled, and `cfg(gpu_group = "name")` for each
 //! group that was built. With `launchers` in the manifest, that file has a typed function for each
-//! kernel.
+//! kernel. With `prebuilt`, the crate's users need no toolkit.
 //!
 //! This crate never uses the network, installs nothing and never writes `gpu.lock`: `cargo gpu`
 //! does those.
 #![warn(missing_docs)]
 
-// A source passes these in order: plan, gpu-nvcc, verify, emit.
+// A source passes these in order: plan, gpu-nvcc or prebuilt, verify, emit.
 mod cargo;
+mod compile;
 mod context;
 mod emit;
 mod launchers;
 mod plan;
+mod prebuilt;
 mod script;
 mod trial;
 mod verify;
@@ -79,8 +81,8 @@ impl Build {
     ///
     /// Empty in a build without kernels.
     pub fn archs(&self) -> Vec<u32> {
-        let Some(setup) = self.context.setup() else { return Vec::new() };
-        let targets = or_fail(modules::crate_targets(&self.context.config, &setup.selection));
+        let Some(selection) = self.context.selection() else { return Vec::new() };
+        let targets = or_fail(modules::crate_targets(&self.context.config, selection));
         let mut archs: Vec<_> = targets.iter().map(|target| target.arch.sm.0).collect();
         archs.dedup();
         archs
@@ -88,9 +90,10 @@ impl Build {
 
     /// The toolkit's release as major and minor, such as `(12, 9)`.
     ///
-    /// `None` in a build without kernels.
+    /// On a machine with no toolkit it is that of the prebuilt kernels. `None` in a build without
+    /// kernels.
     pub fn toolkit(&self) -> Option<(u32, u32)> {
-        let release = self.context.setup()?.toolkit.release();
+        let release = self.context.release()?;
         Some((release.major, release.minor))
     }
 

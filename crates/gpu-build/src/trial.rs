@@ -8,7 +8,9 @@ use gpu_host::setup::Setup;
 use gpu_nvcc::{NvccCall, flags::Flags};
 
 use crate::plan::{
+    language::{self, SourceReader},
     modules::{BuildPlan, PlanInputs},
+    sets::SetInputs,
     sources::{self, SourceFiles},
 };
 
@@ -22,13 +24,20 @@ pub fn planned_calls(
     let listings = sources::roots(config).into_iter().map(|start| listing::sources(root, &start));
     let found = Vec::from_iter(listings.flat_map(|listing| listing.files));
     let inputs = PlanInputs {
-        package,
+        sets: SetInputs {
+            package,
+            has_feature: &|_| true,
+            prepend: &Flags::default(),
+            append: &Flags::default(),
+        },
         files: SourceFiles { found: &found, added: &[] },
+        reader: &SourceReader {
+            library_folders: &setup.environment.header_folders(),
+            read: &|file| language::read_lossy(&root.join(file)),
+        },
         selection: &setup.selection,
         support: &setup.toolkit.facts.support,
-        has_feature: &|_| true,
-        prepend: &Flags::default(),
-        append: &Flags::default(),
+        last_flags: &Flags::default(),
         line_info: &LineInfo::Nowhere,
     };
     Ok(BuildPlan::new(config, &inputs)?.modules.into_iter().map(|module| module.call).collect())

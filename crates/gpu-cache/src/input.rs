@@ -4,7 +4,7 @@ use gpu_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
 /// Goes up whenever a stored result would mean something else to this code.
-pub(crate) const CACHE_FORMAT: &str = "5";
+pub(crate) const CACHE_FORMAT: &str = "6";
 
 /// A relative path starts at the package's folder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

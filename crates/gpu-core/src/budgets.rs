@@ -35,6 +35,16 @@ impl BudgetRule<'_> {
         self.covers(module) && self.budget.is_for(arch) && self.glob.matches(symbol)
     }
 
+    fn unbounded_stack(&self, kernel: &KernelResources) -> Option<String> {
+        let name = SymbolName::parse(&kernel.symbol).instance();
+        (kernel.has_unbounded_stack && self.budget.limits_stack()).then(|| {
+            format!(
+                "`{name}` recurses or calls `alloca` on {}, so its stack has no bound, and `{}` sets one",
+                kernel.arch, self.glob
+            )
+        })
+    }
+
     fn low_occupancy(&self, kernel: &KernelResources, bounds: &LaunchBounds) -> Option<String> {
         let (least, arch) = (self.budget.least_occupancy()?, kernel.arch);
         let bound = bounds.get(&(arch, kernel.symbol.clone())).copied();
@@ -83,6 +93,10 @@ impl<'a> Budgets<'a> {
         self.0.is_empty()
     }
 
+    pub fn limit_stack(&self) -> bool {
+        self.0.iter().any(|rule| rule.budget.limits_stack())
+    }
+
     /// `launch_bounds` is called only for a module with a budget for occupancy.
     pub fn check(
         &self,
@@ -103,6 +117,7 @@ impl<'a> Budgets<'a> {
             for (rule, kernel) in pairs {
                 let over = rule.budget.excesses(kernel);
                 excesses.extend(over.iter().map(|excess| describe(kernel, excess, rule)));
+                excesses.extend(rule.unbounded_stack(kernel));
                 excesses.extend(rule.low_occupancy(kernel, &bounds));
             }
         }

@@ -47,10 +47,28 @@ pub enum BuildOutcome {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BuiltKernels {
     pub modules: Vec<BuiltModule>,
+    #[serde(default)]
+    pub host_objects: Vec<HostObject>,
+    /// The toolkit that the crate's author compiled them with, if they came with the crate.
+    #[serde(default)]
+    pub prebuilt_with: Option<Version>,
     pub skipped: Vec<SkippedGroup>,
     pub warnings: Vec<String>,
     /// What only the kernels' author can act on, and plain cargo does not repeat at each build.
     pub advice: Vec<String>,
+}
+
+impl BuiltKernels {
+    /// The groups that were built, with their gates.
+    pub fn groups(&self) -> BTreeMap<&String, &Gate> {
+        let of_modules = self.modules.iter().map(|module| (&module.group, &module.gate));
+        let all = of_modules.chain(self.host_objects.iter().map(|it| (&it.group, &it.gate)));
+        all.filter_map(|(group, gate)| Some((group.as_ref()?, gate))).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.modules.is_empty() && self.host_objects.is_empty()
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -96,6 +114,17 @@ impl BuiltModule {
         let shipped = self.held.iter().map(|held| Shipped::new(self.toolkit, held.image));
         shipped.map(|image| Shipped { driver: image.driver.max(self.min_driver), ..image })
     }
+}
+
+/// What a source of C or host C++ became. It is in the static library, and is no module.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HostObject {
+    pub source: String,
+    pub group: Option<String>,
+    pub gate: Gate,
+    pub artifact: PathBuf,
+    /// For an editor, relative to the package.
+    pub clang_options: Vec<String>,
 }
 
 /// A group that this build leaves out.

@@ -48,9 +48,8 @@ impl From<&built::BuildOutcome> for CrateGroups {
             built::BuildOutcome::Built(built) => built,
             built::BuildOutcome::NoKernels(why) => return Self::NoKernels(why.clone()),
         };
-        let compiled = built.modules.iter().filter_map(|module| {
-            let group = CrateGroup { state: GroupState::Built, gate: module.gate.clone() };
-            Some((module.group.clone()?, group))
+        let compiled = built.groups().into_iter().map(|(name, gate)| {
+            (name.clone(), CrateGroup { state: GroupState::Built, gate: gate.clone() })
         });
         let skipped = built.skipped.iter().map(|group| {
             let has_features = group.missing_features.is_empty();
@@ -133,6 +132,8 @@ mod tests {
             missing_features,
         };
         let built = BuiltKernels {
+            host_objects: Vec::new(),
+            prebuilt_with: None,
             advice: Vec::new(),
             modules: vec![
                 module(None, Gate::default()),

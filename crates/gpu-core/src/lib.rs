@@ -7,6 +7,7 @@
 #[macro_use]
 mod text;
 
+pub mod alloca;
 pub mod arch;
 pub mod budgets;
 pub mod build_event;

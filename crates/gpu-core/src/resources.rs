@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::arch::Arch;
+use crate::{alloca::AllocaCallers, arch::Arch};
 
 /// The flag with which nvcc has those programs report.
 pub const REPORT_FLAG: &str = "--resource-usage";
@@ -23,6 +23,9 @@ pub struct KernelResources {
     pub spill_loads: u32,
     /// Of each thread.
     pub stack: u32,
+    /// Whether it recurses or calls `alloca`. `stack` then leaves out what those take.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unbounded_stack: bool,
     /// Of each block, without what a launch adds.
     pub shared: u32,
     /// In all banks, those of its whole module too.
@@ -38,6 +41,7 @@ impl KernelResources {
             spills: 0,
             spill_loads: 0,
             stack: 0,
+            has_unbounded_stack: false,
             shared: 0,
             constant: 0,
         }
@@ -50,6 +54,8 @@ pub struct ResourceReport {
     pub kernels: Vec<KernelResources>,
     /// The most that one function spills which is not a kernel.
     pub function_spills: u32,
+    /// Whether a function that is not a kernel calls `alloca`.
+    pub has_function_with_alloca: bool,
 }
 
 /// Whether this line of a compiler's output belongs to the report.
@@ -61,11 +67,12 @@ pub fn is_report_line(line: &str) -> bool {
         || line.starts_with(' ') && line.ends_with("bytes spill loads")
 }
 
-/// What one function spills, in bytes.
+/// What one function spills, and its own stack, in bytes.
 #[derive(Debug, Clone, Copy, Default)]
 struct FunctionSpills {
     spills: u32,
     spill_loads: u32,
+    frame_bytes: u32,
 }
 
 /// A kernel with its own spills, and the functions that are listed after it.
@@ -106,7 +113,7 @@ impl ResourceReport {
                         (figures.stack, *frame_bytes) = (bytes, bytes);
                     }
                     last => {
-                        let own = FunctionSpills { spills, spill_loads };
+                        let own = FunctionSpills { spills, spill_loads, frame_bytes: bytes };
                         worst = std::cmp::max_by_key(worst, own, |function| function.spills);
                         if let Some(kernel) = last {
                             kernel.functions.push(own);
@@ -122,7 +129,23 @@ impl ResourceReport {
                 figures.constant += figure(text, "cmem");
             }
         }
-        Self { kernels: with_spills_of_calls(listed, worst), function_spills: worst.spills }
+        let mut kernels = with_spills_of_calls(listed, worst);
+        // With `-G`, and from nvlink, there is this warning.
+        for line in output.lines().filter(|line| line.contains("cannot be statically determined")) {
+            let named = kernels.iter_mut().filter(|it| line.split('\'').nth(1) == Some(&it.symbol));
+            named.for_each(|kernel| kernel.has_unbounded_stack = true);
+        }
+        Self { kernels, function_spills: worst.spills, has_function_with_alloca: false }
+    }
+
+    /// ptxas says nothing of `alloca`. A function that calls it counts against every kernel.
+    pub fn with_alloca(mut self, callers: &AllocaCallers) -> Self {
+        self.has_function_with_alloca = callers.has_function;
+        for kernel in &mut self.kernels {
+            kernel.has_unbounded_stack |=
+                callers.has_function || callers.kernels.contains(&kernel.symbol);
+        }
+        self
     }
 
     /// Takes in a later report, which replaces what this one has of its archs.
@@ -131,17 +154,21 @@ impl ResourceReport {
         self.kernels.retain(|kernel| !archs.contains(&kernel.arch));
         self.kernels.extend(later.kernels);
         self.function_spills = self.function_spills.max(later.function_spills);
+        self.has_function_with_alloca |= later.has_function_with_alloca;
     }
 
-    /// Completes nvlink's report, which has no spills, from those of the parts that it linked.
-    /// Nothing says which kernel calls a function, so one that spills counts against them all.
-    pub fn with_spills_from(mut self, parts: &[&Self]) -> Self {
+    /// nvlink's report has neither spills nor `alloca`, so those come from the parts that it linked.
+    /// Nothing says which kernel calls a function, so what one does counts against them all.
+    pub fn completed_from(mut self, parts: &[&Self]) -> Self {
         let function_spills = parts.iter().map(|part| part.function_spills).max().unwrap_or(0);
+        let has_function_with_alloca = parts.iter().any(|part| part.has_function_with_alloca);
         for kernel in &mut self.kernels {
             let mut compiled = parts.iter().flat_map(|part| &part.kernels);
             let own = compiled.find(|own| own.symbol == kernel.symbol && own.arch == kernel.arch);
             kernel.spills = own.map_or(0, |own| own.spills).max(function_spills);
             kernel.spill_loads = own.map_or(0, |own| own.spill_loads);
+            kernel.has_unbounded_stack |=
+                has_function_with_alloca || own.is_some_and(|own| own.has_unbounded_stack);
         }
         self
     }
@@ -169,6 +196,9 @@ fn with_spills_of_calls(listed: Vec<ListedKernel>, worst: FunctionSpills) -> Vec
             kernel.functions = Vec::from_iter(kernel.calls_function_with_frame().then_some(worst));
         }
         for function in kernel.functions {
+            // ptxas counts a function's frame as the kernel's, unless it cannot tell how many there are.
+            kernel.figures.has_unbounded_stack |= !are_listed_once
+                && kernel.figures.stack < kernel.frame_bytes + function.frame_bytes;
             kernel.figures.spills += function.spills;
             kernel.figures.spill_loads += function.spill_loads;
         }
@@ -216,6 +246,22 @@ ptxas info    : Function properties for _Z4deepPfi
     }
 
     #[test]
+    fn a_frame_that_the_kernels_stack_leaves_out_shows_recursion() {
+        let recursive = |output: &str| {
+            Vec::from_iter(
+                ResourceReport::parse(output, None).kernels.iter().map(|it| it.has_unbounded_stack),
+            )
+        };
+        assert_eq!(recursive(PTXAS), [false, false]);
+        let open = PTXAS
+            .replace("872 bytes cum", "16 bytes cum")
+            .replace("    0 bytes stack", "    72 bytes stack");
+        assert_eq!(recursive(&open), [false, true]);
+        let warning = "nvlink warning : Stack size for entry function 'small' cannot be statically determined";
+        assert_eq!(recursive(&format!("{warning}\n{PTXAS}")), [true, false]);
+    }
+
+    #[test]
     fn advice_is_for_the_user_and_a_quoted_name_is_no_kernel() {
         let advice = "ptxas info    : (C7506) Potential Performance Loss: 'setmaxnreg' ignored";
         let limit = "ptxas info    : Overriding maximum register limit 256 for 'small' with  32 of";
@@ -239,7 +285,7 @@ ptxas info    : Function properties for _Z4deepPfi
 nvlink info    : Function properties for 'small': (target: sm_90a)
 nvlink info    : used 40 registers, used 1 barriers, 816 stack, 8 bytes smem, 540 bytes cmem[0], 0 bytes lmem (target: sm_90a)";
         let part = ResourceReport::parse(PTXAS, None);
-        let linked = ResourceReport::parse(nvlink, None).with_spills_from(&[&part]);
+        let linked = ResourceReport::parse(nvlink, None).completed_from(&[&part]);
         assert_eq!(figures(&linked.kernels[0]), [40, 1112, 12, 816, 8, 540]);
 
         let for_one_arch = nvlink.replace(" (target: sm_90a)", "");

@@ -29,6 +29,8 @@ pub enum TargetOrigin {
     /// `archs`, when there is no lock.
     #[display("Cargo.toml")]
     Manifest,
+    #[display("the prebuilt kernels")]
+    Prebuilt,
     #[display("the default")]
     Fallback,
 }
@@ -191,10 +193,16 @@ fn expand(
 impl Support {
     /// What a release is on record as supporting, for when it is not here to be asked.
     pub fn on_record(release: Version) -> Self {
+        let mut support = Self::for_any_arch(release);
+        support.archs.retain(|arch| arch.releases().is_some() && !arch.is_absent_from(release));
+        support
+    }
+
+    /// For choosing targets that nothing will be compiled for.
+    pub fn for_any_arch(release: Version) -> Self {
         let variants = [Variant::Plain, Variant::Family, Variant::Specific];
         let all = (50..1000).flat_map(|sm| variants.map(|variant| Arch { sm: Sm(sm), variant }));
-        let archs = all.filter(|arch| arch.releases().is_some() && !arch.is_absent_from(release));
-        Self { release, archs: archs.collect() }
+        Self { release, archs: all.collect() }
     }
 
     /// Refuses targets that this toolkit lacks, or that cannot share a fatbin.

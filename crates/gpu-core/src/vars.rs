@@ -11,6 +11,8 @@ pub const LAUNCHER: &str = "CARGO_GPU_LAUNCHER";
 pub const REQUIRE: &str = "CARGO_GPU_REQUIRE";
 /// `off` compiles no kernel under plain cargo, so that an editor never waits for nvcc.
 pub const KERNELS: &str = "CARGO_GPU_KERNELS";
+/// `off` compiles a crate's kernels although it ships them.
+pub const PREBUILT: &str = "CARGO_GPU_PREBUILT";
 /// `1` builds with this machine's toolkit, although it is not the locked one.
 pub const UNLOCKED: &str = "CARGO_GPU_UNLOCKED";
 /// The URL that conda channels are found under.
@@ -77,7 +79,7 @@ pub const APPEND_FLAGS: &str = "NVCC_APPEND_FLAGS";
 /// which would hide them from the wrapper. But it takes this for a second source, and steps aside.
 pub const SCCACHE_BYPASS: &str = "--input-drive-prefix cargo-gpu";
 /// Add to the host preprocessor's search path.
-pub const INCLUDE_PATHS: [&str; 2] = ["CPATH", "CPLUS_INCLUDE_PATH"];
+pub const INCLUDE_PATHS: [&str; 3] = ["CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"];
 /// Read by the host compiler on its own, and able to change what it makes.
 pub const HOST_COMPILER_INPUTS: [&str; 3] =
     ["GCC_EXEC_PREFIX", "COMPILER_PATH", "SOURCE_DATE_EPOCH"];

@@ -33,15 +33,13 @@ pub fn is_on(name: &str) -> bool {
     text(name).is_some_and(|value| !["0", "false", "no", "off"].contains(&&*value.to_lowercase()))
 }
 
-/// Whether `CARGO_GPU_KERNELS` asks for a build without kernels.
-pub fn are_kernels_off() -> Result<bool> {
-    match text(vars::KERNELS).map(|value| value.to_lowercase()).as_deref() {
+/// For a variable such as `CARGO_GPU_KERNELS`, where a value that is misspelt must not pass for `on`.
+pub fn is_switched_off(name: &str) -> Result<bool> {
+    match text(name).map(|value| value.to_lowercase()).as_deref() {
         None | Some("on" | "1" | "true" | "yes") => Ok(false),
-        Some(_) if !is_on(vars::KERNELS) => Ok(true),
-        Some(other) => {
-            Err(Error::input(format!("{} has the unknown value `{other}`", vars::KERNELS))
-                .hint("set it to `off`, or unset it"))
-        }
+        Some(_) if !is_on(name) => Ok(true),
+        Some(other) => Err(Error::input(format!("{name} has the unknown value `{other}`"))
+            .hint("set it to `off`, or unset it")),
     }
 }
 

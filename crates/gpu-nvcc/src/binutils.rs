@@ -11,7 +11,11 @@ use gpu_host::command::Cmd;
 
 /// The versions of those programs, which are inputs of a static library.
 pub(crate) fn versions(observer: &Observer) -> [Input; 3] {
-    ["objcopy", "nm", "ar"].map(|name| observer.observe(Subject::Program(name.to_owned())))
+    ["objcopy", "nm", "ar"].map(|name| version(observer, name))
+}
+
+pub(crate) fn version(observer: &Observer, program: &str) -> Input {
+    observer.observe(Subject::Program(program.to_owned()))
 }
 
 /// Gives what the program prints.

@@ -11,16 +11,37 @@ pub struct NvccCall {
     pub name: String,
     /// Absolute, or relative to the folder that nvcc runs in. With `parts`, that of the first.
     pub source: String,
-    /// One `-gencode` each, in the order that the output has them.
+    pub language: Language,
+    /// One `-gencode` each, in the order that the output has them. Host code has none.
     pub images: Vec<Image>,
     pub flags: Flags,
     pub output: Output,
-    /// Whether the caller wants the kernels' [declarations](crate::declarations) too.
+    /// Whether the caller wants [declarations](crate::declarations) too: those of an object's
+    /// functions, or else those of the kernels.
     pub keeps_declarations: bool,
     pub bare_ptx: BarePtx,
     pub origin: CallOrigin,
     /// With `-rdc`, a call for each source. This one then links their device code.
     pub parts: Vec<NvccCall>,
+}
+
+/// What a source is compiled as. All but CUDA is host code, which becomes an object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    Cuda,
+    C,
+    Cxx,
+}
+
+impl Language {
+    /// For `-x`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cu",
+            Self::C => "c",
+            Self::Cxx => "c++",
+        }
+    }
 }
 
 /// What ptxas does with the PTX that has no SASS beside it.
@@ -46,6 +67,18 @@ pub enum CallOrigin {
 impl NvccCall {
     pub(crate) fn is_from_manifest(&self) -> bool {
         self.origin == CallOrigin::Manifest
+    }
+
+    pub fn is_host_code(&self) -> bool {
+        self.language != Language::Cuda
+    }
+
+    pub(crate) fn keeps_kernel_declarations(&self) -> bool {
+        self.keeps_declarations && self.output != Output::Static
+    }
+
+    pub(crate) fn keeps_function_declarations(&self) -> bool {
+        self.keeps_declarations && self.output == Output::Static
     }
 
     /// The calls that compile one source each: its parts, or itself if it has none.

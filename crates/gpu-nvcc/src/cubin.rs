@@ -2,14 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use gpu_core::digest::Digest;
-use object::{Object, ObjectSection};
+use gpu_core::{digest::Digest, join};
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
 
 /// The attributes that `__launch_bounds__` and a required block size become.
 const BLOCK_SIZE_ATTRIBUTES: [u8; 2] = [0x05, 0x10];
 
 /// The format of an attribute whose second half-word is the length of what follows.
 const WITH_PAYLOAD: u8 = 4;
+
+/// Where `__constant__` and `__device__` variables have their initial values.
+const DATA_SECTIONS: [&str; 2] = [".nv.constant3", ".nv.global.init"];
+
+/// How the compiler names a string, which may hold the path of the source.
+pub const STRING_PREFIXES: [&str; 2] = ["$str", "__unnamed_"];
+
+/// Marks a kernel in a symbol's `st_other`.
+const ENTRY: u8 = 0x10;
 
 #[derive(Debug, Clone, Default)]
 pub struct KernelSections {
@@ -40,6 +49,29 @@ pub fn read(cubin: &[u8]) -> object::Result<BTreeMap<String, KernelSections>> {
         }
     }
     Ok(kernels)
+}
+
+/// Of what no one kernel's code holds: the initial values of variables, and the functions that are
+/// compiled apart, as with `rdc` or `-G`.
+pub fn common_hash(cubin: &[u8]) -> object::Result<Digest> {
+    let (file, code) = (ElfFile64::<Endianness>::parse(cubin)?, read(cubin)?);
+    let (mut variables, mut functions) = (Vec::new(), Vec::new());
+    for symbol in file.symbols().filter(|symbol| symbol.kind() != SymbolKind::Section) {
+        let Some(index) = symbol.section_index() else { continue };
+        let (name, section) = (symbol.name()?, file.section_by_index(index)?);
+        let is_string = STRING_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        if DATA_SECTIONS.contains(&section.name()?) && !is_string {
+            let value = section.data_range(symbol.address(), symbol.size())?;
+            variables.push((section.name()?, symbol.address(), value.unwrap_or_default()));
+        } else if symbol.elf_symbol().st_other.0 & ENTRY == 0 {
+            functions.extend(code.get(name).and_then(|function| function.code_hash.as_ref()));
+        }
+    }
+    // The order of symbols follows their names, and some of those depend on the folder.
+    variables.sort();
+    functions.sort();
+    let values = Vec::from_iter(variables.into_iter().map(|(_, _, value)| Digest::new(value)));
+    Ok(Digest::new(join(values.iter().chain(functions), " ")))
 }
 
 fn most_threads(mut attributes: &[u8]) -> Option<u32> {

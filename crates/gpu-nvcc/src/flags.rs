@@ -309,7 +309,8 @@ impl Flags {
     pub(crate) fn preprocessor_for_nvcc(&self) -> Option<Vec<String>> {
         let spell = |option: &String| {
             let is_plain = option.chars().all(|c| is_plain_char(c) || c == '=')
-                && !option.starts_with("-idirafter");
+                && !option.starts_with("-idirafter")
+                && !maps_a_path(option);
             is_plain.then(|| {
                 option
                     .strip_prefix("-isystem")
@@ -328,6 +329,16 @@ impl Flags {
             _ => false,
         };
         self.has("resource-usage") || self.has("res-usage") || self.nvcc.iter().any(is_verbose)
+    }
+
+    pub(crate) fn asks_for_host_debug_info(&self) -> bool {
+        self.nvcc.iter().any(|flag| match split_value(flag) {
+            ("-g" | "--debug", _) => true,
+            ("-Xcompiler" | "--compiler-options", Some(list)) => {
+                list.split(',').any(|inner| inner.starts_with("-g") && inner != "-g0")
+            }
+            _ => false,
+        })
     }
 
     /// Whether the user has chosen how many threads a compiler gets.

@@ -11,6 +11,7 @@ use gpu_core::{
     budgets::LaunchBounds,
     built::BuiltModule,
     config::Output,
+    digest::Digest,
     image::{Code, Image},
 };
 use gpu_host::{cmd, command::Cmd, environment::Environment, files};
@@ -37,7 +38,16 @@ impl<'a> ImageFiles<'a> {
 
     /// What the cubin for this arch has of each kernel, by symbol.
     pub fn sections(&self, arch: Arch) -> Result<BTreeMap<String, KernelSections>> {
-        cubin::read(&fs_err::read(self.file(Image::sass(arch))?)?).map_err(|error| {
+        self.read_cubin(arch, cubin::read)
+    }
+
+    /// See [`cubin::common_hash`].
+    pub fn common_hash(&self, arch: Arch) -> Result<Digest> {
+        self.read_cubin(arch, cubin::common_hash)
+    }
+
+    fn read_cubin<T>(&self, arch: Arch, read: fn(&[u8]) -> object::Result<T>) -> Result<T> {
+        read(&fs_err::read(self.file(Image::sass(arch))?)?).map_err(|error| {
             let name = &self.module.name;
             Error::check(format!("the {arch} code of `{name}` cannot be read: {error}"))
                 .hint("look for a flag, or a wrapper around nvcc, that changes the output")

@@ -17,7 +17,7 @@ mod programs;
 mod schedule;
 mod toolchain;
 
-pub use call::{BarePtx, CallOrigin, NvccCall};
+pub use call::{BarePtx, CallOrigin, Language, NvccCall};
 pub use programs::nvcc::gencodes;
 pub use schedule::{
     pipeline::{CallOutput, Compilation},

@@ -8,7 +8,7 @@ use gpu_core::{
     target,
 };
 use gpu_host::compiler::HostCompiler;
-use gpu_nvcc::{BarePtx, CallOrigin, NvccCall, QUICK_FLAG, flags::Effect};
+use gpu_nvcc::{BarePtx, CallOrigin, Language, NvccCall, QUICK_FLAG, flags::Effect};
 use itertools::Itertools;
 
 use crate::{
@@ -176,6 +176,7 @@ impl Plan<'_> {
             images,
             flags,
             output,
+            language: Language::Cuda,
             keeps_declarations: false,
             bare_ptx,
             origin: CallOrigin::CommandLine,

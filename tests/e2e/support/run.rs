@@ -32,6 +32,7 @@ impl Run {
             vars::TOOLKIT,
             vars::UNLOCKED,
             vars::KERNELS,
+            vars::PREBUILT,
             vars::REQUIRE,
             vars::LINEINFO,
             vars::PREPEND_FLAGS,

@@ -89,15 +89,16 @@ fn launcher(check: &Check) -> Result {
     use cudarc::driver::{DevicePtr, DevicePtrMut};
 
     unsafe extern "C" {
-        fn launch_doubled(input: u64, output: u64) -> i32;
+        fn launch_doubled(input: *const i32, output: *mut i32) -> i32;
     }
 
     let stream = CudaContext::new(0)?.default_stream();
     let input = stream.clone_htod(&Vec::from_iter(1..=64))?;
     let mut output = stream.clone_htod(&[-1; 64])?;
     // SAFETY: both are device buffers of 64 values, and the launcher waits for its kernel.
-    let code =
-        unsafe { launch_doubled(input.device_ptr(&stream).0, output.device_ptr_mut(&stream).0) };
+    let code = unsafe {
+        launch_doubled(input.device_ptr(&stream).0 as _, output.device_ptr_mut(&stream).0 as _)
+    };
     check.exact("cudart's result", &[code], &[0])?;
     compare(check, &stream.clone_dtoh(&output)?)
 }

@@ -2,11 +2,13 @@
 //!
 //! It prints Markdown tables. It needs a machine that is doing nothing else.
 
+mod boundary;
 mod contender;
 mod import;
 mod many_cores;
 mod measure;
 mod overheads;
+mod prebuilt;
 mod pytest;
 mod rebuilds;
 mod setup;
@@ -46,6 +48,10 @@ enum BenchPart {
     Quick,
     /// A first build after `cache --import`
     Import,
+    /// A user's first build of a crate that ships its kernels
+    Prebuilt,
+    /// What launchers and a static library's declarations add
+    Boundary,
     /// All of candle-kernels, replayed on 16 cores
     ManyCores,
     /// Nothing changed, with 50 and with 500 sources
@@ -95,6 +101,8 @@ pub(crate) fn run(sh: &Shell, args: &BenchArgs) -> Result<()> {
             BenchPart::CacheHit => overheads::cache_hit(&bench),
             BenchPart::Quick => rebuilds::run(&bench, &workload::QUICK),
             BenchPart::Import => import::run(&bench),
+            BenchPart::Prebuilt => prebuilt::run(&bench),
+            BenchPart::Boundary => boundary::run(&bench),
             BenchPart::ManyCores => many_cores::run(&bench),
             BenchPart::Scale => overheads::scale(&bench),
             BenchPart::Pytest => pytest::run(&bench),

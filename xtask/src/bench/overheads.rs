@@ -12,7 +12,7 @@ use super::{
 };
 
 /// Times under a second need this many times more runs to settle.
-const QUICK_RUNS_PER_RUN: u8 = 5;
+pub(super) const QUICK_RUNS_PER_RUN: u8 = 5;
 
 /// Runs the command of each named row in turn, and prints their table.
 pub(super) fn compare<'a, T: Copy, const ROWS: usize>(

@@ -67,6 +67,12 @@ impl Benchmark<'_> {
         Ok(cargo.env("CARGO_GPU_KERNELS", "off").ignore_stderr().run()?)
     }
 
+    /// Has cargo run the build script again.
+    pub(super) fn touch_manifest(&self, root: &Path) -> Result<()> {
+        let manifest = root.join("Cargo.toml");
+        Ok(self.sh.write_file(&manifest, self.sh.read_file(&manifest)?)?)
+    }
+
     /// The program in the crate's folder, with a cache that is the crate's alone.
     pub(super) fn in_crate(&self, program: &Path, root: &Path) -> Cmd<'_> {
         let command = self.sh.cmd("env").quiet().arg("-C").args([root, program]);

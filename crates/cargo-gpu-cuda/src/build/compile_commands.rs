@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use gpu_core::Error;
+use gpu_core::{Error, built::HostObject};
 use gpu_host::{environment::Environment, files};
 use serde_json::{Value, json};
 
@@ -42,17 +42,21 @@ pub(crate) fn write(
 
     let mut entries = Vec::new();
     for CheckedPackage { root, built, .. } in crates {
+        let mut add = |source: &String, options: &[String]| {
+            let file = root.join(source).display().to_string();
+            let arguments = [&common, options, &["-c".to_owned(), file.clone()]].concat();
+            entries.push(json!({ "directory": root.to_string_lossy(), "file": file, "arguments": arguments }));
+        };
         for module in &built.modules {
-            let mut options = common.clone();
-            options.extend(
-                module.held.first().map(|oldest| format!("--cuda-gpu-arch={}", oldest.image.arch)),
-            );
-            options.extend(module.clang_options.iter().cloned());
+            let arch =
+                module.held.first().map(|oldest| format!("--cuda-gpu-arch={}", oldest.image.arch));
+            let options = Vec::from_iter(arch.into_iter().chain(module.clang_options.clone()));
             for source in [&module.source].into_iter().chain(&module.linked_sources) {
-                let file = root.join(source).display().to_string();
-                let arguments = [&options[..], &["-c".to_owned(), file.clone()]].concat();
-                entries.push(json!({ "directory": root.to_string_lossy(), "file": file, "arguments": arguments }));
+                add(source, &options);
             }
+        }
+        for HostObject { source, clang_options, .. } in &built.host_objects {
+            add(source, &[clang_options.clone(), vec![format!("-isystem{cuda}/include")]].concat());
         }
     }
     files::write_if_changed(&path, &serde_json::to_vec_pretty(&entries)?)?;

@@ -14,7 +14,7 @@ use gpu_core::{
 };
 use gpu_host::project::{MANIFEST, POLICY_FILE};
 use gpu_nvcc::{
-    BarePtx, CallOrigin, CallOutput, Cores, NvccCall, Session, Toolchain,
+    BarePtx, CallOrigin, CallOutput, Cores, Language, NvccCall, Session, Toolchain,
     flags::Flags,
     images::{self, ImageFiles},
 };
@@ -113,6 +113,7 @@ fn call(module: &BuiltModule, arch: Arch, bare_ptx: BarePtx) -> NvccCall {
         images: vec![Image::ptx(arch)],
         flags,
         output: Output::Ptx,
+        language: Language::Cuda,
         keeps_declarations: false,
         bare_ptx,
         origin: CallOrigin::CommandLine,

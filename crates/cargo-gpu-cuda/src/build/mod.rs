@@ -15,6 +15,7 @@ mod harness;
 mod holders;
 pub(crate) mod other_builders;
 mod output_folders;
+pub(crate) mod prebuilt;
 pub(crate) mod prepared;
 pub(crate) mod project_builder;
 mod receipts;

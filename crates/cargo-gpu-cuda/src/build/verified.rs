@@ -76,6 +76,14 @@ impl VerifiedBuild {
         self.require_kernels()?;
         let kernels = self.modules().map(|module| module.kernels().len()).sum();
         let modules = count(self.modules().count(), "module");
+        for CheckedPackage { name, built, .. } in &self.packages {
+            if let Some(toolkit) = built.prebuilt_with {
+                ui.status(
+                    "Prebuilt",
+                    format!("{name}, as its author compiled and verified it with CUDA {toolkit}"),
+                );
+            }
+        }
         ui.status("Verified", format!("{} in {modules}, with cuobjdump", count(kernels, "kernel")));
         ui.warn_all(&self.uncompiled);
         ui.warn_all(nothing_to_launch(kernels, &self.executables));
@@ -103,7 +111,7 @@ impl VerifiedBuild {
 
     /// No command takes a build without kernels for a success.
     fn require_kernels(&self) -> Result<(), Error> {
-        if self.modules().next().is_some() {
+        if self.packages.iter().any(|found| !found.built.is_empty()) {
             return Ok(());
         }
         if !self.uncompiled.is_empty() {

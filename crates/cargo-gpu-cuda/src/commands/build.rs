@@ -9,7 +9,7 @@ use gpu_host::{files, files::near, setup::Overrides};
 
 use crate::{
     build::{
-        compile_commands, doctests, figures,
+        compile_commands, doctests, figures, prebuilt,
         prepared::Prepared,
         project_builder::BuildableProject,
         report::{BuildReport, WrittenBundle},
@@ -85,6 +85,9 @@ pub(crate) fn run(args: &BuildArgs, ui: &Ui) -> Result<()> {
     figures::check_budgets(&builder, &mut built)?;
     let local = built.packages.iter().filter(|found| found.is_local);
     ui.warn_all(local.flat_map(|found| &found.built.advice));
+    if let Some(cargo) = &builder.cargo {
+        prebuilt::keep_current(cargo, &args.build, &built)?;
+    }
     let mut report = BuildReport::new(&builder, &built);
 
     if args.compile_commands {

@@ -31,7 +31,7 @@ use crate::{
     cargo::CommandLine,
     flags::{BuildFlags, ToolkitFlags, WorkspaceFlags},
     kernels::{
-        baseline::{self, Baseline, KernelChange},
+        baseline::{self, Baseline, KernelChange, ModuleChange},
         code_diff,
         listing::{self, CodeListing},
         revision::Revision,
@@ -77,11 +77,13 @@ pub(crate) struct KernelsArgs {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
 struct KernelsReport<'a> {
     nvcc: &'a str,
     quick: bool,
     kernels: &'a [KernelRow],
     changes: Option<Vec<KernelChange<'a>>>,
+    changed_modules: Option<Vec<ModuleChange<'a>>>,
     code: Vec<CodeListing>,
 }
 
@@ -121,6 +123,7 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
         quick: setup.is_quick,
         kernels: &rows,
         changes: None,
+        changed_modules: None,
         code: Vec::new(),
     };
 
@@ -129,12 +132,13 @@ pub(crate) fn run(args: &KernelsArgs, ui: &Ui) -> Result<()> {
             let how = if baseline.quick { "with" } else { "without" };
             ui.warn(format!("the baseline is from nvcc {}, {how} `--quick`", baseline.nvcc));
         }
-        let changes = report.changes.insert(baseline::compare(&baseline.kernels, &rows));
-        ui.result(baseline::as_text(changes));
-        github::add_to_summary(&baseline::as_markdown(changes))?;
+        let changes = baseline::compare(&baseline.kernels, &rows);
+        ui.result(changes.as_text());
+        github::add_to_summary(&changes.as_markdown())?;
         if let Some(earlier) = earlier.flatten().filter(|_| args.sass) {
-            report.code = show_diffs(changes, &earlier, &built, &setup.environment, ui)?;
+            report.code = show_diffs(&changes.kernels, &earlier, &built, &setup.environment, ui)?;
         }
+        (report.changes, report.changed_modules) = (Some(changes.kernels), Some(changes.modules));
     } else if args.sass || args.ptx {
         let row = only_kernel(&rows)?;
         ui.result(table::render(&rows, 1));

@@ -17,7 +17,7 @@ use crate::{
     build::{builder::Builder, figures::with_session, prepared::Prepared},
     cargo::CommandLine,
     flags::BuildFlags,
-    kernels::code::differing_kernels,
+    kernels::code::differences,
     provision::Strictness,
     ui::Ui,
     workspace::Workspace,
@@ -113,11 +113,11 @@ impl<'a> Recording<'a> {
                 output: call.output,
                 ..(*old).clone()
             };
-            let differing = differing_kernels([old, &new], &setup.environment)?;
+            let differing = differences([old, &new], &setup.environment)?;
             if differing.is_empty() {
                 same += old.kernels().len();
             } else {
-                let names = join_first(differing.iter().map(|name| format!("`{name}`")), 5);
+                let names = join_first(&differing, 5);
                 lines.push(format!("the port gives other code for {names} in {}", old.source));
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use gpu_core::{Error, Result, count, join};
+use gpu_core::{Error, Result, arch::Arch, count, join};
 use gpu_host::lockfile;
 use gpu_runner::report::{github::markdown_cell, table::Table};
 use itertools::{Itertools, izip};
@@ -46,11 +46,41 @@ pub(crate) struct KernelChange<'a> {
     pub(crate) after: Option<&'a KernelRow>,
 }
 
+/// A module with other variables, or other functions that are compiled apart from its kernels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct ModuleChange<'a> {
+    package: &'a str,
+    module: &'a str,
+    arch: Arch,
+}
+
+#[derive(Debug)]
+pub(crate) struct Changes<'a> {
+    pub(crate) kernels: Vec<KernelChange<'a>>,
+    pub(crate) modules: Vec<ModuleChange<'a>>,
+}
+
+pub(crate) fn compare<'a>(before: &'a [KernelRow], now: &'a [KernelRow]) -> Changes<'a> {
+    Changes { kernels: changed_kernels(before, now), modules: changed_modules(before, now) }
+}
+
+fn changed_modules<'a>(before: &'a [KernelRow], now: &'a [KernelRow]) -> Vec<ModuleChange<'a>> {
+    let [before, now] = [before, now].map(|rows| {
+        BTreeMap::from_iter(rows.iter().filter_map(|row| {
+            let (package, module, arch) = (&row.package, &row.module, row.resources.arch);
+            Some((ModuleChange { package, module, arch }, row.common_hash.as_ref()?))
+        }))
+    });
+    let changed =
+        now.into_iter().filter(|(it, hash)| before.get(it).is_some_and(|old| old != hash));
+    changed.map(|(module, _)| module).collect()
+}
+
 /// In the order of `now`, and then what is gone.
 ///
 /// A symbol changes with the parameters, and may with the folder, so a kernel whose symbol is not
 /// found is looked for by its name.
-pub(crate) fn compare<'a>(before: &'a [KernelRow], now: &'a [KernelRow]) -> Vec<KernelChange<'a>> {
+fn changed_kernels<'a>(before: &'a [KernelRow], now: &'a [KernelRow]) -> Vec<KernelChange<'a>> {
     let place = |row: &'a KernelRow| (&row.package, &row.module, &row.name, row.resources.arch);
     let mut unmatched = BTreeMap::from_iter(before.iter().into_group_map_by(|row| place(row)));
     let mut take = |row: &'a KernelRow, symbol: Option<&String>| {
@@ -64,13 +94,19 @@ pub(crate) fn compare<'a>(before: &'a [KernelRow], now: &'a [KernelRow]) -> Vec<
     let mut changes = Vec::new();
     for (row, before) in now.iter().zip(by_symbol) {
         let before = before.or_else(|| take(row, None));
-        if before.is_none_or(|it| it.figures() != row.figures() || it.has_other_code_than(row)) {
+        if before.is_none_or(|it| has_other_figures(it, row) || it.has_other_code_than(row)) {
             changes.push(KernelChange { before, after: Some(row) });
         }
     }
     let gone = unmatched.into_values().flatten();
     changes.extend(gone.map(|row| KernelChange { before: Some(row), after: None }));
     changes
+}
+
+/// `constant` counts the whole module's data, so it changes for every kernel with any one of them.
+fn has_other_figures(before: &KernelRow, after: &KernelRow) -> bool {
+    let mut all = izip!(FIGURES, before.figures(), after.figures());
+    all.any(|(figure, before, after)| figure != "constant" && before != after)
 }
 
 const HEADINGS: [&str; 4] = ["kernel", "module", "arch", "change"];
@@ -97,33 +133,48 @@ impl KernelChange<'_> {
     }
 }
 
-fn headline(changes: &[KernelChange<'_>]) -> String {
-    match changes.len() {
+impl Changes<'_> {
+    fn rows(&self) -> Vec<[String; 4]> {
+        let modules = self.modules.iter().map(|ModuleChange { module, arch, .. }| {
+            let change = "the module's variables or device functions differ";
+            ["*", module, &arch.to_string(), change].map(str::to_owned)
+        });
+        modules.chain(self.kernels.iter().filter_map(KernelChange::cells)).collect()
+    }
+
+    pub(crate) fn as_text(&self) -> String {
+        let (rows, mut table) = (self.rows(), Table::new(HEADINGS));
+        let headline = headline(rows.len());
+        if rows.is_empty() {
+            return headline;
+        }
+        for cells in rows {
+            table.row(cells);
+        }
+        format!("{table}\n\n{headline}")
+    }
+
+    pub(crate) fn as_markdown(&self) -> String {
+        let rows = self.rows();
+        let mut text = format!("### cargo gpu kernels: {}\n\n", headline(rows.len()));
+        if !rows.is_empty() {
+            text += &format!("| {} |\n|---|---|---|---|\n", HEADINGS.join(" | "));
+        }
+        for cells in rows.iter().take(MOST_SUMMARY_ROWS) {
+            text += &format!("| {} |\n", join(cells.iter().map(|cell| markdown_cell(cell)), " | "));
+        }
+        if rows.len() > MOST_SUMMARY_ROWS {
+            text += &format!("\nThese are the first {MOST_SUMMARY_ROWS}.\n");
+        }
+        text + "\n"
+    }
+}
+
+fn headline(changes: usize) -> String {
+    match changes {
         0 => "no kernel has changed since the baseline".to_owned(),
-        changed => format!("{} since the baseline", count(changed, "change")),
+        _ => format!("{} since the baseline", count(changes, "change")),
     }
-}
-
-pub(crate) fn as_text(changes: &[KernelChange<'_>]) -> String {
-    let mut table = Table::new(HEADINGS);
-    for cells in changes.iter().filter_map(KernelChange::cells) {
-        table.row(cells);
-    }
-    if changes.is_empty() { headline(changes) } else { format!("{table}\n\n{}", headline(changes)) }
-}
-
-pub(crate) fn as_markdown(changes: &[KernelChange<'_>]) -> String {
-    let mut text = format!("### cargo gpu kernels: {}\n\n", headline(changes));
-    if !changes.is_empty() {
-        text += &format!("| {} |\n|---|---|---|---|\n", HEADINGS.join(" | "));
-    }
-    for cells in changes.iter().take(MOST_SUMMARY_ROWS).filter_map(KernelChange::cells) {
-        text += &format!("| {} |\n", join(cells.iter().map(|cell| markdown_cell(cell)), " | "));
-    }
-    if changes.len() > MOST_SUMMARY_ROWS {
-        text += &format!("\nThese are the first {MOST_SUMMARY_ROWS}.\n");
-    }
-    text + "\n"
 }
 
 #[cfg(test)]
@@ -145,7 +196,7 @@ mod tests {
             row("same", 80, 32, 0),
             row("new<a|b>", 80, 40, 0),
         ];
-        insta::assert_snapshot!(as_text(&compare(&before, &now)), @r"
+        insta::assert_snapshot!(compare(&before, &now).as_text(), @r"
         kernel    module  arch   change
         grows     a       sm_80  registers 32 -> 64, spills 0 -> 8, occupancy 100% -> 50%
         new<a|b>  a       sm_80  new: registers 40, code 128, occupancy 80%
@@ -153,8 +204,15 @@ mod tests {
 
         3 changes since the baseline
         ");
-        assert!(as_markdown(&compare(&before, &now)).contains(r"| new\<a\|b\> | a |"));
-        assert_eq!(as_text(&compare(&now, &now)), "no kernel has changed since the baseline");
+        assert!(compare(&before, &now).as_markdown().contains(r"| new\<a\|b\> | a |"));
+        assert_eq!(compare(&now, &now).as_text(), "no kernel has changed since the baseline");
+    }
+
+    #[test]
+    fn another_kernels_constants_are_no_change() {
+        let mut now = [row("k", 80, 32, 0)];
+        now[0].resources.constant += 8;
+        assert!(compare(&[row("k", 80, 32, 0)], &now).kernels.is_empty());
     }
 
     #[test]
@@ -165,8 +223,23 @@ mod tests {
                 ..row("k", 80, 32, 0)
             }]
         };
-        let changes = |before| compare(&with_code(before), &with_code(Some("a * b"))).len();
+        let changes = |before| compare(&with_code(before), &with_code(Some("a * b"))).kernels.len();
         assert_eq!([Some("a + b"), Some("a * b"), None].map(changes), [1, 0, 0]);
+    }
+
+    #[test]
+    fn other_variables_are_one_change_for_all_the_modules_kernels() {
+        let with_table = |values: &str| {
+            let common_hash = Some(gpu_core::digest::Digest::new(values));
+            ["k", "l"]
+                .map(|name| KernelRow { common_hash: common_hash.clone(), ..row(name, 80, 32, 0) })
+        };
+        insta::assert_snapshot!(compare(&with_table("1, 2"), &with_table("1, 3")).as_text(), @r"
+        kernel  module  arch   change
+        *       a       sm_80  the module's variables or device functions differ
+
+        1 change since the baseline
+        ");
     }
 
     #[test]
@@ -174,6 +247,7 @@ mod tests {
         let overload =
             |symbol, registers| KernelRow { name: "add".into(), ..row(symbol, 80, registers, 0) };
         let before = [overload("_Z3addf", 32), overload("_Z3addd", 64)];
-        assert!(compare(&before, &[overload("_Z3adddi", 64), overload("_Z3addf", 32)]).is_empty());
+        let now = [overload("_Z3adddi", 64), overload("_Z3addf", 32)];
+        assert!(compare(&before, &now).kernels.is_empty());
     }
 }

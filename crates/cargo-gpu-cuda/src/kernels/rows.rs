@@ -23,6 +23,8 @@ pub(crate) struct KernelRow {
     pub(crate) code: u64,
     /// Of its SASS. A report of an older release has none.
     pub(crate) code_hash: Option<Digest>,
+    /// Of its module's variables, and of the functions there that are compiled apart.
+    pub(crate) common_hash: Option<Digest>,
     /// In percent. `None` for a GPU whose limits are not on record.
     pub(crate) occupancy: Option<u32>,
     /// The smallest block that reaches that occupancy.
@@ -40,6 +42,7 @@ impl KernelRow {
         let KernelResources { registers, spills, stack, shared, constant, .. } = self.resources;
         let [registers, spills, stack, shared, constant] =
             [registers, spills, stack, shared, constant].map(|figure| figure.to_string());
+        let stack = if self.resources.has_unbounded_stack { stack + "+" } else { stack };
         let occupancy = self.occupancy.map_or("-".to_owned(), |percent| format!("{percent}%"));
         [registers, spills, stack, shared, constant, self.code.to_string(), occupancy]
     }
@@ -76,7 +79,7 @@ pub(crate) fn for_module(
     let mut rows = Vec::new();
     for kernels in wanted.chunk_by(|one, next| one.arch == next.arch) {
         let arch = kernels[0].arch;
-        let sections = files.sections(arch)?;
+        let (sections, common_hash) = (files.sections(arch)?, files.common_hash(arch)?);
         for &kernel in kernels {
             let own = sections.get(&kernel.symbol).cloned().unwrap_or_default();
             let best = occupancy::best(arch.sm, kernel.registers, kernel.shared, own.most_threads);
@@ -87,6 +90,7 @@ pub(crate) fn for_module(
                 resources: kernel.clone(),
                 code: own.code_bytes,
                 code_hash: own.code_hash,
+                common_hash: Some(common_hash.clone()),
                 occupancy: best.map(|best| best.percent),
                 block_threads: best.map(|best| best.block_threads),
                 launch_bound: own.most_threads,
@@ -122,6 +126,7 @@ pub(super) mod tests {
             },
             code: 128,
             code_hash: None,
+            common_hash: None,
             occupancy: Some(3200 / registers),
             block_threads: None,
             launch_bound: None,

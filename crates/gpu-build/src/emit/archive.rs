@@ -1,11 +1,15 @@
 //! Gathers the objects of a crate into one static library.
 
+use std::path::Path;
+
 use gpu_core::{
     Result,
-    built::{BuiltModule, FUNCTION_MARK},
+    built::{BuiltKernels, FUNCTION_MARK},
     config::Output,
+    join,
+    version::Version,
 };
-use gpu_host::{cmd, compiler::HostCompiler, files};
+use gpu_host::{cmd, files};
 use gpu_nvcc::binutils::run;
 
 use super::artifacts;
@@ -18,22 +22,27 @@ pub(crate) struct Archive {
     pub(crate) marks_name: String,
 }
 
-/// `None` if no module is an object.
+/// `None` if the crate has no object. `own_runtime` is the release of a runtime that came with the crate.
 pub(crate) fn make(
     package: &CargoPackage,
-    compiler: &HostCompiler,
-    modules: &[BuiltModule],
+    compiler: &Path,
+    built: &BuiltKernels,
+    own_runtime: Option<Version>,
 ) -> Result<Option<Archive>> {
-    let objects: Vec<_> = modules.iter().filter(|module| module.output == Output::Static).collect();
+    let modules = built.modules.iter().filter(|module| module.output == Output::Static);
+    let mut objects = Vec::from_iter(modules.map(|it| (it.artifact.as_path(), it.source.as_str())));
+    objects.extend(built.host_objects.iter().map(|it| (it.artifact.as_path(), it.source.as_str())));
     if objects.is_empty() {
         return Ok(None);
     }
     let folder = package.out_dir.join(artifacts::FOLDER);
-    let files = &Vec::from_iter(objects.iter().filter_map(|module| module.artifact.file_name()));
+    let files = &Vec::from_iter(objects.iter().filter_map(|(file, _)| file.file_name()));
     let listing = run(cmd!("nm -APg {files...}")?, &folder)?;
     let functions = contents::distinct_symbols(&listing, &objects)?;
-    fs_err::write(folder.join("marks.s"), marks(&functions))?;
-    let compiler = &compiler.path;
+    fs_err::write(
+        folder.join("marks.s"),
+        marks(&functions) + &join(own_runtime.map(runtime_mark), ""),
+    )?;
     run(cmd!("{compiler} -c marks.s -o marks.o")?, &folder)?;
 
     let name = format!("{}_kernels", package.name.replace('-', "_"));
@@ -47,6 +56,16 @@ pub(crate) fn make(
         run(cmd!("ar crsD {file} {members...}")?, &folder)?;
     }
     Ok(Some(archive))
+}
+
+/// The linker would give every crate the first runtime that it finds, and say nothing. It keeps one
+/// group of each name, so this symbol is defined twice only if two crates differ in their release.
+fn runtime_mark(release: Version) -> String {
+    const MARK: &str = "prebuilt_crates_need_different_cuda_runtimes.install_a_toolkit";
+    format!(
+        ".section .rodata.gpu_runtime,\"aG\",%progbits,cuda_runtime_{release},comdat\n\
+         .globl {MARK}\n.hidden {MARK}\n{MARK}: .byte 0\n"
+    )
 }
 
 /// Assembler text that defines the marks. They are hidden, so a shared library exports none.

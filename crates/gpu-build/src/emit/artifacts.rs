@@ -1,15 +1,15 @@
 //! Writes each module's artifact under `OUT_DIR`, and describes it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use gpu_core::{
     Result,
-    built::{self, BuiltModule},
+    built::{self, BuiltModule, HostObject},
     config::Output,
     version::Version,
 };
 use gpu_host::files;
-use gpu_nvcc::CallOutput;
+use gpu_nvcc::{CallOutput, Language};
 
 use crate::{
     cargo::CargoPackage,
@@ -28,6 +28,24 @@ pub(crate) fn file_name(module: &str, output: Output) -> String {
     format!("{}.{ending}", item_name(module))
 }
 
+pub(crate) fn path(package: &CargoPackage, module: &str, output: Output) -> PathBuf {
+    package.out_dir.join(FOLDER).join(file_name(module, output))
+}
+
+pub(crate) fn write_host_object(
+    package: &CargoPackage,
+    PlannedModule { call, group, gate }: &PlannedModule,
+    object: &[u8],
+) -> Result<HostObject> {
+    let artifact = path(package, &call.name, call.output);
+    files::write_if_changed(&artifact, object)?;
+    let mut clang_options = call.flags.for_clang();
+    clang_options.retain(|option| call.language != Language::C || !option.starts_with("-std="));
+    clang_options.push(format!("-x{}", call.language.name()));
+    let (source, group, gate) = (call.source.clone(), group.clone(), gate.clone());
+    Ok(HostObject { source, group, gate, artifact, clang_options })
+}
+
 pub(crate) fn write(
     package: &CargoPackage,
     toolkit: Version,
@@ -35,7 +53,7 @@ pub(crate) fn write(
     compiled: &CallOutput,
 ) -> Result<BuiltModule> {
     let PlannedModule { call, group, gate } = module;
-    let artifact = package.out_dir.join(FOLDER).join(file_name(&call.name, call.output));
+    let artifact = path(package, &call.name, call.output);
     files::write_if_changed(&artifact, &compiled.artifact)?;
     let mut trial_cubins = BTreeMap::new();
     for (arch, cubin) in &compiled.trial_cubins {

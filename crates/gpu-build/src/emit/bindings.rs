@@ -1,9 +1,9 @@
 //! The Rust source through which a kernel crate reaches its modules.
 
-use gpu_core::config::Output;
+use gpu_core::{built::BuiltModule, config::Output};
 
 use super::artifacts::{FOLDER, file_name};
-use crate::plan::names::item_name;
+use crate::plan::names::{item_name, stem};
 
 /// One constant of `gpu.rs`.
 pub(crate) struct Binding<'a> {
@@ -11,8 +11,16 @@ pub(crate) struct Binding<'a> {
     pub(crate) output: Output,
     /// `None` in a build without kernels, where the item is empty.
     pub(crate) size: Option<u64>,
-    /// With `rdc`, the stems of its sources, each of which gets an item with the same value.
+    /// The stems of its sources. With `rdc`, each gets an item with the same value.
     pub(crate) aliases: Vec<&'a str>,
+}
+
+impl<'a> From<&'a BuiltModule> for Binding<'a> {
+    fn from(module: &'a BuiltModule) -> Self {
+        let sources = [&module.source].into_iter().chain(&module.linked_sources);
+        let aliases = sources.map(|source| stem(source)).collect();
+        Self { module: &module.name, output: module.output, size: Some(module.size), aliases }
+    }
 }
 
 pub(crate) fn render(bindings: &[Binding<'_>]) -> String {
@@ -33,13 +41,14 @@ fn render_item(binding: &Binding<'_>) -> Option<String> {
         (Output::Ptx, Some(_)) => ("&str", format!("include_str!({file})")),
         (Output::Fatbin, None) => ("&[u8]", "&[]".to_owned()),
         // cuobjdump finds a fatbin only by value and in this section. The driver reads it in words.
+        // Mach-O refuses a section of that name.
         (Output::Fatbin, Some(size)) => (
             "&[u8]",
             format!(
                 "{{
     #[repr(C, align(8))]
     struct Aligned([u8; {size}]);
-    #[unsafe(link_section = \".nv_fatbin\")]
+    #[cfg_attr(not(target_vendor = \"apple\"), unsafe(link_section = \".nv_fatbin\"))]
     static IMAGE: Aligned = Aligned(*include_bytes!({file}));
     &IMAGE.0
 }}"

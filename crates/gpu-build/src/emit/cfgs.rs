@@ -1,7 +1,5 @@
 //! Tells rustc what was built, and people what to know about it.
 
-use std::collections::BTreeSet;
-
 use gpu_core::{built::BuildOutcome, config::Kernels, crate_groups::CrateGroups, join, vars};
 
 use crate::cargo;
@@ -24,11 +22,10 @@ pub(crate) fn announce(config: &Kernels, outcome: &BuildOutcome) {
             );
         }
         BuildOutcome::Built(built) => {
-            if !built.modules.is_empty() {
+            if !built.is_empty() {
                 cargo::tell("rustc-cfg", "gpu_kernels");
             }
-            for group in BTreeSet::from_iter(built.modules.iter().flat_map(|module| &module.group))
-            {
+            for group in built.groups().keys() {
                 cargo::tell("rustc-cfg", format!("gpu_group={group:?}"));
             }
             for warning in &built.warnings {

@@ -14,10 +14,10 @@ use super::{
     archive::Archive,
     host_library::{self, HostLibrary},
 };
-use crate::{
-    cargo::{self, CargoPackage},
-    plan::modules::BuildPlan,
-};
+use crate::cargo::{self, CargoPackage};
+
+const LOADED_LIBSTDCXX: &str = "dylib:+verbatim=libstdc++.so.6";
+const SYSTEM_LIBRARIES: [&str; 3] = ["dl", "rt", "pthread"];
 
 /// An item of `link`, as the environment or this machine has it.
 pub(crate) struct FoundLibrary {
@@ -92,17 +92,26 @@ fn find_library(name: &str, setup: &Setup) -> Result<FoundLibrary> {
     Err(Error::input(format!("`link` names `{name}`, but {places} has {file}")).hint(hint))
 }
 
+fn search(folder: &Path) {
+    cargo::tell("rustc-link-search", format!("native={}", folder.display()));
+}
+
+fn link(library: &str) {
+    cargo::tell("rustc-link-lib", library);
+}
+
+/// The archives of CUDA's runtime that a static library needs.
+pub(crate) fn runtime_libraries(has_rdc: bool) -> impl Iterator<Item = &'static str> {
+    has_rdc.then_some("cudadevrt").into_iter().chain(["cudart_static"])
+}
+
 pub(crate) fn instruct_cargo(
     package: &CargoPackage,
     setup: &Setup,
-    plan: &BuildPlan,
     archive: Option<&Archive>,
+    has_rdc: bool,
     libraries: &[FoundLibrary],
 ) -> Result<()> {
-    let search =
-        |folder: &Path| cargo::tell("rustc-link-search", format!("native={}", folder.display()));
-    let link = |library: &str| cargo::tell("rustc-link-lib", library);
-
     // `cargo run` and `cargo test` give the loader only those search folders that are inside the
     // target folder, as cargo spells it. Dependencies such as cudarc link through these too.
     let for_loader = package.out_dir_as_given.join(gpu_core::built::LIBRARY_FOLDER);
@@ -121,30 +130,69 @@ pub(crate) fn instruct_cargo(
         search(&of_compiler);
     }
 
-    if let Some(archive) = archive {
-        search(&package.out_dir);
-        link(&format!("static={}", archive.name));
-        link(&format!("static:+whole-archive={}", archive.marks_name));
-        if plan.modules.iter().any(|module| !module.call.parts.is_empty()) {
-            link("static:-bundle=cudadevrt");
-        }
-    }
-    libraries.iter().for_each(|library| link(&library.instruction));
+    link_in_order(package, archive, has_rdc, libraries);
     if archive.is_none() {
         return Ok(());
     }
-    // Unbundled, cudart is linked once however many kernel crates a program has.
-    link("static:-bundle=cudart_static");
     match setup.environment.locked_libstdcxx() {
         // A machine without g++ has no libstdc++.so, only the file that programs load. If that is
         // older than the locked gcc, the archive after it supplies what it lacks.
         Some(locked) => {
             search(locked.parent().unwrap_or(&locked));
-            link("dylib:+verbatim=libstdc++.so.6");
+            link(LOADED_LIBSTDCXX);
             link("static:-bundle=stdc++-locked");
         }
         None => link("stdc++"),
     }
-    ["dl", "rt", "pthread"].into_iter().for_each(link);
+    SYSTEM_LIBRARIES.into_iter().for_each(link);
     Ok(())
+}
+
+/// For prebuilt kernels on a machine with no toolkit, where the linker has to find each by itself.
+pub(crate) fn without_toolkit(wanted: &[LinkedLibrary]) -> Result<Vec<FoundLibrary>> {
+    let find = |LinkedLibrary(name): &LinkedLibrary| match name.as_str() {
+        // A driver has only the file that programs load.
+        "cuda" if cfg!(target_os = "linux") => Ok(FoundLibrary {
+            instruction: "dylib:+verbatim=libcuda.so.1".to_owned(),
+            ..FoundLibrary::shared(name)
+        }),
+        _ if host_library::is_cudas_own(name) => {
+            Err(Error::machine(format!("they link `{name}`, which comes with a toolkit")))
+        }
+        _ => Ok(FoundLibrary::shared(name)),
+    };
+    wanted.iter().map(find).collect()
+}
+
+/// The runtime's archives are in `runtime_folder`.
+pub(crate) fn instruct_cargo_without_toolkit(
+    package: &CargoPackage,
+    runtime_folder: &Path,
+    archive: Option<&Archive>,
+    has_rdc: bool,
+    libraries: &[FoundLibrary],
+) {
+    link_in_order(package, archive, has_rdc, libraries);
+    if archive.is_some() {
+        search(runtime_folder);
+        [LOADED_LIBSTDCXX].into_iter().chain(SYSTEM_LIBRARIES).for_each(link);
+    }
+}
+
+fn link_in_order(
+    package: &CargoPackage,
+    archive: Option<&Archive>,
+    has_rdc: bool,
+    libraries: &[FoundLibrary],
+) {
+    if let Some(archive) = archive {
+        search(&package.out_dir);
+        link(&format!("static={}", archive.name));
+        link(&format!("static:+whole-archive={}", archive.marks_name));
+    }
+    libraries.iter().for_each(|library| link(&library.instruction));
+    // Unbundled, cudart is linked once however many kernel crates a program has.
+    for name in runtime_libraries(has_rdc).filter(|_| archive.is_some()) {
+        link(&format!("static:-bundle={name}"));
+    }
 }

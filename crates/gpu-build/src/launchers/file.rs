@@ -21,17 +21,18 @@ use gpu_nvcc::CallOutput;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
+    changes::{LauncherChange, changes},
     kernel::DeclaredModule,
-    render::LauncherType,
-    text::{self, LauncherChange},
+    sections::{self, Section},
+    text::{self, Declared, FileContext},
 };
 use crate::{
     context::BuildContext,
     plan::{
-        modules::{self, PlannedModule},
-        names::{item_name, stem},
-        sources::{self, SourceFiles},
+        modules::{BuildPlan, PlannedModule},
+        sources::SourceFiles,
     },
+    verify::hand_written,
 };
 
 const MOST_LISTED: usize = 8;
@@ -39,8 +40,8 @@ const MOST_LISTED: usize = 8;
 /// Gives the file as an input of the build, if the crate has one.
 pub(crate) fn keep_current(
     context: &BuildContext,
-    found: &[String],
-    planned: &[PlannedModule],
+    files: SourceFiles<'_>,
+    plan: &BuildPlan,
     compiled: &[CallOutput],
 ) -> Result<Option<Input>> {
     let BuildContext { package, config, .. } = context;
@@ -56,30 +57,45 @@ pub(crate) fn keep_current(
     }
 
     let dependencies = dependencies(&context.manifest)?;
-    let declared = |module: &LauncherType| {
+    let declared = |section: &Section| {
         let is_same = |planned: &PlannedModule| {
-            planned.group == module.group && planned.call.source == module.sources[0]
+            planned.group == section.group && planned.call.source == section.sources[0]
         };
-        let (_, compiled) = planned.iter().zip(compiled).find(|(planned, _)| is_same(planned))?;
+        let (_, compiled) =
+            plan.modules.iter().zip(compiled).find(|(planned, _)| is_same(planned))?;
+        if section.output == Output::Static {
+            return Some(Declared::Functions(hand_written::exported_functions(compiled)));
+        }
         let read = |file| std::fs::read(package.root.join(file)).unwrap_or_default();
-        let own_files = compiled.own_files.iter().chain(&module.sources).collect::<BTreeSet<_>>();
+        let own_files = compiled.own_files.iter().chain(&section.sources).collect::<BTreeSet<_>>();
         let own_text = Vec::from_iter(own_files.into_iter().map(read)).concat();
-        Some(DeclaredModule::new(
+        let own_text = String::from_utf8_lossy(&own_text);
+        Some(Declared::Kernels(DeclaredModule::new(
             &compiled.declarations,
-            &String::from_utf8_lossy(&own_text),
+            &own_text,
             &dependencies,
-        ))
+        )))
     };
-    let modules = launcher_types(context, found)?.into_iter().map(|module| {
-        let declared = declared(&module);
-        (module, declared)
+    let mut sections =
+        sections::all(&package.name, config, &files, |it| plan.host_sources.contains(it))?;
+    // A crate that loads its modules in some other way still gets its static library's functions.
+    if !context.manifest.contains("cudarc") && sections.iter().any(|it| it.output == Output::Static)
+    {
+        sections.retain(|section| section.output == Output::Static);
+    }
+    let sections = sections.into_iter().map(|section| {
+        let declared = declared(&section);
+        (section, declared)
     });
-    let new = text::updated(&old, &Vec::from_iter(modules), &context.bindings_file);
+    let file = FileContext { bindings_file: &context.bindings_file, dependencies: &dependencies };
+    let new = text::updated(&old, &Vec::from_iter(sections), &file);
 
     if package.is_fetched() {
         // Another version may have written it, for other archs. Only wrong types are a danger.
-        let mut changes = text::changes(&old, &new);
-        changes.retain(|(_, change)| *change == LauncherChange::OtherTypes);
+        let mut changes = changes(&old, &new);
+        changes.retain(|(_, change)| {
+            !matches!(change, LauncherChange::Added | LauncherChange::Removed)
+        });
         if !changes.is_empty() {
             return Err(out_of_date(name, &changes)
                 .hint("tell the crate's author which targets you build for"));
@@ -89,7 +105,7 @@ pub(crate) fn keep_current(
         saved = if has_crlf { new.replace('\n', "\r\n").into() } else { new.into() };
         write(&path, &saved, context)?;
     } else if new != old {
-        return Err(out_of_date(name, &text::changes(&old, &new))
+        return Err(out_of_date(name, &changes(&old, &new))
             .hint("run `cargo gpu build` without `--locked`, and commit the file"));
     }
     Ok(Some(Input::new(
@@ -112,9 +128,13 @@ fn write(path: &Path, content: &[u8], context: &BuildContext) -> Result<()> {
 
 fn out_of_date(file: &str, changes: &[(String, LauncherChange)]) -> Error {
     let lines = changes.iter().take(MOST_LISTED).map(|(kernel, change)| match change {
-        LauncherChange::Added => format!("`{kernel}` has no launcher"),
+        LauncherChange::Added => format!("`{kernel}` is not in it"),
         LauncherChange::Removed => format!("`{kernel}` is gone"),
         LauncherChange::OtherTypes => format!("`{kernel}` has other parameters"),
+        LauncherChange::OtherLayout(parameter) => {
+            format!("`{kernel}` has another layout for its parameter `{parameter}`")
+        }
+        LauncherChange::OtherDefinition => format!("the type `{kernel}` has another layout"),
     });
     Error::check(format!("{file} is out of date")).notes(lines)
 }
@@ -134,51 +154,6 @@ fn dependencies(manifest: &str) -> Result<BTreeSet<String>> {
     Ok(table.into_keys().collect())
 }
 
-/// One for each module that any build could have, and that cudarc can load.
-fn launcher_types(context: &BuildContext, found: &[String]) -> Result<Vec<LauncherType>> {
-    let BuildContext { package, config, added_sources, .. } = context;
-    let mut types = Vec::<LauncherType>::new();
-    for set in sources::assign(config, &SourceFiles { found, added: added_sources })? {
-        let (group, output) = (set.group.map(|(name, _)| name), modules::output_kind(&set, config));
-        let all = Vec::from_iter(set.sources.iter().map(|source| (*source).to_owned()));
-        let named = match modules::linked_name(&set, config, &package.name) {
-            _ if output == Output::Static || all.is_empty() => Vec::new(),
-            Some(name) => vec![(name, all)],
-            None => set
-                .sources
-                .iter()
-                .map(|source| (stem(source), vec![(*source).to_owned()]))
-                .collect(),
-        };
-        for (module, sources) in named {
-            let (item, mut name) = (item_name(module), type_name(module));
-            // Groups that exclude one another may each have a source of this name.
-            while types.iter().any(|earlier| earlier.name == name) {
-                let prefix = type_name(group.map_or("other", String::as_str));
-                name.insert_str(0, prefix.strip_suffix("Kernels").unwrap_or(&prefix));
-            }
-            types.push(LauncherType { name, item, sources, group: group.cloned(), output });
-        }
-    }
-    if types.is_empty() {
-        return Err(Error::input("`launchers` needs a fatbin or PTX, and the crate has neither")
-            .hint("remove it; a static library's kernels are launched by its own host code"));
-    }
-    Ok(types)
-}
-
-/// `fused_logp` gives `FusedLogpKernels`.
-fn type_name(module: &str) -> String {
-    let item = item_name(module);
-    let words = item.split('_').flat_map(|word| {
-        let mut letters = word.chars();
-        letters.next().into_iter().chain(letters.flat_map(char::to_lowercase))
-    });
-    let name = String::from_iter(words);
-    let start = if name.starts_with(unicode_ident::is_xid_start) { "" } else { "Module" };
-    format!("{start}{name}Kernels")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,20 +163,5 @@ mod tests {
         let manifest = "[dependencies]\na = '1'\nb = { version = '1', optional = true }\n\
             c = { workspace = true, features = ['x'] }\nd = { path = '..', optional = false }";
         assert_eq!(Vec::from_iter(dependencies(manifest).unwrap()), ["a", "c", "d"]);
-    }
-
-    #[test]
-    fn any_file_name_gives_a_type_name() {
-        let names = ["fused_logp", "flash-attn.v2", "3d", "größe", "_"].map(type_name);
-        assert_eq!(
-            names,
-            [
-                "FusedLogpKernels",
-                "FlashAttnV2Kernels",
-                "Module3dKernels",
-                "GrösseKernels",
-                "ModuleKernels"
-            ]
-        );
     }
 }

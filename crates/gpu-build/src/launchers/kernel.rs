@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::{arch::Arch, digest::Digest, symbol::SymbolName};
-use gpu_nvcc::declarations;
+use gpu_nvcc::declarations::{kernels, types::Definitions};
 
 use super::parameter::{Parameter, TypeContext, has_no_linkage};
 
@@ -30,6 +30,7 @@ pub(super) struct DeclaredModule {
     own_text: String,
     /// By symbol, or by name where the symbol depends on the machine.
     pub(super) kernels: BTreeMap<String, DeclaredKernel>,
+    pub(super) types: Definitions,
 }
 
 impl DeclaredModule {
@@ -40,14 +41,16 @@ impl DeclaredModule {
             may_depend_on_arch: own_text.contains("ARCH"),
             own_text: own_text.to_owned(),
             kernels: BTreeMap::new(),
+            types: Definitions::new(),
         };
-        for pass in declarations::parse(excerpts) {
+        for pass in kernels::parse(excerpts) {
             let context = TypeContext {
                 typedefs: &pass.typedefs,
                 dependencies,
                 may_have_int128: pass.has_int128,
             };
             module.archs.insert(pass.arch);
+            merge_types(&mut module.types, &pass.types);
             for (symbol, sizes) in &pass.sizes {
                 let declared =
                     pass.parameters.get(symbol).filter(|declared| declared.len() == sizes.len());
@@ -95,6 +98,15 @@ impl DeclaredModule {
                 self.kernels
                     .insert(symbol.to_owned(), DeclaredKernel { archs: [arch].into(), parameters }),
             ),
+        }
+    }
+}
+
+/// A name that stands for two types stands for neither.
+pub(super) fn merge_types(all: &mut Definitions, more: &Definitions) {
+    for (name, definition) in more {
+        if all.entry(name.clone()).or_insert_with(|| definition.clone()) != definition {
+            all.insert(name.clone(), Err("it differs between archs or sources".to_owned()));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::symbol::SymbolName;
-use gpu_nvcc::declarations::split_name;
+use gpu_nvcc::declarations::{kernels::split_name, types::name_of_tag};
 
 /// A C type that Rust has too.
 #[derive(Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ const FUNCTION_POINTER: &str = "a function pointer";
 const UNNAMED: &str = "a type with no name";
 
 impl Scalar {
-    fn named(c_name: &str) -> Option<&'static Self> {
+    pub(super) fn named(c_name: &str) -> Option<&'static Self> {
         SCALARS.iter().find(|scalar| scalar.c_names.contains(&c_name))
     }
 
@@ -60,7 +60,9 @@ impl Scalar {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum ValueType {
     Scalar(&'static Scalar),
-    /// Words for a reader, such as "`float4`".
+    /// A struct, union or enum, by its name in C++.
+    Named(String),
+    /// Words for a reader, such as "`void`".
     Unmapped(String),
 }
 
@@ -151,6 +153,9 @@ impl TypeContext<'_> {
     fn value_type(&self, base: &str, size: Option<u32>) -> ValueType {
         let name = SymbolName::parse(without_keyword(base)).bare();
         let Some(scalar) = Scalar::named(base) else {
+            if without_keyword(base) != base {
+                return ValueType::Named(name_of_tag(without_keyword(base)));
+            }
             let is_in_words = [ARRAYS, FUNCTION_POINTER, UNNAMED].contains(&base);
             return ValueType::Unmapped(if is_in_words {
                 base.into()
@@ -229,6 +234,7 @@ mod tests {
         let Parameter { name, passing, value, .. } = parameter(declaration, size);
         match value {
             ValueType::Scalar(scalar) => format!("{name}: {passing:?} {}", scalar.rust),
+            ValueType::Named(c_name) => format!("{name}: {passing:?} {c_name}"),
             ValueType::Unmapped(words) => format!("{name}: {passing:?} ? {words}"),
         }
     }
@@ -254,11 +260,11 @@ mod tests {
     }
 
     #[test]
-    fn a_type_that_rust_lacks_is_said_and_not_guessed() {
+    fn a_type_that_is_no_scalar_is_named_and_not_guessed() {
         for (declaration, size, expected) in [
-            ("struct _ZN1n1SE s", 12, "s: ByValue(12) ? `S`"),
-            ("Anon a", 8, "a: ByValue(8) ? `Anon`"),
-            ("enum Mode m", 4, "m: ByValue(4) ? `Mode`"),
+            ("struct _ZN1n1SE s", 12, "s: ByValue(12) n::S"),
+            ("Anon a", 8, "a: ByValue(8) Anon"),
+            ("enum Mode m", 4, "m: ByValue(4) Mode"),
             ("const void *v", 8, "v: ConstPointer ? `void`"),
             ("const float (*m)[4]", 8, "m: ConstPointer ? arrays"),
             ("void (*f)(int)", 8, "f: ByValue(8) ? a function pointer"),
@@ -273,13 +279,16 @@ mod tests {
     #[test]
     fn a_parameter_is_the_same_in_every_folder_and_toolkit() {
         for (declaration, expected) in [
-            ("struct _ZN36_GLOBAL__N__ddecbe3d_4_b_cu_3b36b60f1PE p", "`P`"),
-            ("struct _ZN34_INTERNAL_ddecbe3d_4_b_cu_3b36b60fUt4_E *p", UNNAMED),
-            ("struct __C3 p", UNNAMED),
+            ("struct _ZN36_GLOBAL__N__ddecbe3d_4_b_cu_3b36b60f1PE p", ValueType::Named("P".into())),
+            (
+                "struct _ZN34_INTERNAL_ddecbe3d_4_b_cu_3b36b60fUt4_E *p",
+                ValueType::Unmapped(UNNAMED.into()),
+            ),
+            ("struct __C3 p", ValueType::Unmapped(UNNAMED.into())),
         ] {
             let elsewhere = declaration.replace("ddecbe3d", "0123abcd").replace("C3", "C7");
             assert_eq!(parameter(declaration, 8), parameter(&elsewhere, 8));
-            assert_eq!(parameter(declaration, 8).value, ValueType::Unmapped(expected.to_owned()));
+            assert_eq!(parameter(declaration, 8).value, expected);
         }
     }
 }

@@ -2,26 +2,32 @@
 
 use gpu_core::{config::Output, join, symbol::SymbolName};
 
-use super::parameter::{Parameter, Passing, ValueType};
+use super::{
+    parameter::{Parameter, Passing, ValueType},
+    sections::Section,
+};
 
-/// Rust's keywords, and the names that a launcher uses itself.
-const TAKEN: &str = "abstract as async await become box break const continue crate do dyn else enum \
+/// The instance of a template library's kernel or type can have a name of a thousand letters.
+pub(super) const LONGEST_NAME: usize = 80;
+
+const KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn else enum \
     extern false final fn for gen if impl in let loop macro match mod move mut override priv pub ref \
     return self Self static struct super trait true try type typeof unsafe unsized use virtual where \
-    while yield Ok Err Some None DeviceAddress DriverError config kernel load size_of stream";
+    while yield";
 
-/// A module as the manifest has it, whether or not it is built.
-pub(super) struct LauncherType {
-    pub(super) name: String,
-    /// Its constant in `gpu.rs`.
-    pub(super) item: String,
-    pub(super) sources: Vec<String>,
-    pub(super) group: Option<String>,
-    pub(super) output: Output,
+/// The names that a launcher uses itself.
+const TAKEN: &str = "Ok Err Some None DeviceAddress DriverError config kernel load size_of stream";
+
+/// The name of a mirrored type from the top of the file, or else why it has none, if that is known.
+pub(super) type MirrorLookup<'a> = &'a dyn Fn(&str) -> Result<String, Option<String>>;
+
+/// For a launcher or its parameter.
+pub(super) fn identifier(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    identifier_beside_keywords(name, |name| TAKEN.split(' ').any(|it| it == name) || is_taken(name))
 }
 
 /// The name with `_` for what Rust does not allow, and after it if it is taken.
-pub(super) fn identifier(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+pub(super) fn identifier_beside_keywords(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let mut identifier = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if !identifier.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
         identifier.insert(0, '_');
@@ -30,19 +36,15 @@ pub(super) fn identifier(name: &str, is_taken: impl Fn(&str) -> bool) -> String 
     if !identifier.contains(|c: char| c.is_ascii_alphabetic()) {
         identifier.insert_str(0, "parameter");
     }
-    while TAKEN.split(' ').any(|word| word == identifier) || is_taken(&identifier) {
+    while KEYWORDS.split(' ').any(|word| word == identifier) || is_taken(&identifier) {
         identifier.push('_');
     }
     identifier
 }
 
 /// Up to the first launcher.
-pub(super) fn type_start(module: &LauncherType) -> String {
-    let LauncherType { name, item, .. } = module;
-    let sources = join(
-        module.sources.iter().map(|source| format!("`{}`", shown(source).escape_debug())),
-        ", ",
-    );
+pub(super) fn type_start(module: &Section) -> String {
+    let (Section { name, item, .. }, sources) = (module, sources(module));
     let code = match module.output {
         Output::Ptx => format!("Ptx::from_src(modules::{item})"),
         _ => format!("Ptx::from_binary(modules::{item}.to_vec())"),
@@ -73,21 +75,38 @@ impl {name} {{
     )
 }
 
+pub(super) fn sources(section: &Section) -> String {
+    join(section.sources.iter().map(|source| format!("`{}`", shown(source).escape_debug())), ", ")
+}
+
 /// The folder of a generated source differs from one build to the next.
 fn shown(source: &str) -> &str {
     source.rsplit('/').next().filter(|_| source.starts_with('/')).unwrap_or(source)
 }
 
-pub(super) fn launcher(function: &str, symbol: &str, parameters: &[Parameter]) -> String {
+pub(super) fn launcher(
+    function: &str,
+    symbol: &str,
+    parameters: &[Parameter],
+    mirror: MirrorLookup<'_>,
+) -> String {
     let mut docs = vec![format!("Launches `{}`.", SymbolName::parse(symbol).qualified())];
     let (mut names, mut generics) = (Vec::<String>::new(), Vec::new());
     let (mut declared, mut checks, mut arguments) = (String::new(), String::new(), String::new());
     for (index, Parameter { name, passing, value, .. }) in parameters.iter().enumerate() {
         let name = identifier(name, |name| names.iter().any(|earlier| earlier == name));
         let generic = format!("T{}", index + 1);
-        let value_type = match (value, passing) {
-            (ValueType::Scalar(scalar), _) => scalar.rust,
-            (ValueType::Unmapped(words), Passing::ByValue(size)) => {
+        let known = match value {
+            ValueType::Scalar(scalar) => Ok(scalar.rust.to_owned()),
+            ValueType::Named(c_name) => mirror(c_name).map_err(|why| match why {
+                Some(why) => format!("`{c_name}` ({why})"),
+                None => format!("`{c_name}`"),
+            }),
+            ValueType::Unmapped(words) => Err(words.clone()),
+        };
+        let value_type = match (&known, passing) {
+            (Ok(rust), _) => rust,
+            (Err(words), Passing::ByValue(size)) => {
                 docs.push(format!("- `{name}` is {words}, of which only the size is checked."));
                 generics.push(format!("{generic}: DeviceRepr"));
                 checks += &format!(
@@ -95,7 +114,7 @@ pub(super) fn launcher(function: &str, symbol: &str, parameters: &[Parameter]) -
                 );
                 &generic
             }
-            (ValueType::Unmapped(words), _) => {
+            (Err(words), _) => {
                 docs.push(format!(
                     "- `{name}` points to {words}, so its buffer's type is not checked."
                 ));

@@ -6,62 +6,158 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_core::{arch::Arch, digest::Digest, symbol::SymbolName};
+use gpu_core::{arch::Arch, config::Output, digest::Digest, join, symbol::SymbolName};
+use gpu_nvcc::declarations::{functions::HostFunctions, types::Definitions};
 use itertools::Itertools;
 
 use super::{
-    kernel::{DeclaredKernel, DeclaredModule},
-    render::{self, LauncherType},
+    function,
+    items::{self, ItemKind, Items},
+    kernel::{self, DeclaredKernel, DeclaredModule},
+    mirror::{self, Mirrors, Side},
+    render::{self, LONGEST_NAME, MirrorLookup},
+    sections::Section,
 };
 
+const HEADER: &str = include_str!("header.rs.txt");
+/// What launchers need, which is all that uses cudarc.
 const PREAMBLE: &str = include_str!("preamble.rs.txt");
 const MARK: &str = "    // kernel ";
 
-/// The instance of a template library's kernel can have a name of a thousand letters.
-const LONGEST_NAME: usize = 80;
-
 /// A launcher, under a line such as `// kernel axpy, signature 3fa2b1c4, seen for sm_80`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct LauncherBlock {
-    signature: String,
+pub(super) struct LauncherBlock {
+    pub(super) signature: String,
     /// An arch that has the kernel, where others may not.
     seen_for: Option<Arch>,
-    code: String,
+    pub(super) code: String,
 }
 
 /// By symbol.
 type ModuleBlocks = BTreeMap<String, LauncherBlock>;
 
-pub(super) fn is_generated(text: &str) -> bool {
+pub(crate) fn is_generated(text: &str) -> bool {
     text.starts_with("//! A launcher for each kernel.")
 }
 
-/// `modules` has what this build saw of each, or `None` if it was not built.
+/// What this build saw of a section.
+pub(super) enum Declared {
+    Kernels(DeclaredModule),
+    /// One for each source.
+    Functions(Vec<HostFunctions>),
+}
+
+pub(super) struct FileContext<'a> {
+    pub(super) bindings_file: &'a str,
+    /// Those that every build of the crate has.
+    pub(super) dependencies: &'a BTreeSet<String>,
+}
+
+/// A section that was not built comes with `None`.
 pub(super) fn updated(
     old: &str,
-    modules: &[(LauncherType, Option<DeclaredModule>)],
-    bindings_file: &str,
+    sections: &[(Section, Option<Declared>)],
+    file: &FileContext<'_>,
 ) -> String {
-    let mut old = parse(old);
-    let mut text = PREAMBLE.replace("@BINDINGS@", &bindings_file.escape_debug().to_string());
-    for (module, declared) in modules {
-        let mut blocks = old.remove(module.name.as_str()).unwrap_or_default();
-        if let Some(declared) = declared {
-            update_module(&mut blocks, declared);
+    let (mut old_launchers, mut old_items) = (parse(old), items::parse(old));
+    let mut text = HEADER.to_owned();
+    if sections.iter().any(|(section, _)| section.output != Output::Static) {
+        text += &PREAMBLE.replace("@BINDINGS@", &file.bindings_file.escape_debug().to_string());
+    }
+    let (mut earlier, mut exported) = (Vec::new(), String::new());
+    for (section, declared) in sections {
+        let mut blocks = old_launchers.remove(section.name.as_str()).unwrap_or_default();
+        let mut items = old_items.remove(section.scope.as_str()).unwrap_or_default();
+        match declared {
+            Some(Declared::Kernels(module)) => {
+                update_kernels(&mut blocks, &mut items, module, &section.scope, file);
+            }
+            Some(Declared::Functions(sources)) => items = function_items(sources, file),
+            None => {}
         }
-        text += &render::type_start(module);
-        let mut blocks = Vec::from_iter(blocks);
-        blocks.sort_by_cached_key(|(symbol, _)| SymbolName::parse(symbol).instance());
-        for (symbol, LauncherBlock { signature, seen_for, code }) in blocks {
-            let seen_for = seen_for.map(|arch| format!(", seen for {arch}")).unwrap_or_default();
-            text += &format!("\n{MARK}{symbol}, signature {signature}{seen_for}\n{code}");
+        let (scope, sources) = (section.scope.as_str(), render::sources(section));
+        if section.output == Output::Static {
+            text +=
+                &items::render(scope, &format!("The functions of {sources}."), &items, &earlier);
+            exported
+                .extend((!items.is_empty()).then(|| format!("    pub use super::{scope}::*;\n")));
+        } else {
+            text += &items::render(scope, &format!("The types of {sources}."), &items, &earlier);
+            text += &launchers(section, blocks);
         }
-        text += "}\n";
+        earlier.push((scope, items));
+    }
+    if sections.iter().any(|(section, _)| section.output == Output::Static) {
+        text += &format!(
+            "\n/// The functions of the static library, and their types.\n\
+             #[allow(ambiguous_glob_reexports)]\npub mod ffi {{\n{exported}}}\n"
+        );
     }
     text
 }
 
-fn update_module(blocks: &mut ModuleBlocks, module: &DeclaredModule) {
+fn launchers(section: &Section, blocks: ModuleBlocks) -> String {
+    let mut blocks = Vec::from_iter(blocks);
+    blocks.sort_by_cached_key(|(symbol, _)| SymbolName::parse(symbol).instance());
+    let blocks = blocks.into_iter().map(|(symbol, LauncherBlock { signature, seen_for, code })| {
+        let seen_for = seen_for.map(|arch| format!(", seen for {arch}")).unwrap_or_default();
+        format!("\n{MARK}{symbol}, signature {signature}{seen_for}\n{code}")
+    });
+    format!("{}{}}}\n", render::type_start(section), join(blocks, ""))
+}
+
+fn function_items(sources: &[HostFunctions], file: &FileContext<'_>) -> Items {
+    let mut types = Definitions::new();
+    sources.iter().for_each(|source| kernel::merge_types(&mut types, &source.types));
+    let mirrors = Mirrors::new(&types, Side::Host, file.dependencies);
+    let mut items = mirrors.items();
+    for (symbol, signature) in sources.iter().flat_map(|source| &source.signatures) {
+        let item = function::item(symbol, signature.as_ref(), &mirrors);
+        items.insert((ItemKind::Function, symbol.clone()), item);
+    }
+    items::retain_used(&mut items, []);
+    items
+}
+
+fn update_kernels(
+    blocks: &mut ModuleBlocks,
+    items: &mut Items,
+    module: &DeclaredModule,
+    scope: &str,
+    file: &FileContext<'_>,
+) {
+    let mirrors = Mirrors::new(&module.types, Side::Device, file.dependencies);
+    // The compiler describes only a struct that some code looks into, and that may be for another arch.
+    items.retain(|(kind, _), _| *kind == ItemKind::Type && module.may_depend_on_arch);
+    items.extend(mirrors.items());
+    let lookup = |c_name: &str| {
+        let name = match (mirrors.get(c_name), module.types.get(c_name)) {
+            // cudarc has these itself.
+            _ if mirror::is_of_cudas_apis(c_name) => return Err(None),
+            (Some(mirror), _) => mirror.name.clone(),
+            (None, Some(Err(why))) => return Err(Some(why.clone())),
+            (None, _) => mirror::plain_name(c_name),
+        };
+        let is_there = items.contains_key(&(ItemKind::Type, name.clone()));
+        is_there.then(|| format!("{scope}::{name}")).ok_or(None)
+    };
+    update_module(blocks, module, &lookup);
+    let used = blocks.values().flat_map(|block| typed_parameters(&block.code, scope));
+    items::retain_used(items, used.map(|(_, type_name)| type_name));
+}
+
+/// Each parameter in this code whose type starts with this path, with the type's name.
+pub(super) fn typed_parameters<'a>(code: &'a str, scope: &str) -> Vec<(&'a str, &'a str)> {
+    let path = format!("{scope}::");
+    let typed = code.lines().filter_map(|line| {
+        let (parameter, rust) =
+            line.strip_prefix("        ")?.strip_suffix(',')?.split_once(": ")?;
+        Some((parameter, rust.trim_end_matches('>').rsplit('<').next()?.strip_prefix(&path)?))
+    });
+    typed.collect()
+}
+
+fn update_module(blocks: &mut ModuleBlocks, module: &DeclaredModule, mirror: MirrorLookup<'_>) {
     let is_unbuilt = |arch: Arch| !module.archs.contains(&arch);
     // A C++ kernel's symbol changes with its parameters, and the old launcher must not outlive that.
     let name = |symbol: &str| {
@@ -85,15 +181,15 @@ fn update_module(blocks: &mut ModuleBlocks, module: &DeclaredModule) {
             seen_for: still_true
                 .or(kernel.archs.first().copied())
                 .filter(|_| module.may_depend_on_arch),
-            code: code(&functions[symbol], symbol, kernel),
+            code: code(&functions[symbol], symbol, kernel, mirror),
         };
         blocks.insert(symbol.clone(), block);
     }
 }
 
-fn code(function: &str, symbol: &str, kernel: &DeclaredKernel) -> String {
+fn code(function: &str, symbol: &str, kernel: &DeclaredKernel, mirror: MirrorLookup<'_>) -> String {
     match &kernel.parameters {
-        Ok(parameters) => render::launcher(function, symbol, parameters),
+        Ok(parameters) => render::launcher(function, symbol, parameters, mirror),
         Err(why) => format!("    // It has no launcher, since {why}.\n"),
     }
 }
@@ -116,7 +212,7 @@ fn function_names(symbols: BTreeSet<&String>) -> BTreeMap<String, String> {
 }
 
 /// By the name of the module's type.
-fn parse(text: &str) -> BTreeMap<&str, ModuleBlocks> {
+pub(super) fn parse(text: &str) -> BTreeMap<&str, ModuleBlocks> {
     let (mut modules, mut module) = (BTreeMap::<_, ModuleBlocks>::new(), "");
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
@@ -138,41 +234,12 @@ fn parse(text: &str) -> BTreeMap<&str, ModuleBlocks> {
     modules
 }
 
-/// How a kernel's launcher differs between two texts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum LauncherChange {
-    Added,
-    Removed,
-    OtherTypes,
-}
-
-/// By the kernel's name.
-pub(super) fn changes(old: &str, new: &str) -> Vec<(String, LauncherChange)> {
-    let signatures = |text| {
-        let blocks = parse(text).into_iter().flat_map(|(module, blocks)| {
-            blocks.into_iter().map(move |(symbol, block)| ((module, symbol), block.signature))
-        });
-        BTreeMap::from_iter(blocks)
-    };
-    let (old, new) = (signatures(old), signatures(new));
-    let mut changes = Vec::new();
-    for key @ (_, symbol) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
-        let change = match (old.get(key), new.get(key)) {
-            (None, _) => LauncherChange::Added,
-            (_, None) => LauncherChange::Removed,
-            (old, new) if old != new => LauncherChange::OtherTypes,
-            _ => continue,
-        };
-        changes.push((SymbolName::parse(symbol).instance(), change));
-    }
-    changes
-}
-
 #[cfg(test)]
 mod tests {
     use gpu_core::config::Output;
 
-    use super::{LauncherChange::*, *};
+    use super::*;
+    use crate::launchers::changes::{LauncherChange::*, changes};
 
     const GATED: &str = "#if __CUDA_ARCH__ >= 890 \n fp8() scale()";
 
@@ -182,16 +249,21 @@ mod tests {
             let lines =
                 kernels.split(' ').map(|name| format!("kernel {name} int n\nsizes {name} 4\n"));
             let excerpt = format!("target sm_{sm}\n{}", String::from_iter(lines));
-            DeclaredModule::new(&excerpt, own_text, &BTreeSet::new())
+            Declared::Kernels(DeclaredModule::new(&excerpt, own_text, &BTreeSet::new()))
         });
-        let module = LauncherType {
+        let module = Section {
             name: "AKernels".into(),
+            scope: "a".into(),
             item: "A".into(),
             sources: vec!["a.cu".into()],
             group: None,
             output: Output::Fatbin,
         };
-        updated(old, &[(module, declared)], "gpu.rs")
+        updated(
+            old,
+            &[(module, declared)],
+            &FileContext { bindings_file: "gpu.rs", dependencies: &BTreeSet::new() },
+        )
     }
 
     #[test]

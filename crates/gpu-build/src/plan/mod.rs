@@ -2,6 +2,8 @@
 //!
 //! Nothing here does IO.
 
+pub(crate) mod language;
 pub(crate) mod modules;
 pub(crate) mod names;
+pub(crate) mod sets;
 pub(crate) mod sources;

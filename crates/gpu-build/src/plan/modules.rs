@@ -1,12 +1,13 @@
 //! Gives each source its images and flags.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_core::{
     Error, Result,
     arch::Arch,
     built::SkippedGroup,
-    config::{Define, Group, Kernels, LinkedLibrary, Output},
+    config::{Kernels, LinkedLibrary, Output},
+    digest::Digest,
     gate::Gate,
     image::{Code, Image},
     line_info::LineInfo,
@@ -14,13 +15,15 @@ use gpu_core::{
     target_selection::{Selection, Support, TargetOrigin},
 };
 use gpu_nvcc::{
-    BarePtx, CallOrigin, NvccCall,
-    flags::{self, Effect, Flags},
+    BarePtx, CallOrigin, Language, NvccCall,
+    flags::{Effect, Flags},
 };
 use itertools::Itertools;
 
 use super::{
+    language::SourceReader,
     names::{item_name, stem},
+    sets::{PlannedSet, SetInputs},
     sources::{self, SourceFiles, SourceSet},
 };
 
@@ -44,6 +47,8 @@ pub(crate) struct RequiredKernels {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct BuildPlan {
     pub(crate) modules: Vec<PlannedModule>,
+    /// The sources that are C or host C++, also those of the groups that are skipped.
+    pub(crate) host_sources: BTreeSet<String>,
     pub(crate) skipped: Vec<SkippedGroup>,
     pub(crate) required: Vec<RequiredKernels>,
     /// The `link` lists of the crate and of the groups that are built, in that order.
@@ -53,14 +58,13 @@ pub(crate) struct BuildPlan {
 
 /// What a plan depends on besides the crate's own config.
 pub(crate) struct PlanInputs<'a> {
-    pub(crate) package: &'a str,
+    pub(crate) sets: SetInputs<'a>,
     pub(crate) files: SourceFiles<'a>,
+    pub(crate) reader: &'a SourceReader<'a>,
     pub(crate) selection: &'a Selection,
     pub(crate) support: &'a Support,
-    pub(crate) has_feature: &'a dyn Fn(&str) -> bool,
-    /// Flags from outside the manifest, to go before and after its own.
-    pub(crate) prepend: &'a Flags,
-    pub(crate) append: &'a Flags,
+    /// What this machine's toolkit needs after all other flags.
+    pub(crate) last_flags: &'a Flags,
     pub(crate) line_info: &'a LineInfo,
 }
 
@@ -102,53 +106,64 @@ impl BuildPlan {
         targets: &[Target],
         inputs: &PlanInputs<'_>,
     ) -> Result<()> {
-        let (name, group) = set.group.unzip();
-        let mut gate = group.map(Group::gate).unwrap_or_default();
-        gate.min = gate.min.max(config.min_arch);
-        let targets = gate.narrow(targets);
-        let flags = merged_flags(config, group, inputs)?;
-        let features = group.iter().flat_map(|group| group.features.iter());
-        let missing_features: Vec<_> =
-            features.filter(|feature| !(inputs.has_feature)(feature)).cloned().collect();
-        if let Some(name) = name.filter(|_| targets.is_empty() || !missing_features.is_empty()) {
-            self.skipped.push(SkippedGroup { name: name.clone(), gate, missing_features });
+        let PlannedSet {
+            name, output, linked_name, mut flags, link, gate, targets, skipped, ..
+        } = PlannedSet::new(set, config, targets, inputs.sets)?;
+        let group = set.group.map(|(_, group)| group);
+        flags.extend(inputs.last_flags);
+        let mut languages = BTreeMap::new();
+        for source in &set.sources {
+            let language = inputs.reader.language(source, &flags, linked_name.is_some())?;
+            self.host_sources.extend((language != Language::Cuda).then(|| (*source).to_owned()));
+            languages.insert(*source, language);
+        }
+        if let Some(skipped) = skipped {
+            self.skipped.push(skipped);
             return Ok(());
         }
         inputs.support.check(&targets)?;
 
-        let output = output_kind(set, config);
         let images = match output {
             Output::Ptx => Vec::from_iter(only_ptx(&targets)?),
             Output::Fatbin | Output::Static => target::images(&targets),
         };
-        let linked_name = linked_name(set, config, inputs.package);
         let has_lines = |source: &&str| inputs.line_info.covers(source);
         let has_budgets =
             !config.budgets.is_empty() || group.is_some_and(|group| !group.budgets.is_empty());
-        let mut calls = Vec::new();
-        for source in &set.sources {
-            let mut flags = flags.clone();
-            if has_lines(source) || linked_name.is_some() && set.sources.iter().any(has_lines) {
-                flags.pass("-lineinfo".to_owned(), Effect::LINE_INFO)?;
-            }
-            calls.push(NvccCall {
+        let (mut calls, mut host_calls) = (Vec::new(), Vec::new());
+        for (source, language) in languages {
+            let mut call = NvccCall {
                 name: stem(source).to_owned(),
-                source: (*source).to_owned(),
+                source: source.to_owned(),
+                language,
                 output,
                 images: images.clone(),
-                flags,
-                keeps_declarations: config.launchers.is_some() && output != Output::Static,
+                flags: flags.clone(),
+                keeps_declarations: config.launchers.is_some() || output == Output::Static,
                 bare_ptx: if has_budgets { BarePtx::Assembled } else { BarePtx::Checked },
                 origin: CallOrigin::Manifest,
                 parts: Vec::new(),
-            });
+            };
+            if call.is_host_code() {
+                let (output, images) = (Output::Static, Vec::new());
+                host_calls.push(NvccCall { output, images, keeps_declarations: true, ..call });
+                continue;
+            }
+            if has_lines(&source) || linked_name.is_some() && set.sources.iter().any(has_lines) {
+                call.flags.pass("-lineinfo".to_owned(), Effect::LINE_INFO)?;
+            }
+            if config.prebuilt.is_some() {
+                name_without_folder(&mut call, inputs.sets.package)?;
+            }
+            calls.push(call);
         }
         if let Some(name) = linked_name {
             calls = Vec::from_iter(linked(name, calls, &targets)?);
         }
+        calls.extend(host_calls);
         let module = |call| PlannedModule { call, group: name.cloned(), gate: gate.clone() };
         self.modules.extend(calls.into_iter().map(module));
-        self.link.extend_from_slice(group.map_or(&config.link, |group| &group.link));
+        self.link.extend_from_slice(link);
         let kernels = group.map_or(&config.require, |group| &group.require).to_vec();
         self.required.push(RequiredKernels { kernels, group: name.cloned(), targets });
         Ok(())
@@ -160,18 +175,18 @@ impl BuildPlan {
     }
 }
 
-pub(crate) fn output_kind(set: &SourceSet<'_>, config: &Kernels) -> Output {
-    set.group.and_then(|(_, group)| group.output).unwrap_or(config.output)
-}
-
-/// With `rdc`, the whole set is one module, which is named after its group or its package.
-pub(crate) fn linked_name<'a>(
-    set: &SourceSet<'a>,
-    config: &Kernels,
-    package: &'a str,
-) -> Option<&'a str> {
-    let has_rdc = set.group.and_then(|(_, group)| group.rdc).unwrap_or(config.rdc);
-    has_rdc.then(|| set.group.map_or(package, |(name, _)| name))
+/// nvcc puts a hash of the source's absolute path in the symbols that have no linkage. With a name
+/// in its place, every checkout gives the same bytes.
+fn name_without_folder(call: &mut NvccCall, package: &str) -> Result<()> {
+    if call.flags.effect.records_positions {
+        return Ok(());
+    }
+    let source = if call.source.starts_with('/') { stem(&call.source) } else { &call.source };
+    let name = Digest::from_parts([package, source]);
+    let mut options = ["-Xcudafe", "-Xcicc"].into_iter();
+    options.try_for_each(|to| {
+        call.flags.pass(format!("{to}=--orig_src_path_name={}", name.short()), Effect::KNOWN)
+    })
 }
 
 /// The device linker keeps only SASS.
@@ -256,28 +271,6 @@ fn name_uniquely(modules: &mut [PlannedModule]) -> Result<()> {
     Ok(())
 }
 
-fn merged_flags(config: &Kernels, group: Option<&Group>, inputs: &PlanInputs<'_>) -> Result<Flags> {
-    let listed = config.flags.iter().chain(group.iter().flat_map(|group| group.flags.iter()));
-    let listed = Flags::from_manifest(listed.map(String::as_str))?;
-    let mut flags = inputs.prepend.clone();
-    for folder in group.iter().flat_map(|group| group.include.iter()).chain(config.include.iter()) {
-        flags.preprocess("-I", folder)?;
-    }
-    let mut defines: BTreeMap<_, _> = config.defines.iter().collect();
-    defines.extend(group.iter().flat_map(|group| &group.defines));
-    for (name, value) in defines {
-        flags::check_macro_name(name)?;
-        match value {
-            Define::Switch(false) => {}
-            Define::Switch(true) => flags.preprocess("-D", name)?,
-            Define::Text(text) => flags.preprocess("-D", &format!("{name}={text}"))?,
-        }
-    }
-    flags.extend(&listed);
-    flags.extend(inputs.append);
-    Ok(flags)
-}
-
 #[cfg(test)]
 mod tests {
     use gpu_core::{join, version::Version};
@@ -288,7 +281,10 @@ mod tests {
     fn plan(table: &str, files: &str, archs: &str) -> Result<BuildPlan> {
         let manifest = format!("[features]\nflash = []\n[package.metadata.gpu]\n{table}");
         let config = Kernels::from_manifest(&manifest, "Cargo.toml")?.unwrap();
-        let found: Vec<_> = files.split(' ').map(|name| format!("src/{name}.cu")).collect();
+        let found: Vec<_> = files
+            .split(' ')
+            .map(|name| format!("src/{name}{}", if name.contains('.') { "" } else { ".cu" }))
+            .collect();
         let (origin, archs) = if archs.is_empty() {
             (TargetOrigin::Fallback, "75")
         } else {
@@ -296,13 +292,17 @@ mod tests {
         };
         let targets = target::parse_fixed(archs)?;
         let inputs = PlanInputs {
-            package: "demo",
+            sets: SetInputs {
+                package: "demo",
+                has_feature: &|_| false,
+                prepend: &Flags::default(),
+                append: &Flags::default(),
+            },
             files: SourceFiles { found: &found, added: &[] },
+            reader: &SourceReader { library_folders: &[], read: &|_| None },
             selection: &Selection { targets, origin, expansions: Vec::new(), is_local: false },
             support: &Support::on_record(Version::new(12, 9)),
-            has_feature: &|_| false,
-            prepend: &Flags::default(),
-            append: &Flags::default(),
+            last_flags: &Flags::default(),
             line_info: &LineInfo::parse_list("src/lines.cu"),
         };
         BuildPlan::new(&config, &inputs)
@@ -371,6 +371,13 @@ mod tests {
             plan("rdc = true", "a", "80+PTX").is_err()
                 && plan("rdc = true\noutput = 'ptx'", "a", "80").is_err()
         );
+    }
+
+    #[test]
+    fn host_code_is_an_object_of_its_own_for_no_arch() {
+        let table = "sources = 'src'\nrdc = true";
+        assert_eq!(modules(table, "a b.c c.cpp", "80 90"), "demo: sm_80 sm_90; b: ; c: ");
+        assert_eq!(plan(table, "b.c", "80").unwrap().modules[0].call.output, Output::Static);
     }
 
     #[test]

@@ -1,6 +1,9 @@
 //! Judges what was built against what was planned.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use gpu_core::{
     Error, Result,
@@ -73,17 +76,16 @@ fn provides(module: &BuiltModule, kernel: &KernelGlob, target: Target) -> bool {
 }
 
 /// The linker takes a symbol from the first object that has it and says nothing, so two
-/// sources that both define one would ship either's code. `listing` is that of `nm -APg`.
-pub(crate) fn distinct_symbols(listing: &str, modules: &[&BuiltModule]) -> Result<Vec<String>> {
+/// sources that both define one would ship either's code. `listing` is that of `nm -APg`,
+/// and each object comes with its source.
+pub(crate) fn distinct_symbols(listing: &str, objects: &[(&Path, &str)]) -> Result<Vec<String>> {
     let mut owners = BTreeMap::new();
     for (file, rest) in listing.lines().filter_map(|line| line.rsplit_once(": ")) {
         if let [symbol, "T", ..] = rest.split(' ').collect::<Vec<_>>()[..]
             && let Some(first) = owners.insert(symbol, file)
         {
-            let owns = |module: &&&BuiltModule| {
-                [first, file].iter().any(|name| module.artifact.ends_with(name))
-            };
-            let sources = modules.iter().filter(owns).map(|module| &module.source);
+            let own = objects.iter().filter(|(it, _)| it.ends_with(first) || it.ends_with(file));
+            let sources = own.map(|(_, source)| *source);
             // Each device link brings its own copy of the runtime for launches from the device.
             if symbol.contains("cuda_device_runtime") {
                 return Err(Error::input("two sets of sources launch kernels from the device")

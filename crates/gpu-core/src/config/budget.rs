@@ -114,6 +114,10 @@ impl Budget {
         self.spills.is_some()
     }
 
+    pub(crate) fn limits_stack(&self) -> bool {
+        self.stack.is_some()
+    }
+
     pub fn excesses(&self, kernel: &KernelResources) -> Vec<Excess> {
         let bytes = |limit: Option<ByteLimit>| limit.map(|limit| limit.0);
         let figures = [

@@ -83,14 +83,39 @@ impl TryFrom<String> for LaunchersFile {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        let path = text.trim().trim_start_matches("./");
-        let leaves_package = path.starts_with('/') || path.split('/').any(|part| part == "..");
-        if leaves_package || !path.ends_with(".rs") || path.contains(['\\', '\n', '\0']) {
+        let Some(path) = in_package(&text).filter(|path| path.ends_with(".rs")) else {
             return Err(Error::input(format!("{text:?} is not a Rust file in the package"))
                 .hint("write it as \"src/launchers.rs\""));
-        }
+        };
         Ok(Self(path.to_owned()))
     }
+}
+
+/// A folder in the package, spelled from the package's folder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PrebuiltFolderName(pub String);
+
+deserialize_via!(String => PrebuiltFolderName);
+
+impl TryFrom<String> for PrebuiltFolderName {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let path = in_package(&text).map(|path| path.trim_end_matches('/'));
+        // Cargo never packages `target`.
+        let is_shipped =
+            |path: &&str| !["", ".", "target"].contains(&path.split('/').next().unwrap_or(path));
+        path.filter(is_shipped).map(|path| Self(path.to_owned())).ok_or_else(|| {
+            Error::input(format!("{text:?} is not a folder that ships with the package"))
+                .hint("write it as \"prebuilt\"")
+        })
+    }
+}
+
+fn in_package(text: &str) -> Option<&str> {
+    let path = text.trim().trim_start_matches("./");
+    let leaves_package = path.starts_with('/') || path.split('/').any(|part| part == "..");
+    (!leaves_package && !path.contains(['\\', '\n', '\0'])).then_some(path)
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -114,6 +139,8 @@ pub struct Kernels {
     pub budgets: BTreeMap<String, BudgetList>,
     /// The Rust file to keep the launchers in.
     pub launchers: Option<LaunchersFile>,
+    /// The folder to keep the compiled kernels in, for the crate's users.
+    pub prebuilt: Option<PrebuiltFolderName>,
     pub groups: BTreeMap<String, Group>,
 }
 

@@ -11,7 +11,7 @@ mod values;
 
 pub use budget::{Budget, BudgetList, Excess};
 pub use hosts::{RemoteConfig, RemoteName, RunPodConfig};
-pub use kernels::{Group, Kernels, LaunchersFile, LinkedLibrary, Output};
+pub use kernels::{Group, Kernels, LaunchersFile, LinkedLibrary, Output, PrebuiltFolderName};
 pub use policy::{POLICY_FILE, Platform, Policy, policy_key};
 pub(crate) use read::locate;
 pub use read::{read_key, reject};

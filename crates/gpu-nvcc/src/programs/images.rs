@@ -48,6 +48,7 @@ impl Nvcc<'_> {
         }
         let mut made = self.make(command, call, &folder)?;
         forget_threads(&mut made.product, threads);
+        made.alloca_callers.add_from(&String::from_utf8_lossy(ptx));
         Ok(made)
     }
 

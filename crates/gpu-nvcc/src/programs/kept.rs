@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use gpu_core::{Error, Result, digest::Digest};
 use gpu_host::files;
 
-use crate::declarations;
+use crate::declarations::kernels;
 
 pub(super) fn with_ending(folder: &Path, ending: &str) -> Vec<PathBuf> {
     let mut files = files::children(folder, "");
@@ -34,7 +34,13 @@ pub(super) fn declarations(folder: &Path) -> Result<String> {
     for file in with_ending(folder, DEVICE_CODE) {
         let ptx = file.with_extension("").with_extension("ptx");
         let stub = file.with_extension("stub.c");
-        all += &declarations::excerpt(&text(&file)?, &text(&ptx)?, &text(&stub)?);
+        let input = file.with_extension("").with_extension("cpp1.ii");
+        let read_input = || text(&input).unwrap_or_default();
+        if !input.is_file() {
+            return Err(Error::check("nvcc did not keep the preprocessed device code")
+                .hint("look for a flag, or a wrapper around nvcc, that changes the output"));
+        }
+        all += &kernels::excerpt(&text(&file)?, &text(&ptx)?, &text(&stub)?, &read_input);
     }
     Ok(all)
 }

@@ -8,7 +8,8 @@ use std::{
 };
 
 use gpu_core::{
-    Error, Result, digest::Digest, image::Image, join, resources, vars, version::Version,
+    Error, Result, alloca::AllocaCallers, digest::Digest, image::Image, join, resources, vars,
+    version::Version,
 };
 use gpu_host::{
     cmd,
@@ -50,6 +51,8 @@ pub(crate) struct ProgramOutput {
     pub(crate) host_interface: Option<Digest>,
     /// For the launchers.
     pub(crate) declarations: Option<String>,
+    /// In the PTX that ptxas was given.
+    pub(crate) alloca_callers: AllocaCallers,
 }
 
 impl<'a> Nvcc<'a> {

@@ -42,9 +42,38 @@ impl Nvcc<'_> {
         invocation: Invocation<'_>,
         preview: Option<Preview<Scratch>>,
     ) -> Result<(ProgramOutput, Preprocessed)> {
+        let Invocation { call, pass, .. } = invocation;
+        let (made, text) = match call.is_host_code() {
+            true => self.compile_host_code(invocation, preview)?,
+            false => self.compile_cuda(invocation, preview)?,
+        };
+        if call.keeps_function_declarations() && !matches!(pass, SourcePass::Device(_)) {
+            return Ok((self.with_functions(made, call)?, text));
+        }
+        Ok((made, text))
+    }
+
+    /// nvcc hands it to the host compiler in one step, which leaves no text behind.
+    fn compile_host_code(
+        &self,
+        invocation: Invocation<'_>,
+        preview: Option<Preview<Scratch>>,
+    ) -> Result<(ProgramOutput, Preprocessed)> {
+        let Preview { text, state: folder, .. } =
+            preview.map_or_else(|| self.preview(invocation), Ok)?;
+        let command = self.on_source(invocation, "-c", &folder)?;
+        Ok((self.make(command, invocation.call, &folder)?, text))
+    }
+
+    fn compile_cuda(
+        &self,
+        invocation: Invocation<'_>,
+        preview: Option<Preview<Scratch>>,
+    ) -> Result<(ProgramOutput, Preprocessed)> {
         let call = invocation.call;
-        // A compiler launcher caches only an ordinary call, which keeps neither the text nor declarations.
-        let is_ordinary = self.may_see(call) && !call.keeps_declarations;
+        // A compiler launcher caches only an ordinary call, which keeps neither the text nor the
+        // front end's output.
+        let is_ordinary = self.may_see(call) && !call.keeps_kernel_declarations();
         let options = call.flags.preprocessor_for_nvcc().filter(|_| is_ordinary);
         let Some((launcher, options)) = self.compiler_launcher.as_ref().zip(options) else {
             return self.compile_directly(invocation, preview);
@@ -55,7 +84,7 @@ impl Nvcc<'_> {
         let mut command = self.command(launcher, &folder)?;
         // It may start a server, which outlives this folder.
         command.env_remove("TMPDIR").arg(nvcc.get_program()).args(nvcc.get_args());
-        command.args(options).args(product_options(invocation));
+        command.args(options).args(product_options(invocation)).args(self.debug_info_option(call));
         command.args([self.mode(invocation), "-x", "cu", &call.source]);
         match self.make(command, call, &folder) {
             // The fault may be the launcher's: sccache 0.11 has a race in a fatbin for several archs.
@@ -92,7 +121,7 @@ impl Nvcc<'_> {
         let is_static = call.output == Output::Static;
         // With `-ptx`, the front end would write neither the declarations nor the host's stub.
         let needs_more_than_ptx =
-            call.keeps_declarations || is_static && self.compiler_launcher.is_none();
+            call.keeps_kernel_declarations() || is_static && self.compiler_launcher.is_none();
         match pass {
             SourcePass::Device(_) if needs_more_than_ptx => "-fatbin",
             SourcePass::Device(_) => "-ptx",
@@ -116,7 +145,12 @@ impl Nvcc<'_> {
                     matches!(invocation.pass, SourcePass::DeviceAndHost(_)).then_some(artifact);
             }
         }
-        if invocation.call.keeps_declarations {
+        if invocation.pass == SourcePass::Whole {
+            for file in kept::with_ending(folder.path(), ".ptx") {
+                made.alloca_callers.add_from(&String::from_utf8_lossy(&fs_err::read(file)?));
+            }
+        }
+        if invocation.call.keeps_kernel_declarations() {
             made.declarations = Some(kept::declarations(folder.path())?);
         }
         Ok(made)
@@ -125,13 +159,16 @@ impl Nvcc<'_> {
     /// Runs only the preprocessor passes of [`Self::compile`].
     pub(crate) fn preview(&self, invocation: Invocation<'_>) -> Result<Preview<Scratch>> {
         // `-E` is one device pass. `-M` runs them all, the host's too, and keeps each text.
+        let is_host_code = invocation.call.is_host_code();
         let (mode, product) = match invocation.pass {
+            _ if is_host_code => ("-c", TEXT),
             SourcePass::Device(_) => ("-E", TEXT),
             _ => ("-M", "dependencies"),
         };
         let folder = self.scratch.child()?;
         let mut command = self.on_source(invocation, mode, &folder)?;
-        command.arg("-o").arg(folder.file(product));
+        // nvcc's own `-E` would leave out a macro that it defines for host code.
+        command.args(is_host_code.then_some("-Xcompiler=-E")).arg("-o").arg(folder.file(product));
         let diagnostics = self.run(command, invocation.call, &folder)?;
         Ok(Preview { text: self.text(invocation.call, &folder)?, diagnostics, state: folder })
     }
@@ -179,7 +216,9 @@ impl Nvcc<'_> {
         let mut options = preprocessor_options(invocation.call, invocation.pass);
         // gcc would name a system header by its real path, and hide a link that may be moved.
         let has_system_folders = options.iter().any(|option| option.starts_with("-isystem"))
-            || env::path("CPLUS_INCLUDE_PATH").is_some();
+            || ["CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"]
+                .iter()
+                .any(|name| env::path(name).is_some());
         let call = invocation.call;
         let (source, mut command) = if call.is_from_manifest() {
             if self.is_gcc && has_system_folders {
@@ -195,8 +234,11 @@ impl Nvcc<'_> {
             fs_err::write(&file, flags::response_file(&options))?;
             command.arg(format!("-Xcompiler=@{}", file.display()));
         }
-        command.args(product_options(invocation));
-        command.args([mode, "-x=cu", "--keep", "--keep-dir"]).arg(folder.path()).arg(source);
+        command.args(product_options(invocation)).args(self.debug_info_option(call));
+        command
+            .args([mode, "-x", call.language.name(), "--keep", "--keep-dir"])
+            .arg(folder.path())
+            .arg(source);
         Ok(command)
     }
 
@@ -271,7 +313,9 @@ impl Nvcc<'_> {
             }
         };
         options.push(format!("-fmacro-prefix-map={}/=", self.root.display()));
-        let wrapper = folder.file("source.cu");
+        // Symbols without linkage have the file's name in them.
+        let name = absolute.file_name().filter(|name| is_plain_path(name.as_ref()));
+        let wrapper = folder.path().join(name.unwrap_or("source.cu".as_ref()));
         fs_err::write(&wrapper, format!("#include {include}\n"))?;
         Ok(wrapper)
     }

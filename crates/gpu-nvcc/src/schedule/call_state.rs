@@ -85,7 +85,7 @@ impl<'a> CallState<'a> {
         match (step, product.content) {
             (Step::Compile(SourcePass::Whole) | Step::DeviceLink(_), Some(artifact)) => {
                 self.artifact = Some(artifact.clone());
-                if self.call.is_from_manifest() {
+                if self.call.is_from_manifest() && !self.call.is_host_code() {
                     Some(Step::Dump(artifact))
                 } else {
                     self.end_unread()
@@ -174,6 +174,7 @@ mod tests {
         let call = NvccCall {
             name: "a".into(),
             source: "a.cu".into(),
+            language: crate::Language::Cuda,
             bare_ptx: BarePtx::Checked,
             origin: CallOrigin::Manifest,
             output: Output::Static,

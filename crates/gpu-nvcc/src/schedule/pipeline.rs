@@ -102,7 +102,8 @@ pub(super) fn run<'a>(
 fn route(runner: &StepRunner<'_>, call: &NvccCall) -> Route {
     let wants_one_call =
         runner.nvcc.compiler_launcher.is_some() || call.flags.effect.needs_one_call;
-    if wants_one_call && call.output != Output::Ptx { Route::OneCall } else { Route::Stages }
+    let is_one_call = wants_one_call && call.output != Output::Ptx || call.is_host_code();
+    if is_one_call { Route::OneCall } else { Route::Stages }
 }
 
 impl Pipeline<'_> {
@@ -127,7 +128,8 @@ impl Pipeline<'_> {
                 return;
             }
         };
-        let is_last = matches!(step, Step::Pack { .. } | Step::Dump(_));
+        let is_last = matches!(step, Step::Pack { .. } | Step::Dump(_))
+            || self.states[index].call.is_host_code();
         let mut next =
             self.states[index].advance(step, product).map(|step| QueuedStep { index, step });
         if is_last {
@@ -183,7 +185,7 @@ impl Pipeline<'_> {
         if !parts.is_empty() {
             let part_reports =
                 Vec::from_iter(parts.iter().map(|part| &self.states[*part].resources));
-            resources = resources.with_spills_from(&part_reports);
+            resources = resources.completed_from(&part_reports);
         }
         resources.kernels.sort_by_key(|kernel| kernel.arch);
         let declarations =

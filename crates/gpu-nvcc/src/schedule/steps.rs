@@ -221,7 +221,7 @@ impl StepRunner<'_> {
         Ok(Product {
             content: Some(put(&output.product)?),
             images: Vec::new(),
-            resources: ResourceReport::parse(&said, first_arch),
+            resources: ResourceReport::parse(&said, first_arch).with_alloca(&output.alloca_callers),
             diagnostics: self.session.paths.without_project(&shown),
             host_object: output.host_object.as_deref().map(put).transpose()?,
             host_interface: output.host_interface,
@@ -246,6 +246,9 @@ impl StepRunner<'_> {
         if matches!(step, Step::Compile(_) | Step::DeviceLink(_)) {
             inputs.extend_from_slice(&machine.compiling);
         }
+        if matches!(step, Step::Compile(_)) && call.keeps_function_declarations() {
+            inputs.push(binutils::version(observer, "objcopy"));
+        }
         if is_static && matches!(step, Step::Pack { .. } | Step::DeviceLink(_)) {
             inputs.extend(binutils::versions(observer));
         }
@@ -259,6 +262,7 @@ impl StepRunner<'_> {
                     .and_then(|folder| Path::new(&call.source).strip_prefix(folder).ok()?.to_str());
                 let folder = has_positions.then(|| observer.root().as_os_str().as_encoded_bytes());
                 let targets = match pass {
+                    SourcePass::Whole if call.is_host_code() => call.language.name().to_owned(),
                     SourcePass::Whole => images,
                     SourcePass::Device(arch) if is_static => format!("{arch} for an object"),
                     SourcePass::Device(arch) => arch.to_string(),
@@ -273,6 +277,9 @@ impl StepRunner<'_> {
                     Input::setting("the target list", targets),
                     Input::setting("`launchers`", call.keeps_declarations.to_string()),
                 ]);
+                if self.nvcc.compiler_launcher.is_some() {
+                    inputs.push(Input::setting("the use of the compiler launcher", "on"));
+                }
             }
             Step::Assemble(arch, _) => {
                 inputs.push(Input::setting("its PTX", format!("{arch} {blobs}")))
@@ -323,7 +330,7 @@ impl StepRunner<'_> {
                 compilers_own: machine.compilers_folders.clone(),
             },
             depends_on_text_only: !call.flags.effect.needs_one_call,
-            shows_its_text: self.nvcc.compiler_launcher.is_none(),
+            shows_its_text: self.nvcc.compiler_launcher.is_none() && !call.is_host_code(),
         }
     }
 }
@@ -361,6 +368,7 @@ impl SourceCompiler for NvccOnSource<'_> {
 fn label(call: &NvccCall, step: &Step) -> String {
     let (source, images) = (&call.source, join(&call.images, " "));
     match step {
+        _ if call.is_host_code() => format!("{source} to host code"),
         Step::Compile(SourcePass::Device(arch)) => format!("{source} to {}", Image::ptx(*arch)),
         Step::Compile(SourcePass::DeviceAndHost(arch)) => {
             format!("{source} to host code and {}", Image::ptx(*arch))

@@ -56,7 +56,7 @@ struct CudaScript<'a> {
 }
 
 enum Verdict {
-    Kernels(CheckedPackage),
+    Kernels(Box<CheckedPackage>),
     NoKernels,
     /// Holds the reason.
     RunAgain(String),
@@ -79,7 +79,7 @@ impl<'a> ScriptExaminer<'a> {
             (Vec::new(), Vec::new(), Vec::new());
         for script in &scripts {
             match self.judge(script, outputs, kernel_crates, &mut findings.warnings)? {
-                Verdict::Kernels(package) => with_kernels.push((script, package)),
+                Verdict::Kernels(package) => with_kernels.push((script, *package)),
                 Verdict::NoKernels if calls_gpu_build(script.message) => {}
                 Verdict::NoKernels => without.push(script),
                 Verdict::RunAgain(why) => to_run_again.push((script, why)),
@@ -239,7 +239,7 @@ impl<'a> ScriptExaminer<'a> {
         let package = modules::describe(self.examiner, &owner, &current)?;
         Ok(match package.built.modules.is_empty() {
             true if unknown.is_empty() => Verdict::NoKernels,
-            _ => Verdict::Kernels(package),
+            _ => Verdict::Kernels(Box::new(package)),
         })
     }
 

@@ -7,8 +7,18 @@ use std::collections::BTreeMap;
 
 use gpu_core::{arch::Arch, join, symbol::SymbolName};
 
-/// The little that launchers need of those, and of the host's stub. The cache keeps it.
-pub(crate) fn excerpt(device_code: &str, ptx: &str, stub: &str) -> String {
+use super::{
+    layout,
+    types::{Definitions, Layout},
+};
+
+/// The little that launchers need of those, of the host's stub and of the front end's input.
+pub(crate) fn excerpt(
+    device_code: &str,
+    ptx: &str,
+    stub: &str,
+    preprocessed: &dyn Fn() -> String,
+) -> String {
     let target = ptx.lines().find_map(|line| line.strip_prefix(".target ")).unwrap_or_default();
     let mut excerpt = format!("target {}\n", target.split(',').next().unwrap_or_default().trim());
 
@@ -19,20 +29,30 @@ pub(crate) fn excerpt(device_code: &str, ptx: &str, stub: &str) -> String {
         excerpt += &format!("{line}\n");
     }
     let code = String::from_iter(device_code.lines().filter(|line| !line.starts_with('#')));
-    for (symbol, parameters) in code.split("__global__ ").skip(1).filter_map(definition) {
-        excerpt += &format!("kernel {symbol} {}\n", without_wrappers(parameters));
+    let kernels = code.split("__global__ ").skip(1).filter_map(definition);
+    let kernels =
+        BTreeMap::from_iter(kernels.map(|(symbol, list)| (symbol, without_wrappers(list))));
+    for (symbol, parameters) in &kernels {
+        excerpt += &format!("kernel {symbol} {parameters}\n");
     }
 
+    let mut passed = Vec::new();
     let mut lines = ptx.lines();
     while let Some(line) = lines.next() {
         let entry = line.starts_with('.').then(|| line.split_once(".entry ")).flatten();
         if let Some((symbol, _)) = entry.and_then(|(_, rest)| rest.split_once('(')) {
             let parameters =
                 lines.by_ref().map_while(|line| line.trim_start().strip_prefix(".param "));
-            excerpt += &format!("sizes {symbol} {}\n", join(parameters.map(ptx_size), " "));
+            let layouts = Vec::from_iter(parameters.map(ptx_layout));
+            excerpt += &format!("sizes {symbol} {}\n", join(layouts.iter().map(|it| it.size), " "));
+            let declared = kernels.get(symbol).map(|list| split_parameters(list));
+            passed.extend(declared.into_iter().flatten().zip(layouts));
         }
     }
-    excerpt
+    passed.sort_by_key(|(declaration, _)| *declaration);
+    passed.dedup();
+    let types = layout::definitions(&passed, device_code, preprocessed);
+    excerpt + &format!("types {}\n", serde_json::to_string(&types).unwrap_or_default())
 }
 
 /// The stub names a function after each kernel's mangled signature, even that of an `extern "C"` one.
@@ -77,11 +97,13 @@ fn without_wrappers(parameters: &str) -> String {
 }
 
 /// From `.u64 .ptr .align 1 name` or `.align 8 .b8 name[32]`.
-fn ptx_size(parameter: &str) -> u32 {
-    let bits =
-        parameter.split(' ').find_map(|word| word.strip_prefix('.')?.get(1..)?.parse::<u32>().ok());
+fn ptx_layout(parameter: &str) -> Layout {
+    let words = || parameter.split(' ');
+    let bits = words().find_map(|word| word.strip_prefix('.')?.get(1..)?.parse::<u64>().ok());
+    let each = bits.unwrap_or(0) / 8;
     let length = parameter.split(['[', ']']).nth(1).and_then(|length| length.parse().ok());
-    bits.unwrap_or(0) / 8 * length.unwrap_or(1)
+    let align = parameter.strip_prefix(".align ").and_then(|_| words().nth(1)?.parse().ok());
+    Layout { size: each * length.unwrap_or(1), align: align.unwrap_or(each) }
 }
 
 /// What one pass of the compiler over one source saw.
@@ -96,6 +118,8 @@ pub struct PassDeclarations<'a> {
     pub parameters: BTreeMap<&'a str, Vec<&'a str>>,
     /// By symbol, in bytes. It has just the kernels that the PTX has.
     pub sizes: BTreeMap<&'a str, Vec<u32>>,
+    /// Those that the parameters hold or point to. It lacks one that no code looks into.
+    pub types: Definitions,
 }
 
 /// Reads excerpts that follow one another.
@@ -109,6 +133,7 @@ pub fn parse(excerpts: &str) -> Vec<PassDeclarations<'_>> {
                 typedefs: BTreeMap::new(),
                 parameters: BTreeMap::new(),
                 sizes: BTreeMap::new(),
+                types: Definitions::new(),
             }));
         }
         let Some(pass) = passes.last_mut() else { continue };
@@ -118,6 +143,7 @@ pub fn parse(excerpts: &str) -> Vec<PassDeclarations<'_>> {
                 let (meaning, name) = split_name(rest.trim_end_matches(';'));
                 pass.typedefs.insert(name, meaning);
             }
+            "types" => pass.types = serde_json::from_str(rest).unwrap_or_default(),
             "has" => pass.has_int128 = true,
             "kernel" => drop(pass.parameters.insert(symbol, split_parameters(list))),
             "sizes" => {
@@ -178,12 +204,13 @@ __global__ __var_used__ void _Z4nonev(void){
 
     #[test]
     fn each_kernel_has_its_parameters_and_their_sizes() {
-        let excerpt = excerpt(DEVICE_CODE, PTX, "");
+        let excerpt = excerpt(DEVICE_CODE, PTX, "", &String::new);
         let [pass] = parse(&excerpt).try_into().unwrap();
         assert_eq!(pass.arch.to_string(), "sm_90a");
         assert_eq!(pass.typedefs, [("real", "float ")].into());
         let axpy = vec!["real a", "struct P p", "void (*f)(int, int)"];
         assert_eq!(pass.parameters, [("_Z4nonev", vec![]), ("axpy", axpy)].into());
         assert_eq!(pass.sizes, [("_Z4nonev", vec![]), ("axpy", vec![4, 32, 8])].into());
+        assert_eq!(pass.types["P"].as_ref().unwrap().layout, Layout { size: 32, align: 8 });
     }
 }
