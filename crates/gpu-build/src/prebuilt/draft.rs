@@ -84,8 +84,8 @@ fn describe(
         root.join(file).starts_with(setup.store.root())
             || recipes.places.portable(file).is_none() && is_in_systems
     };
-    let read = Vec::from_iter(read.filter(|file| !is_systems(file)));
-    check_others_can_match(&recipes, &read, root)?;
+    let (system_headers, own): (Vec<_>, Vec<_>) = read.partition(|file| is_systems(file));
+    check_others_can_match(&recipes, &own, root)?;
 
     let mut artifacts = BTreeMap::new();
     let mut keep = |artifact: &PathBuf| -> Result<Digest> {
@@ -146,7 +146,7 @@ fn describe(
             .chain(libraries)
             .collect(),
         settings: Digest::from_parts(found_sources),
-        sources: SourceHashes::record(read, &recipes.places)?,
+        sources: SourceHashes::record(&own, &system_headers, &recipes.places)?,
         groups,
         runtime,
     };
