@@ -173,9 +173,11 @@ fn any_other_input_leads_to_a_compile_or_an_error_and_line_endings_do_not() {
     });
     build().ok();
     assert!(stores(1001));
-    for (file, why) in
-        [("src/value.h", "src/value.h is new"), ("src/new.cu", "has the source `src/new.cu`")]
-    {
+    for (file, why) in [
+        ("src/value.h", "src/value.h is new"),
+        ("include/features.h", "include/features.h is new"),
+        ("src/new.cu", "has the source `src/new.cu`"),
+    ] {
         write(&published.package.join(file), "");
         refused(build(), why);
         files::remove(&published.package.join(file)).unwrap();
@@ -202,6 +204,23 @@ fn any_other_input_leads_to_a_compile_or_an_error_and_line_endings_do_not() {
     }
     build().ok();
     assert!(stores(1001));
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
+fn the_driver_is_linked_from_wherever_the_loader_finds_it() {
+    let author = library("link = 'cuda'");
+    author.gpu("build").ok();
+    let main = "use fixture as _;\nunsafe extern \"C\" { safe fn cuInit(flags: u32) -> i32; }\n\
+        fn main() { println!(\"cuInit gave {}\", cuInit(0)); }";
+    let published = Published::new(author, main, "");
+    // The loader stops at this file, whatever the machine has.
+    let no_driver = published.author.beside("no-driver");
+    write(&no_driver.join("libcuda.so.1"), "");
+    published.cargo("check").env("LD_LIBRARY_PATH", &no_driver).ok().says("install a driver");
+    published.cargo("run").on_gpus("86").ok().says("cuInit gave 0").never_says("warning");
+    let needed = Run::new("readelf").arg("-d").arg(published.program());
+    needed.ok().says("[libcuda.so.1]").never_says("cuda-installed");
 }
 
 #[test]

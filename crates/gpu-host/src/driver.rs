@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{CStr, c_char, c_int, c_uint, c_void},
+    path::PathBuf,
     sync::OnceLock,
 };
 
@@ -39,6 +40,11 @@ pub fn probe_if_older_than(toolkit: Version) -> Option<&'static Driver> {
         }
     };
     (version? < toolkit).then(probe)
+}
+
+/// The file that the loader takes for the driver. The driver is not started.
+pub fn locate() -> Option<PathBuf> {
+    os::in_child(env::probe_timeout(), || library_file(Cuda::open().ok()?.0, "cuInit")).ok()?
 }
 
 /// The driver, asked in this process.

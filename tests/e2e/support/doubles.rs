@@ -58,6 +58,7 @@ pub(crate) fn old_driver_folder() -> &'static PathBuf {
 fn build(name: &str, defines: &str) -> PathBuf {
     let sources = |part| files::children(&repository().join("tests/doubles").join(part), "");
     let texts = ["", "host", "libcuda", "nvml"].into_iter().flat_map(sources).flat_map(fs::read);
+    let texts = texts.chain([include_bytes!("doubles.rs").to_vec()]);
     let folder = kept(&format!("{name}-{}", Digest::from_parts(texts).short()));
     let turn = File::create(kept(&format!("{name}.lock"))).unwrap();
     turn.lock().unwrap();
@@ -71,6 +72,7 @@ fn build(name: &str, defines: &str) -> PathBuf {
         write(&unit, String::from_iter(units.map(|path| format!("#include {path:?}\n"))));
         // With -Bsymbolic, a library in front never sees one entry point call another.
         let compiler = Run::new("g++").line(FLAGS).line("-Wall -Wextra -Werror -Wl,-Bsymbolic");
+        let compiler = compiler.arg(format!("-Wl,-soname,{library}"));
         compiler.line(defines).arg("-o").arg(folder.join(library)).arg(unit).arg("-ldl").ok();
     }
     symlink("libcuda.so.1", folder.join("libcuda.so")).unwrap();

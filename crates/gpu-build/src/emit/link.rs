@@ -8,7 +8,7 @@ use gpu_core::{
     config::LinkedLibrary,
     did_you_mean, missing,
 };
-use gpu_host::{files, setup::Setup};
+use gpu_host::{driver, env, files, setup::Setup};
 
 use super::{
     archive::Archive,
@@ -17,6 +17,9 @@ use super::{
 use crate::cargo::{self, CargoPackage};
 
 const LOADED_LIBSTDCXX: &str = "dylib:+verbatim=libstdc++.so.6";
+const LOADED_DRIVER: &str = "dylib:+verbatim=libcuda.so.1";
+/// Only the linker sees this name. A program asks for the driver by the name inside that file.
+const DRIVER_ALIAS: &str = "cuda-installed";
 const SYSTEM_LIBRARIES: [&str; 3] = ["dl", "rt", "pthread"];
 
 /// An item of `link`, as the environment or this machine has it.
@@ -149,19 +152,38 @@ pub(crate) fn instruct_cargo(
 }
 
 /// For prebuilt kernels on a machine with no toolkit, where the linker has to find each by itself.
-pub(crate) fn without_toolkit(wanted: &[LinkedLibrary]) -> Result<Vec<FoundLibrary>> {
+pub(crate) fn without_toolkit(
+    package: &CargoPackage,
+    wanted: &[LinkedLibrary],
+) -> Result<Vec<FoundLibrary>> {
     let find = |LinkedLibrary(name): &LinkedLibrary| match name.as_str() {
-        // A driver has only the file that programs load.
-        "cuda" if cfg!(target_os = "linux") => Ok(FoundLibrary {
-            instruction: "dylib:+verbatim=libcuda.so.1".to_owned(),
-            ..FoundLibrary::shared(name)
-        }),
+        "cuda" if cfg!(target_os = "linux") => installed_driver(package),
         _ if host_library::is_cudas_own(name) => {
             Err(Error::machine(format!("they link `{name}`, which comes with a toolkit")))
         }
         _ => Ok(FoundLibrary::shared(name)),
     };
     wanted.iter().map(find).collect()
+}
+
+/// A driver has only the file that programs load. Under WSL and in many containers, that is in a
+/// folder that the loader knows and the linker does not.
+fn installed_driver(package: &CargoPackage) -> Result<FoundLibrary> {
+    let by_name =
+        FoundLibrary { instruction: LOADED_DRIVER.to_owned(), files: Vec::new(), warning: None };
+    if env::text("TARGET") != env::text("HOST") {
+        return Ok(by_name);
+    }
+    let Some(file) = driver::locate() else {
+        cargo::watch_variables(["LD_LIBRARY_PATH"]);
+        let warning = "`link` names `cuda`, and this machine has no libcuda.so.1 to link programs \
+                       with; install a driver, or build with `cargo gpu build`";
+        return Ok(FoundLibrary { warning: Some(warning.to_owned()), ..by_name });
+    };
+    package.watch(&file);
+    // `cargo run` shows this folder to the loader too, which must go on finding the driver itself.
+    files::link(&package.out_dir.join(format!("lib{DRIVER_ALIAS}.so")), &file)?;
+    Ok(FoundLibrary::shared(DRIVER_ALIAS))
 }
 
 /// The runtime's archives are in `runtime_folder`.
@@ -172,6 +194,8 @@ pub(crate) fn instruct_cargo_without_toolkit(
     has_rdc: bool,
     libraries: &[FoundLibrary],
 ) {
+    // The driver's alias is there.
+    search(&package.out_dir);
     link_in_order(package, archive, has_rdc, libraries);
     if archive.is_some() {
         search(runtime_folder);

@@ -45,8 +45,10 @@ pub(crate) fn embed(
 
     let built_sets = recipes.sets.iter().filter(|set| set.skipped.is_none());
     let wanted = Vec::from_iter(built_sets.flat_map(|set| set.link).cloned());
-    let libraries = setup
-        .map_or_else(|| link::without_toolkit(&wanted), |it| link::find_libraries(&wanted, it))?;
+    let libraries = setup.map_or_else(
+        || link::without_toolkit(package, &wanted),
+        |it| link::find_libraries(&wanted, it),
+    )?;
     let mut built = BuiltKernels {
         prebuilt_with: Some(variant.toolkit),
         skipped: recipes.sets.iter().filter_map(|set| set.skipped.clone()).collect(),
