@@ -39,9 +39,8 @@ fn test_shows_launches_and_knocks_out_a_test_that_ignores_them() {
     assert!(project.read("junit.xml").contains("tests=\"2\" skipped=\"0\" failures=\"1\""));
 
     // The loader takes a loaded library of the wanted name, and never looks for the watcher.
-    let driver = project.beside("preloaded.so");
-    let link = project.run("g++").line("-shared -Wl,-soname,libcuda.so -Wl,--no-as-needed -o");
-    link.arg(&driver).arg(doubles::folder().join("libcuda.so.1")).ok();
+    // This is the name that CUDA's runtime wants, while cudarc would still find the watcher.
+    let driver = doubles::folder().join("libcuda.so.1");
     let bypassed = |line| test(line, "sound").env("LD_PRELOAD", &driver);
     bypassed("").fails(3, "launches cannot be watched").says("--no-watch");
     bypassed("--no-watch").ok();

@@ -44,7 +44,7 @@ pub fn probe_if_older_than(toolkit: Version) -> Option<&'static Driver> {
 
 /// The file that the loader takes for the driver. The driver is not started.
 pub fn locate() -> Option<PathBuf> {
-    os::in_child(env::probe_timeout(), || library_file(Cuda::open().ok()?.0, "cuInit")).ok()?
+    os::in_child(env::probe_timeout(), || Cuda::open().ok()?.file_with("cuInit")).ok()?
 }
 
 /// The driver, asked in this process.
@@ -63,7 +63,7 @@ pub fn query() -> Driver {
             "only the toolkit's stub is here".to_owned(),
         ));
     }
-    Driver { state, library: library_file(cuda.0, "cuInit"), cuda: cuda.version().ok(), gpus }
+    Driver { state, library: cuda.file_with("cuInit"), cuda: cuda.version().ok(), gpus }
 }
 
 /// The driver library, loaded into this process for good.
@@ -105,6 +105,11 @@ impl Cuda {
             Ok(library) => Ok(Self(Box::leak(Box::new(library)))),
             Err(error) => Err(DriverState::Missing(loader_message(&error))),
         }
+    }
+
+    /// The file that defines this symbol: the library's own, or one that it depends on.
+    pub fn file_with(self, symbol: &str) -> Option<PathBuf> {
+        library_file(self.0, symbol)
     }
 
     pub fn init(self) -> Result<(), DriverState> {

@@ -6,7 +6,7 @@ mod launch;
 pub(crate) mod load;
 pub(crate) mod rank;
 
-pub(crate) use launch::EMPTY_KERNEL;
+pub(crate) use launch::{EMPTY_KERNEL, TrialLaunch};
 
 use std::{ffi::OsString, path::PathBuf, process::Command, time::Duration};
 
@@ -29,7 +29,7 @@ pub(crate) enum ChildTask {
     Driver,
     /// Answers with a `Result<(), LoadFailure>`.
     Load(Vec<load::ModuleToLoad>),
-    /// Launches [`EMPTY_KERNEL`], and answers with a `Result<(), String>`.
+    /// Launches [`EMPTY_KERNEL`], and answers with a `Result<TrialLaunch, String>`.
     Launch,
     /// Runs a program and answers with its `Ending`, which compute-sanitizer would hide.
     Wrap(Vec<OsString>),
@@ -69,9 +69,7 @@ pub fn serve(arguments: &[OsString]) -> Result<()> {
     match task {
         ChildTask::Driver => slot.answer(&gpu_host::driver::query())?,
         ChildTask::Load(modules) => slot.answer(&load::all(&modules))?,
-        ChildTask::Launch => {
-            slot.answer(&launch::empty_kernel().map_err(|error| error.to_string()))?
-        }
+        ChildTask::Launch => slot.answer(&launch::trial().map_err(|error| error.to_string()))?,
         ChildTask::Wrap(line) => {
             let (program, arguments) = line.split_first().context("no program was given")?;
             slot.answer(&gpu_process::run_and_kill_orphans(&mut cmd!(

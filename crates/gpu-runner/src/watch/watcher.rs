@@ -8,7 +8,7 @@ use gpu_process::TemporaryFolder;
 use gpu_watch::{Dropping, Naming, WatchLog, Watcher};
 
 use crate::{
-    child::{self, ChildTask, EMPTY_KERNEL},
+    child::{self, ChildTask, EMPTY_KERNEL, TrialLaunch},
     machine::Machine,
 };
 
@@ -34,17 +34,18 @@ impl CheckedWatcher {
         let mut command = machine.this_program()?;
         command.env_remove("CUDA_DISABLE_PTX_JIT");
         let log = watcher.watch(&mut command, Dropping::Nothing, Naming::AskTheDriver)?;
-        let mut reply = child::ask::<Result<(), String>>(
+        let mut reply = child::ask::<Result<TrialLaunch, String>>(
             &machine.supervisor,
             command,
             &ChildTask::Launch,
             CHECK_TIMEOUT,
         )?;
+        let is_logged = log.read()?.symbols().contains(EMPTY_KERNEL);
         let why = match reply.answers.pop() {
-            Some(Ok(())) if log.read()?.symbols().contains(EMPTY_KERNEL) => {
+            Some(Ok(trial)) if is_logged && trial.has_shim_as_driver => {
                 return Ok(Self { watcher, _folder: folder });
             }
-            Some(Ok(())) => "a launch went past the watcher; is libcuda in LD_PRELOAD?".to_owned(),
+            Some(Ok(_)) => "launches go past the watcher; is libcuda in LD_PRELOAD?".to_owned(),
             Some(Err(error)) => format!("a trial launch failed: {error}"),
             None => format!("a trial launch {}\n{}", reply.process, reply.process.excerpt()),
         };
