@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cargo_gpu_cuda::install_tools;
+use cargo_gpu_cuda::{install_tools, install_tools_in};
 use xshell::{Shell, cmd};
 
 /// The locked toolkits, the default first.
@@ -43,8 +43,11 @@ pub(crate) fn programs() -> Result<PathBuf> {
 
 /// A virtual environment with what the PyTorch guide installs.
 pub(crate) fn pytorch(sh: &Shell) -> Result<PathBuf> {
-    let (python, folder) = (programs()?.join("bin/python3"), target_folder(sh)?.join("pytorch"));
-    cmd!(sh, "{python} -m venv {folder}").run()?;
+    let target = target_folder(sh)?;
+    // conda's Python gives each extension a run path to itself, and `build` fails one into the store.
+    let python = install_tools_in(&target.join("tools"), "python", &["python 3.12.*"], &[])?;
+    let folder = target.join("pytorch").join(python.file_name().unwrap_or_default());
+    cmd!(sh, "{python}/bin/python3 -m venv {folder}").run()?;
     cmd!(sh, "{folder}/bin/pip install --quiet torch==2.8.0 ninja pytest setuptools").run()?;
     Ok(folder)
 }

@@ -30,7 +30,7 @@ use std::process::ExitCode;
 use gpu_process::Cancel;
 pub use gpu_runner::machine::variables::is_set_by_cargo_run;
 use sha2::{Digest, Sha256};
-pub use tools::install_tools;
+pub use tools::{install_tools, install_tools_in};
 
 use crate::ui::Ui;
 
