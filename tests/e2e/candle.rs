@@ -206,7 +206,8 @@ fn slow_the_device_files_have_the_figures_of_ptxas_and_launchers_that_pass_clipp
     }
     project.cargo("clippy --lib -- -D warnings").ok();
     let text = project.read("src/launchers.rs");
-    assert_eq!(text.matches("pub unsafe fn ").count(), 705);
+    // Launchers are methods, and `own_value` is not.
+    assert_eq!(text.matches("\n    pub unsafe fn ").count(), 705);
     let notes = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("    /// - ")));
     let untyped = text.split("// kernel ").filter(|launcher| launcher.contains("/// - ")).count();
     let kinds = notes.iter().map(|note| note.split_once("` ").unwrap().1);
