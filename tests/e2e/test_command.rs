@@ -306,6 +306,18 @@ fn the_workflow_needs_no_cargo_and_its_commands_have_to_launch_the_projects_kern
 
 #[test]
 #[ignore = "needs a toolkit and pytest"]
+fn the_run_path_that_conda_python_adds_does_not_fail_the_build() {
+    let extension = Extension::new();
+    let project = &extension.project;
+    let with_run_path = "\"-lcuda\", f\"-Wl,-rpath,{Path.cwd()}/.pixi/envs/default/lib\"";
+    project.edit("setup.py", "\"-lcuda\"", with_run_path);
+    extension.gpu("build").fails(1, "looks for libraries in");
+    project.write(".pixi/envs/default/conda-meta/history", "");
+    extension.gpu("build").ok();
+}
+
+#[test]
+#[ignore = "needs a toolkit and pytest"]
 fn a_wheel_that_would_not_load_for_its_users_fails_the_build() {
     let extension = Extension::new();
     let project = &extension.project;

@@ -75,8 +75,12 @@ fn check_loads_elsewhere(
     file: &Path,
 ) -> Result<()> {
     let contents = gpu_inspect::read_file(files::near(file))?;
-    let local = [prepared.setup.store.root(), &prepared.project.root, &std::env::temp_dir()];
-    let mut errors = contents.wheel_errors(|folder| local.iter().any(|it| folder.starts_with(it)));
+    let work_folders = [prepared.project.root.clone(), std::env::temp_dir()];
+    let mut errors = contents.wheel_errors(|folder| {
+        let is_in_work_folder = work_folders.iter().any(|it| folder.starts_with(it));
+        folder.starts_with(prepared.setup.store.root())
+            || is_in_work_folder && !is_lib_of_conda_environment(folder)
+    });
     errors.extend(
         config.glibc.into_iter().flat_map(|it| contents.glibc_errors(it, "`glibc` in [build]")),
     );
@@ -91,6 +95,12 @@ fn check_loads_elsewhere(
         prepared.ui.note(format!("{} needs {}", contents.name, join(needed, ", ")));
     }
     Ok(())
+}
+
+/// conda's Python gives every extension a run path to this folder, and pixi keeps its
+/// environments in the project.
+fn is_lib_of_conda_environment(folder: &Path) -> bool {
+    folder.ends_with("lib") && folder.with_file_name("conda-meta").is_dir()
 }
 
 pub(super) fn nothing_built(prepared: &Prepared<'_>) -> Result<VerifiedBuild> {
