@@ -11,6 +11,20 @@ use crate::{
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_hint_names_the_file_that_has_the_policy() {
+    let project = Project::new();
+    project.policy("toolkit = 12.9");
+    let inner = project.root.join("python");
+    write(&inner.join("gpu.toml"), "toolkit = 12.9");
+    let exec =
+        |flags| project.gpu(&format!("exec {flags} --toolkit 13.1 -- true")).in_folder(&inner);
+    exec("").fails(2, "add it to `toolkit` in gpu.toml");
+    exec("--manifest-path ../Cargo.toml")
+        .fails(2, "add it to `toolkit` in [workspace.metadata.gpu]");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn the_command_gets_the_toolkit_the_targets_and_env() {
     let project = Project::new();
     project.policy(

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use gpu_core::Error;
+use gpu_host::project::Project;
 use gpu_process::Supervisor;
 use gpu_runner::child;
 
@@ -28,6 +29,24 @@ pub(crate) struct Cli {
     pub(crate) command: GpuCommand,
     #[command(flatten)]
     pub(crate) output: OutputFlags,
+    /// Whether the command, whichever it is, has `--manifest-path`.
+    #[arg(skip)]
+    has_manifest_path: bool,
+}
+
+impl Cli {
+    fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
+        let matches = Self::command().try_get_matches_from(arguments)?;
+        let has_manifest_path = matches
+            .subcommand()
+            .is_some_and(|(_, flags)| flags.try_contains_id("manifest_path").unwrap_or(false));
+        Ok(Self { has_manifest_path, ..Self::from_arg_matches(&matches)? })
+    }
+
+    pub(crate) fn is_in_project_without_cargo(&self) -> bool {
+        !self.has_manifest_path
+            && matches!(Project::discover(None), Ok(Some(project)) if !project.is_cargo_workspace)
+    }
 }
 
 #[derive(Debug, Subcommand)]
@@ -101,7 +120,7 @@ pub(crate) fn parse() -> Result<Cli, UsageError> {
     if arguments.get(1).is_some_and(|first| first == "gpu") {
         arguments.remove(1);
     }
-    Cli::try_parse_from(&arguments).map_err(|error| {
+    Cli::read(&arguments).map_err(|error| {
         let wants_json =
             arguments.iter().take_while(|word| *word != "--").any(|word| word == "--json");
         if !wants_json || matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion)

@@ -55,6 +55,9 @@ pub fn main() -> ExitCode {
                 unsafe { gpu_runpod::withdraw_key() };
             }
             let ui = Ui::install(&cli.output, &cancel);
+            if cli.is_in_project_without_cargo() {
+                ui.advise_for_policy_file();
+            }
             let result = cli.command.run(ui);
             (ui, result)
         }
@@ -65,6 +68,6 @@ pub fn main() -> ExitCode {
     cancel.resume();
     let error = result.err().map(failure::classify);
     let code = error.as_ref().map_or(0, |error| error.kind.exit_code());
-    ui.finish(code, error.as_ref());
+    ui.finish(code, error);
     ExitCode::from(code)
 }

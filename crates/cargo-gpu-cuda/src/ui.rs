@@ -13,7 +13,7 @@ use std::{
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use gpu_core::Error;
+use gpu_core::{Error, config::reword_for_policy_file};
 use gpu_host::command::LOG_TARGET;
 use gpu_process::Cancel;
 use gpu_runner::listener::{Activity, RunEvent, RunListener};
@@ -38,6 +38,8 @@ pub(crate) struct Ui {
     pub(crate) is_quiet: bool,
     pub(crate) is_json: bool,
     is_stdout_taken: AtomicBool,
+    /// Whether the project's policy goes in a gpu.toml, and not in a Cargo.toml.
+    has_policy_file: AtomicBool,
     bars: MultiProgress,
     report: Mutex<Value>,
     warnings: Mutex<Vec<String>>,
@@ -60,6 +62,7 @@ impl Ui {
             is_quiet: flags.quiet,
             is_json: flags.json,
             is_stdout_taken: AtomicBool::new(false),
+            has_policy_file: AtomicBool::new(false),
             bars: MultiProgress::with_draw_target(target),
             report: Mutex::default(),
             warnings: Mutex::default(),
@@ -94,6 +97,19 @@ impl Ui {
         }
         self.is_stdout_taken.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// From now on, hints and warnings name the tables of a gpu.toml.
+    pub(crate) fn advise_for_policy_file(&self) {
+        self.has_policy_file.store(true, Ordering::Relaxed);
+    }
+
+    fn for_this_project(&self, advice: String) -> String {
+        if self.has_policy_file.load(Ordering::Relaxed) {
+            reword_for_policy_file(&advice)
+        } else {
+            advice
+        }
     }
 
     /// A result, for people. With `--json` the report stands in its place.
@@ -134,8 +150,9 @@ impl Ui {
     }
 
     pub(crate) fn warn(&self, text: impl Display) {
+        let text = self.for_this_project(text.to_string());
         self.relay(format_args!("{WARNING}warning{WARNING:#}: {text}"));
-        self.keep_warnings(vec![text.to_string()]);
+        self.keep_warnings(vec![text]);
     }
 
     pub(crate) fn warn_all(&self, warnings: impl IntoIterator<Item = impl Display>) {
@@ -158,8 +175,9 @@ impl Ui {
         self.write(anstream::stderr(), text);
     }
 
-    pub(crate) fn finish(&self, exit_code: u8, error: Option<&Error>) {
-        if let Some(error) = error {
+    pub(crate) fn finish(&self, exit_code: u8, mut error: Option<Error>) {
+        if let Some(error) = &mut error {
+            error.hint = error.hint.take().map(|hint| self.for_this_project(hint));
             self.relay(format_args!("{BAD}error{BAD:#}: {error}"));
         }
         if self.is_json {

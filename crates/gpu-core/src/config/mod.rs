@@ -12,7 +12,7 @@ mod values;
 pub use budget::{Budget, BudgetList, Excess};
 pub use hosts::{RemoteConfig, RemoteName, RunPodConfig};
 pub use kernels::{Group, Kernels, LaunchersFile, LinkedLibrary, Output, PrebuiltFolderName};
-pub use policy::{POLICY_FILE, Platform, Policy, policy_key};
+pub use policy::{POLICY_FILE, Platform, Policy, policy_key, reword_for_policy_file};
 pub(crate) use read::locate;
 pub use read::{read_key, reject};
 pub use requirement::{CompilerRequirement, LibraryName, LibraryRequirement, VersionPrefix};

@@ -28,6 +28,12 @@ pub fn policy_key(file: &str, key: &str) -> String {
     format!("{table}{key}")
 }
 
+/// Hints and warnings name the policy's tables as a Cargo.toml has them. This gives the same
+/// advice for a gpu.toml.
+pub fn reword_for_policy_file(advice: &str) -> String {
+    advice.replace("[workspace.metadata.gpu]", POLICY_FILE).replace("[workspace.metadata.gpu.", "[")
+}
+
 /// A platform, by its conda name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Platform {
@@ -126,7 +132,7 @@ impl Policy {
     pub fn from_own_file(text: &str, file: &str) -> Result<Self> {
         if read_key::<serde::de::IgnoredAny>(text, file, "workspace")?.is_some() {
             return Err(Error::input(format!("{file} has a `workspace` table"))
-                .hint("in this file, the keys of [workspace.metadata.gpu] go at the top level"));
+                .hint("in this file, the keys of `workspace.metadata.gpu` go at the top level"));
         }
         Self::read(text, file, "")
     }
@@ -193,6 +199,17 @@ mod tests {
 
     fn read(table: &str) -> Result<Policy> {
         Policy::from_manifest(&format!("[workspace.metadata.gpu]\n{table}"), "Cargo.toml")
+    }
+
+    #[test]
+    fn advice_for_a_policy_file_names_no_table_of_cargo() {
+        for (advice, expected) in [
+            ("set `archs` in [workspace.metadata.gpu]", "set `archs` in gpu.toml"),
+            ("add it to [workspace.metadata.gpu.hosts]", "add it to [hosts]"),
+            ("see `[[workspace.metadata.gpu.suppressions]]`", "see `[[suppressions]]`"),
+        ] {
+            assert_eq!(reword_for_policy_file(advice), expected);
+        }
     }
 
     #[test]
