@@ -306,14 +306,22 @@ fn the_workflow_needs_no_cargo_and_its_commands_have_to_launch_the_projects_kern
 
 #[test]
 #[ignore = "needs a toolkit and pytest"]
-fn the_run_path_that_conda_python_adds_does_not_fail_the_build() {
+fn the_run_path_that_conda_python_adds_fails_only_a_wheel_that_needs_it() {
     let extension = Extension::new();
     let project = &extension.project;
     let with_run_path = "\"-lcuda\", f\"-Wl,-rpath,{Path.cwd()}/.pixi/envs/default/lib\"";
     project.edit("setup.py", "\"-lcuda\"", with_run_path);
     extension.gpu("build").fails(1, "looks for libraries in");
     project.write(".pixi/envs/default/conda-meta/history", "");
+    project.write(".pixi/envs/default/lib/helper.c", "int helper(void) { return 1; }");
+    let folder = project.root.join(".pixi/envs/default/lib");
+    Run::new("cc").line("-shared -fPIC helper.c -o libhelper.so").in_folder(&folder).ok();
     extension.gpu("build").ok();
+
+    ["build", "dist"].iter().for_each(|it| files::remove(&project.root.join(it)).unwrap());
+    let with_helper = "\"-lcuda\", \"-Wl,--no-as-needed,-L.pixi/envs/default/lib,-lhelper\"";
+    project.edit("setup.py", "\"-lcuda\"", with_helper);
+    extension.gpu("build").fails(1, "looks for libraries in");
 }
 
 #[test]

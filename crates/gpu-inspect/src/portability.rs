@@ -13,6 +13,10 @@ use crate::{
     read::nvidia,
 };
 
+/// How the names start of the libraries that an extension's users have or load anyway.
+const USUAL_LIBRARIES: [&str; 7] =
+    ["libstdc++.so", "libgcc_s.so", "libgomp.so", "libz.so", "libpython3", "libtorch", "libc10"];
+
 /// A shared library or a program.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct LinkedBinary {
@@ -35,10 +39,20 @@ impl FileContents {
 
     /// Those that its binaries need, and that it does not carry.
     pub fn cuda_libraries_needed(&self) -> BTreeSet<&str> {
+        self.libraries_not_carried().filter(|name| is_cudas(name)).collect()
+    }
+
+    /// Those that its binaries need and it does not carry, apart from CUDA's and from those that
+    /// come with a compiler, with Python or with PyTorch.
+    pub fn other_libraries_needed(&self) -> BTreeSet<&str> {
+        let is_usual = |name: &str| USUAL_LIBRARIES.iter().any(|start| name.starts_with(start));
+        self.libraries_not_carried().filter(|name| !is_cudas(name) && !is_usual(name)).collect()
+    }
+
+    fn libraries_not_carried(&self) -> impl Iterator<Item = &str> {
         let is_carried = |name: &str| self.binaries.iter().any(|binary| binary.soname == name);
         let needed = self.binaries.iter().flat_map(|binary| &binary.needs).map(String::as_str);
-        let is_cudas = |name: &str| nvidia::is_cuda_library(name) || nvidia::is_driver(name);
-        needed.filter(|name| is_cudas(name) && !is_carried(name)).collect()
+        needed.filter(move |name| !is_carried(name))
     }
 
     /// An error for each binary that needs a newer glibc than `oldest`, which `asker` asks for.
@@ -78,6 +92,10 @@ impl FileContents {
         }
         errors
     }
+}
+
+fn is_cudas(library: &str) -> bool {
+    nvidia::is_cuda_library(library) || nvidia::is_driver(library)
 }
 
 /// The oldest that a tag in this wheel's name promises.
@@ -125,6 +143,13 @@ mod tests {
         ] {
             assert_eq!(errors(wheel(tags, |_| ())), expected, "{tags}");
         }
+    }
+
+    #[test]
+    fn other_libraries_are_those_that_users_may_lack() {
+        let usual = ["libstdc++.so.6", "libtorch_cuda.so", "libcuda.so.1"].map(String::from);
+        let wheel = wheel("any", |binary| binary.needs.extend(usual));
+        assert_eq!(wheel.other_libraries_needed(), ["libcurl.so.4"].into());
     }
 
     #[test]

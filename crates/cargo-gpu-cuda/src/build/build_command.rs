@@ -76,10 +76,12 @@ fn check_loads_elsewhere(
 ) -> Result<()> {
     let contents = gpu_inspect::read_file(files::near(file))?;
     let work_folders = [prepared.project.root.clone(), std::env::temp_dir()];
+    let libraries = contents.other_libraries_needed();
     let mut errors = contents.wheel_errors(|folder| {
+        let has_needed_library = libraries.iter().any(|name| folder.join(name).exists());
+        let is_harmless = is_lib_of_conda_environment(folder) && !has_needed_library;
         let is_in_work_folder = work_folders.iter().any(|it| folder.starts_with(it));
-        folder.starts_with(prepared.setup.store.root())
-            || is_in_work_folder && !is_lib_of_conda_environment(folder)
+        folder.starts_with(prepared.setup.store.root()) || is_in_work_folder && !is_harmless
     });
     errors.extend(
         config.glibc.into_iter().flat_map(|it| contents.glibc_errors(it, "`glibc` in [build]")),
