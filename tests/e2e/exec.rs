@@ -21,6 +21,11 @@ fn a_hint_names_the_file_that_has_the_policy() {
     exec("").fails(2, "add it to `toolkit` in gpu.toml");
     exec("--manifest-path ../Cargo.toml")
         .fails(2, "add it to `toolkit` in [workspace.metadata.gpu]");
+
+    write(&inner.join("gpu.toml"), "toolkit = 13.1");
+    project.gpu("sync").in_folder(&inner).ok();
+    let detect = project.gpu("detect --json --arch 50").in_folder(&inner);
+    detect.ok().says("in gpu.toml").never_says("workspace.metadata");
 }
 
 #[test]

@@ -104,6 +104,10 @@ impl Ui {
         self.has_policy_file.store(true, Ordering::Relaxed);
     }
 
+    pub(crate) fn reword_hint(&self, error: &mut Error) {
+        error.hint = error.hint.take().map(|hint| self.for_this_project(hint));
+    }
+
     fn for_this_project(&self, advice: String) -> String {
         if self.has_policy_file.load(Ordering::Relaxed) {
             reword_for_policy_file(&advice)
@@ -177,7 +181,7 @@ impl Ui {
 
     pub(crate) fn finish(&self, exit_code: u8, mut error: Option<Error>) {
         if let Some(error) = &mut error {
-            error.hint = error.hint.take().map(|hint| self.for_this_project(hint));
+            self.reword_hint(error);
             self.relay(format_args!("{BAD}error{BAD:#}: {error}"));
         }
         if self.is_json {

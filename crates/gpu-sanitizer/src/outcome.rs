@@ -205,7 +205,9 @@ impl SanitizerOutcome {
         error.hint(if self.findings.is_empty() {
             "give the test less work, or raise `--print-limit` in `sanitizer-args`"
         } else {
-            "fix each finding, or accept it in `[[workspace.metadata.gpu.suppressions]]`"
+            // The run may be of a bundle, far from the file that has the policy.
+            "fix each finding, or accept it in `suppressions`, \
+             under `workspace.metadata.gpu` or in gpu.toml"
         })
     }
 }

@@ -41,7 +41,7 @@ pub(crate) fn run(args: &DetectArgs, ui: &Ui) -> Result<()> {
     let in_use = source.lock_in_use(&request)?;
     let machine = source.machine(ui, in_use.as_ref())?;
     let spinner = ui.spinner("Checking", "this machine");
-    let report = MachineSurvey::gather(
+    let mut report = MachineSurvey::gather(
         &source,
         in_use.as_ref(),
         &machine,
@@ -49,6 +49,7 @@ pub(crate) fn run(args: &DetectArgs, ui: &Ui) -> Result<()> {
         &args.toolkit.overrides(),
     )?;
     drop(spinner);
+    report.errors_mut().for_each(|error| ui.reword_hint(error));
     ui.result(report.to_string().trim_end());
     ui.warn_all(report.warnings());
     ui.report(&report);

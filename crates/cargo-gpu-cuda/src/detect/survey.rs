@@ -141,6 +141,11 @@ impl MachineSurvey {
         let mpi = self.mpi.iter().flat_map(Mpi::warnings);
         chain!(self.details.warnings(), libraries, mpi, self.faults.clone()).collect()
     }
+
+    /// Those that the report itself shows.
+    pub(crate) fn errors_mut(&mut self) -> impl Iterator<Item = &mut Error> {
+        self.faults.iter_mut().chain(&mut self.missing_toolkit)
+    }
 }
 
 fn ok_or_record<T>(result: Result<T, Error>, faults: &mut Vec<Error>) -> Option<T> {

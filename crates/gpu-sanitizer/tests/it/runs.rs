@@ -47,7 +47,7 @@ fn a_stopped_test_says_why_and_shows_no_half_record() {
     memcheck found at least 4 errors
       1 error went unlisted because there were too many, and cannot be suppressed
       the test was stopped, since the sanitizer had reached its print limit
-      hint: fix each finding, or accept it in `[[workspace.metadata.gpu.suppressions]]`
+      hint: fix each finding, or accept it in `suppressions`, under `workspace.metadata.gpu` or in gpu.toml
     ");
 
     let outcome = judge_run(STOPPED, &bad_write(7, 0), &suppress("kernel = 'fill'"));

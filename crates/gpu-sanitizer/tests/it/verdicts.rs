@@ -42,7 +42,7 @@ fn each_bad_verdict_explains_itself() {
     findings: memcheck found 2048 errors
       2047 errors went unlisted because there were too many, and cannot be suppressed
       the test exited with status 101
-      hint: fix each finding, or accept it in `[[workspace.metadata.gpu.suppressions]]`
+      hint: fix each finding, or accept it in `suppressions`, under `workspace.metadata.gpu` or in gpu.toml
 
     failed: the test exited with status 101
       hint: read the test's output, and see if it passes under `cargo test`
