@@ -208,6 +208,21 @@ fn any_other_input_leads_to_a_compile_or_an_error_and_line_endings_do_not() {
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_new_header_beside_the_target_folder_is_noticed_though_only_a_flag_names_it() {
+    let author = library("flags = ['-include', 'cuda_fp16.h']");
+    author.edit("Cargo.toml", "include = [\"include\"]", "include = ['include', '.']");
+    author.gpu("build").ok();
+    let published = Published::new(author, USES_STORE, "");
+    let target = published.package.join("target");
+    let check = || published.cargo("check").env("CARGO_TARGET_DIR", &target);
+    check().ok();
+    check().ok().never_says("Compiling");
+    write(&published.package.join("cuda_fp16.h"), "");
+    check().exits(101).says("cuda_fp16.h is new");
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn the_driver_is_linked_from_wherever_the_loader_finds_it() {
     let author = library("link = 'cuda'");
     author.gpu("build").ok();

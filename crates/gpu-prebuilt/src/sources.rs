@@ -23,8 +23,8 @@ pub struct SourceHashes {
     /// The files that an `#include` could name, and that the compiler passed over. Any other such
     /// file is new, and may be found in place of one that was read.
     pub unread: BTreeSet<String>,
-    /// The names that nvcc and the headers that are left out of `read` include. The compiler looks
-    /// for those in the crate's include folders first.
+    /// The names by which the headers that are left out of `read` were or may be included. The
+    /// compiler looks for those in the crate's folders first.
     pub system_includes: BTreeSet<String>,
 }
 
@@ -55,6 +55,14 @@ fn leads_down(name: &str) -> bool {
     Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
 }
 
+/// The names that lead to a system header from each folder between it and its `include`.
+fn possible_names(header: &Path) -> Vec<&Path> {
+    let folders = Vec::from_iter(header.ancestors().skip(1));
+    let depth = folders.iter().position(|folder| folder.ends_with("include")).unwrap_or(0);
+    let searched = folders.into_iter().take(depth + 1);
+    searched.filter_map(|folder| header.strip_prefix(folder).ok()).collect()
+}
+
 impl Places {
     /// The folders in which a new header may matter.
     pub fn header_folders(&self, sources: &SourceHashes) -> BTreeSet<PathBuf> {
@@ -81,9 +89,8 @@ impl Places {
         let names = self
             .include_folders()
             .flat_map(|folder| read.iter().filter_map(move |file| file.strip_prefix(&folder).ok()));
-        let mut found = files_named(names, self.header_folders(sources).iter());
-        found.extend(files_named(&sources.system_includes, self.include_folders()));
-        found
+        let names = names.chain(sources.system_includes.iter().map(Path::new));
+        files_named(names, self.header_folders(sources).iter())
     }
 }
 
@@ -108,6 +115,12 @@ impl SourceHashes {
             let names = included_names(&text).filter(|name| leads_down(name));
             hashes.system_includes.extend(names.map(str::to_owned));
         }
+        // No system header includes these, so the crate does, perhaps by a macro or a flag.
+        let is_named = |path: &Path| hashes.system_includes.iter().any(|name| path.ends_with(name));
+        let unnamed = Vec::from_iter(system.iter().filter(|path| !is_named(path)));
+        let names = unnamed.into_iter().flat_map(|path| possible_names(path));
+        let names = names.filter_map(Path::to_str).filter(|name| leads_down(name));
+        hashes.system_includes.extend(names.map(str::to_owned));
         for (path, name) in own.iter().filter_map(|path| Some((path, places.portable(path)?))) {
             let content = fs_err::read(places.root.join(path))?;
             for other in places.includable(&name, &content) {
@@ -214,9 +227,16 @@ mod tests {
         ];
         assert_eq!(Vec::from_iter(hashes.read.keys()), names);
         assert_eq!(Vec::from_iter(&hashes.unread), ["$INCLUDE_1/unused.h", "$INCLUDE_1/value.h"]);
-        let system = ["bits/types.h", "cuda_runtime.h", "unused.h"];
+        let system = ["bits/types.h", "cuda_runtime.h", "stdio.h", "unused.h"];
         assert_eq!(Vec::from_iter(&hashes.system_includes), system);
         assert_eq!(hashes.difference(&checkout("\r\n").1), None);
+    }
+
+    #[test]
+    fn a_system_header_has_no_name_from_above_its_include_folder() {
+        let nested = possible_names(Path::new("/cuda/include/cccl/cub/cub.cuh"));
+        assert_eq!(nested, ["cub.cuh", "cub/cub.cuh", "cccl/cub/cub.cuh"].map(Path::new));
+        assert_eq!(possible_names(Path::new("/home/me/sdk/a.h")), [Path::new("a.h")]);
     }
 
     #[test]
@@ -239,6 +259,8 @@ mod tests {
             ("crate/include/cuda_runtime.h", "include/cuda_runtime.h"),
             ("dependency/bits/types.h", "$INCLUDE_1/bits/types.h"),
             ("crate/src/by_macro.h", "src/by_macro.h"),
+            ("crate/include/stdio.h", "include/stdio.h"),
+            ("crate/src/stdio.h", "src/stdio.h"),
         ] {
             let (folder, places) = checkout("\n");
             files::write_atomically(&folder.path().join(file), b"new").unwrap();

@@ -125,16 +125,24 @@ fn observe(
     variant: &Variant,
     record: &mut ScriptRecord,
 ) {
-    let root = &run.context.package.root;
+    let (root, out_dir) = (&run.context.package.root, &run.context.package.out_dir);
     let spelled =
         |path: PathBuf| path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
     let files = variant.sources.read.keys().filter_map(|name| recipes.places.real(name));
     let folders = recipes.places.header_folders(&variant.sources).into_iter();
-    let folders = folders.filter(|folder| !folder.starts_with(&run.context.package.out_dir));
+    let folders = Vec::from_iter(folders.filter(|folder| !folder.starts_with(out_dir)));
+    // A folder that holds the target folder is watched only for the new names that cargo is given.
+    let holds_target =
+        |it: &&PathBuf| it.canonicalize().is_ok_and(|real| out_dir.starts_with(real));
+    for folder in folders.iter().filter(holds_target) {
+        let paths = variant.sources.system_includes.iter().map(|name| folder.join(name));
+        let absent = paths.filter(|path| !path.exists()).map(spelled);
+        record.inputs.extend(absent.map(Subject::WatchedPath).map(Input::watched));
+    }
     let subjects = files
         .map(spelled)
         .map(Subject::File)
-        .chain(folders.map(spelled).map(Subject::HeadersUnder));
+        .chain(folders.into_iter().map(spelled).map(Subject::HeadersUnder));
     record.inputs.extend(subjects.map(|subject| run.observer.observe(subject)));
 }
 
