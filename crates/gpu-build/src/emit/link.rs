@@ -175,7 +175,9 @@ fn installed_driver(package: &CargoPackage) -> Result<FoundLibrary> {
         return Ok(by_name);
     }
     let Some(file) = driver::locate() else {
+        // A driver that comes later changes one of these.
         cargo::watch_variables(["LD_LIBRARY_PATH"]);
+        package.watch("/etc/ld.so.cache");
         let warning = "`link` names `cuda`, and this machine has no libcuda.so.1 to link programs \
                        with; install a driver, or build with `cargo gpu build`";
         return Ok(FoundLibrary { warning: Some(warning.to_owned()), ..by_name });
