@@ -45,7 +45,9 @@ impl CheckedWatcher {
             Some(Ok(trial)) if is_logged && trial.has_shim_as_driver => {
                 return Ok(Self { watcher, _folder: folder });
             }
-            Some(Ok(_)) => "launches go past the watcher; is libcuda in LD_PRELOAD?".to_owned(),
+            Some(Ok(_)) => "launches go past the watcher; if libcuda is in LD_PRELOAD, \
+                            put its folder in LD_LIBRARY_PATH instead"
+                .to_owned(),
             Some(Err(error)) => format!("a trial launch failed: {error}"),
             None => format!("a trial launch {}\n{}", reply.process, reply.process.excerpt()),
         };
