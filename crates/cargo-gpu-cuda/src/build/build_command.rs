@@ -15,6 +15,7 @@ use gpu_runner::machine::{env_flags::resolve_env, variables::Variables};
 
 use super::{
     guard::OutputGuard,
+    local_folders::LocalFolders,
     other_builders::{ArtifactCheck, Examiner, examine_artifacts, failed_call},
     output_folders::OutputFolders,
     prepared::Prepared,
@@ -75,14 +76,9 @@ fn check_loads_elsewhere(
     file: &Path,
 ) -> Result<()> {
     let contents = gpu_inspect::read_file(files::near(file))?;
-    let work_folders = [prepared.project.root.clone(), std::env::temp_dir()];
+    let local = LocalFolders::of_this_machine(prepared.setup.store.root(), &prepared.project.root);
     let libraries = contents.other_libraries_needed();
-    let mut errors = contents.wheel_errors(|folder| {
-        let has_needed_library = libraries.iter().any(|name| folder.join(name).exists());
-        let is_harmless = is_lib_of_conda_environment(folder) && !has_needed_library;
-        let is_in_work_folder = work_folders.iter().any(|it| folder.starts_with(it));
-        folder.starts_with(prepared.setup.store.root()) || is_in_work_folder && !is_harmless
-    });
+    let mut errors = contents.wheel_errors(|folder| local.is_bad_run_path(folder, &libraries));
     errors.extend(
         config.glibc.into_iter().flat_map(|it| contents.glibc_errors(it, "`glibc` in [build]")),
     );
@@ -97,12 +93,6 @@ fn check_loads_elsewhere(
         prepared.ui.note(format!("{} needs {}", contents.name, join(needed, ", ")));
     }
     Ok(())
-}
-
-/// conda's Python gives every extension a run path to this folder, and pixi keeps its
-/// environments in the project.
-fn is_lib_of_conda_environment(folder: &Path) -> bool {
-    folder.ends_with("lib") && folder.with_file_name("conda-meta").is_dir()
 }
 
 pub(super) fn nothing_built(prepared: &Prepared<'_>) -> Result<VerifiedBuild> {

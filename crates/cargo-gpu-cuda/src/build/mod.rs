@@ -13,6 +13,7 @@ pub(crate) mod figures;
 mod guard;
 mod harness;
 mod holders;
+mod local_folders;
 pub(crate) mod other_builders;
 mod output_folders;
 pub(crate) mod prebuilt;
