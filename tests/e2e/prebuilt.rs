@@ -223,6 +223,30 @@ fn a_new_header_beside_the_target_folder_is_noticed_though_only_a_flag_names_it(
 
 #[test]
 #[ignore = "needs a toolkit"]
+fn a_new_header_in_the_packages_folder_shadows_one_that_a_flag_includes() {
+    let author = library("output = 'ptx'\nflags = ['-include', 'first.h']");
+    author.write("include/first.h", "#define VALUE 3003").gpu("build").ok();
+    let published = Published::new(author, USES_STORE, "");
+    let stores = |value: &str| {
+        fs::read(published.program()).unwrap().windows(7).any(|it| it == value.as_bytes())
+    };
+    published.cargo("build").ok();
+    assert!(stores(", 3003;"));
+    write(&published.package.join("first.h"), "#define VALUE 4004");
+    published.cargo("build").exits(101).says("first.h is new");
+
+    // The same holds for a compile and its cache.
+    files::remove(&published.package.join("prebuilt")).unwrap();
+    files::remove(&published.package.join("first.h")).unwrap();
+    published.with_toolkit("build").env(vars::ARCH, "80").ok();
+    assert!(stores(", 3003;"));
+    write(&published.package.join("first.h"), "#define VALUE 4004");
+    published.with_toolkit("build").env(vars::ARCH, "80").ok();
+    assert!(stores(", 4004;"));
+}
+
+#[test]
+#[ignore = "needs a toolkit"]
 fn the_driver_is_linked_from_wherever_the_loader_finds_it() {
     let author = library("link = 'cuda'");
     author.gpu("build").ok();

@@ -15,6 +15,8 @@ pub struct IncludeFolders {
     pub named: Vec<String>,
     /// Those that the host compiler searches by itself.
     pub compilers_own: Vec<String>,
+    /// For these headers, which come before the source, it looks in the working folder first.
+    pub pre_included: Vec<String>,
 }
 
 /// What has to stay as it is for the same headers to be found again.
@@ -31,7 +33,8 @@ pub(crate) fn subjects(
     let compilers_own: Vec<_> = search.compilers_own.iter().map(Path::new).collect();
     let users_files = text.files.iter().filter(|(_, kind)| **kind == HeaderKind::User);
     let users_files: Vec<_> = users_files.map(|(file, _)| Path::new(file)).collect();
-    let mut subjects = BTreeSet::new();
+    let pre_included = search.pre_included.iter().filter(|name| Path::new(name).is_relative());
+    let mut subjects = BTreeSet::from_iter(pre_included.cloned().map(Subject::File));
 
     let parents = users_files.iter().filter_map(|file| file.parent());
     let folders: BTreeSet<_> = parents.chain(named.iter().copied()).collect();
@@ -97,12 +100,17 @@ mod tests {
         let files = files.into_iter().map(|(file, kind)| (file.to_owned(), kind)).collect();
         let text = Preprocessed { files, ..Preprocessed::read(&[]) };
         let compilers_own = vec!["/usr/local/include".into(), "/usr/include".into()];
-        let search = IncludeFolders { named: vec!["inc".into()], compilers_own };
+        let search = IncludeFolders {
+            named: vec!["inc".into()],
+            compilers_own,
+            pre_included: vec!["v.h".into()],
+        };
 
         let found = subjects("/nowhere".as_ref(), &text, &search);
         assert!(found.contains(&Subject::HeadersUnder("src".into())));
         assert!(found.contains(&Subject::File("src/table.txt".into())));
         assert!(!found.contains(&Subject::File("src/v.h".into())));
+        assert!(found.contains(&Subject::File("v.h".into())));
         assert!(found.contains(&Subject::NamesIn("/usr/local/include/sys".into())));
     }
 
@@ -113,8 +121,11 @@ mod tests {
         let mut text = Preprocessed::read(&[]);
         let files = ["a.cu", "/named/v.h", "/unnamed/w.h"];
         text.files = files.map(|file| (file.to_owned(), HeaderKind::User)).into();
-        let search =
-            IncludeFolders { named: vec!["/named".into()], compilers_own: vec!["/own".into()] };
+        let search = IncludeFolders {
+            named: vec!["/named".into()],
+            compilers_own: vec!["/own".into()],
+            pre_included: Vec::new(),
+        };
 
         let found = subjects(root.path(), &text, &search);
         for folder in ["", "/named"] {

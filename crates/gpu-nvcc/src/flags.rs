@@ -294,6 +294,15 @@ impl Flags {
         self.effect = self.effect.and(later.effect);
     }
 
+    /// The headers that come before each source: nvcc's own, and those that `-include` names.
+    pub fn pre_included(&self) -> impl Iterator<Item = &str> {
+        let lists = self.nvcc.iter().filter_map(|flag| match split_value(flag) {
+            ("-include" | "--pre-include", list) => list,
+            _ => None,
+        });
+        lists.flat_map(|list| list.split(',')).chain(["cuda_runtime.h"])
+    }
+
     /// What clang needs of these flags to read a source as nvcc does.
     pub fn for_clang(&self) -> Vec<String> {
         let own = self.nvcc.iter().filter_map(|flag| match split_value(flag) {

@@ -90,7 +90,8 @@ impl Places {
             .include_folders()
             .flat_map(|folder| read.iter().filter_map(move |file| file.strip_prefix(&folder).ok()));
         let names = names.chain(sources.system_includes.iter().map(Path::new));
-        files_named(names, self.header_folders(sources).iter())
+        // `-include` looks in the package's folder first.
+        files_named(names, self.header_folders(sources).iter().chain([&self.root]))
     }
 }
 
@@ -261,6 +262,7 @@ mod tests {
             ("crate/src/by_macro.h", "src/by_macro.h"),
             ("crate/include/stdio.h", "include/stdio.h"),
             ("crate/src/stdio.h", "src/stdio.h"),
+            ("crate/by_macro.h", "by_macro.h"),
         ] {
             let (folder, places) = checkout("\n");
             files::write_atomically(&folder.path().join(file), b"new").unwrap();

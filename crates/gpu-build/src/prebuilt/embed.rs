@@ -139,7 +139,9 @@ fn observe(
         let absent = paths.filter(|path| !path.exists()).map(spelled);
         record.inputs.extend(absent.map(Subject::WatchedPath).map(Input::watched));
     }
+    let pre_included = recipes.sets.iter().flat_map(|set| set.flags.pre_included());
     let subjects = files
+        .chain(pre_included.map(|name| root.join(name)))
         .map(spelled)
         .map(Subject::File)
         .chain(folders.into_iter().map(spelled).map(Subject::HeadersUnder));

@@ -67,6 +67,7 @@ impl Preprocessor<'_> {
             include_folders: IncludeFolders {
                 named: folders.map(str::to_owned).collect(),
                 compilers_own: self.own_folders().to_vec(),
+                pre_included: Vec::new(),
             },
             depends_on_text_only: true,
             shows_its_text: true,

@@ -328,6 +328,7 @@ impl StepRunner<'_> {
             include_folders: IncludeFolders {
                 named,
                 compilers_own: machine.compilers_folders.clone(),
+                pre_included: call.flags.pre_included().map(str::to_owned).collect(),
             },
             depends_on_text_only: !call.flags.effect.needs_one_call,
             shows_its_text: self.nvcc.compiler_launcher.is_none() && !call.is_host_code(),
